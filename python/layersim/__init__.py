@@ -1,0 +1,5 @@
+"""Exact, fast similarity of neural-network layers."""
+
+from layersim._errors import InterpretationWarning
+
+__all__ = ["InterpretationWarning"]
