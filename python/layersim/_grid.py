@@ -1,0 +1,246 @@
+"""The result of comparing many layers: scores with their labels."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import operator
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from layersim import _grid_formats
+from layersim._atomic import replacing
+from layersim._errors import require, unknown
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+
+FORMAT_VERSION = 1
+PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
+
+Ranks: TypeAlias = tuple[int | None, ...]
+_One: TypeAlias = str | SupportsIndex
+_Many: TypeAlias = slice | list[str] | list[int]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Grid:
+    """The scores of every pair of layers, as `compare` returns them.
+
+    Index it by names or positions: ``grid["block3", "layer2"]`` is a float, ``grid["block3"]`` and ``grid[:, 0]`` are
+    1-D arrays, and slices or lists on both axes give a smaller grid.
+
+    Attributes
+    ----------
+    values : ndarray of shape (rows, columns)
+        The scores; NaN where a cell is undefined or was not asked for.
+    rows, columns : tuple of str
+        The layers' names. Layers given as a list are named "0", "1" and so on.
+    chance : ndarray of shape (rows, columns)
+        Each score's expectation under a shuffle of the samples; NaN where no form is known.
+    ranks : pair of tuples, or None
+        The rank kept of each row layer and each column layer, for the measures that find one.
+    undefined : dict
+        For each layer that has no score, the cause.
+    n : int
+        The number of samples.
+    measure : str
+        The measure's name.
+    options : dict
+        The measure's options.
+    """
+
+    values: NDArray[np.float64]
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    chance: NDArray[np.float64]
+    ranks: tuple[Ranks, Ranks] | None = None
+    undefined: dict[str, str] = dataclasses.field(default_factory=dict)
+    n: int
+    measure: str
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shapes = {"values": self.values.shape, "chance": self.chance.shape}
+        if self.ranks is not None:
+            shapes["ranks"] = tuple(map(len, self.ranks))
+        for name, shape in shapes.items():
+            if shape != self.shape:
+                raise ValueError(f"{name} has shape {shape}, but the names of the rows and columns make {self.shape}")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
+        return len(self.rows), len(self.columns)
+
+    @overload
+    def __getitem__(self, key: tuple[_One, _One]) -> float: ...
+    @overload
+    def __getitem__(self, key: _Many | tuple[_Many, _Many]) -> Grid: ...
+    @overload
+    def __getitem__(self, key: _One | tuple[_One, _Many] | tuple[_Many, _One]) -> NDArray[np.float64]: ...
+    def __getitem__(self, key: Any) -> float | Grid | NDArray[np.float64]:
+        keys = key if isinstance(key, tuple) else (key, slice(None))
+        if len(keys) != 2:
+            raise IndexError(f"a grid takes a row and a column, not {len(keys)} indices")
+        rows, columns = _positions("row", self.rows, keys[0]), _positions("column", self.columns, keys[1])
+        if isinstance(rows, list) and isinstance(columns, list):
+            return self._part(rows, columns)
+        cells: NDArray[np.float64] = self.values[rows, columns]
+        return cells if cells.ndim else float(cells)
+
+    def _part(self, rows: list[int], columns: list[int]) -> Grid:
+        def both(of_rows: Sequence[Any], of_columns: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+            return tuple(of_rows[i] for i in rows), tuple(of_columns[j] for j in columns)
+
+        row_names, column_names = both(self.rows, self.columns)
+        dropped = {*self.rows, *self.columns} - {*row_names, *column_names}
+        return dataclasses.replace(
+            self,
+            values=self.values[np.ix_(rows, columns)],
+            chance=self.chance[np.ix_(rows, columns)],
+            rows=row_names,
+            columns=column_names,
+            ranks=self.ranks and both(*self.ranks),
+            undefined={name: cause for name, cause in self.undefined.items() if name not in dropped},
+        )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.values, dtype=dtype) if copy else np.asarray(self.values, dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"Grid of {len(self.rows)} x {len(self.columns)} layers: {_grid_formats.as_text(self, limit=14)}"
+
+    def _repr_html_(self) -> str:
+        return _grid_formats.as_html(self, limit=40)
+
+    def diagonal(self) -> NDArray[np.float64]:
+        """The score of each row layer with its counterpart: the cells that ``pairs="matched"`` computes.
+
+        Layers are matched by name if both sides have the same names, and otherwise by position.
+        """
+        if self.rows != self.columns and set(self.rows) == set(self.columns):
+            return np.array([self[name, name] for name in self.rows])
+        return self.values.diagonal().copy()
+
+    def plot(self, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw a labelled heat map and return its axes. The options are those of `layersim.plot.heatmap`."""
+        from layersim import plot
+
+        return plot.heatmap(self, ax=ax, **options)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """The scores as a DataFrame labelled with the layers' names."""
+        return require("pandas", "pandas").DataFrame(self.values.copy(), list(self.rows), list(self.columns))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole grid in JSON's types, with None for NaN."""
+        return {
+            "format": FORMAT_VERSION,
+            "measure": self.measure,
+            "options": self.options,
+            "n": self.n,
+            "rows": list(self.rows),
+            "columns": list(self.columns),
+            "values": _json_matrix(self.values),
+            "chance": _json_matrix(self.chance),
+            "ranks": self.ranks and [list(side) for side in self.ranks],
+            "undefined": self.undefined,
+        }
+
+    def save(self, path: str | os.PathLike[str], /) -> None:
+        """Write the grid to `path`, atomically, in the form that its suffix names.
+
+        Parameters
+        ----------
+        path : str or path
+            With .csv, the scores for a spreadsheet; with .png, .svg or .pdf, the heat map; with any other suffix, the
+            whole grid as JSON, which `Grid.load` reads back exactly.
+        """
+        suffix = Path(path).suffix.lower()
+        if suffix in PICTURE_SUFFIXES:
+            from layersim import plot
+
+            plot.save([self], path)
+            return
+        text = _grid_formats.as_csv(self) if suffix == ".csv" else json.dumps(self.to_dict(), allow_nan=False) + "\n"
+        with replacing(path) as file:
+            file.write(text.encode())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], /) -> Grid:
+        """Read a grid that `save` wrote as JSON, or the command line's JSON of one measure.
+
+        Raises
+        ------
+        ValueError
+            If the file is damaged, is not a grid, or comes from a newer release.
+        """
+        content = Path(path).read_bytes()
+        try:
+            return cls._from_json(json.loads(content))
+        except KeyError as error:
+            raise ValueError(f"cannot load a grid from {path}: it has no {error}") from error
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise ValueError(f"cannot load a grid from {path}: it is cut short or is not JSON ({error})") from error
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise ValueError(f"cannot load a grid from {path}: {error}") from error
+
+    @classmethod
+    def _from_json(cls, saved: Any) -> Grid:
+        if isinstance(saved, list):
+            if len(saved) != 1:
+                raise ValueError(f"it holds {len(saved)} items, not one grid")
+            (saved,) = saved
+        if saved["format"] != FORMAT_VERSION:
+            raise ValueError(f"it has format {saved['format']!r}, and this release reads {FORMAT_VERSION}: upgrade")
+        row_ranks, column_ranks = saved["ranks"] or ((), ())
+        return cls(
+            values=np.array(saved["values"], dtype=np.float64),
+            chance=np.array(saved["chance"], dtype=np.float64),
+            rows=tuple(map(str, saved["rows"])),
+            columns=tuple(map(str, saved["columns"])),
+            ranks=(tuple(row_ranks), tuple(column_ranks)) if saved["ranks"] else None,
+            undefined=dict(saved["undefined"]),
+            n=operator.index(saved["n"]),
+            measure=str(saved["measure"]),
+            options=dict(saved["options"]),
+        )
+
+
+def _positions(axis: str, names: tuple[str, ...], key: Any) -> int | list[int]:
+    if isinstance(key, slice):
+        return list(range(len(names))[key])
+    if isinstance(key, list | tuple | range) or np.ndim(key) == 1:
+        return [_position(axis, names, each) for each in key]
+    return _position(axis, names, key)
+
+
+def _position(axis: str, names: tuple[str, ...], key: Any) -> int:
+    if isinstance(key, str):
+        if key not in names:
+            raise _UnknownName(*unknown(axis, key, names).args)
+        return names.index(key)
+    if isinstance(key, bool) or not isinstance(key, int | np.integer):
+        raise TypeError(f"a {axis} is chosen by name or position, not by {type(key).__name__}")
+    if not -len(names) <= key < len(names):
+        raise IndexError(f"{axis} {key} is out of range: the grid has {len(names)}")
+    return int(key)
+
+
+class _UnknownName(KeyError, ValueError):
+    """A KeyError, as from any mapping, and a ValueError, as every misspelt name in this library is."""
+
+    __str__ = ValueError.__str__
+
+
+def _json_matrix(matrix: NDArray[np.float64]) -> list[list[float | str | None]]:
+    """JSON has no NaN and no infinity: they become null and "inf", which NumPy converts back."""
+    return [[x if math.isfinite(x) else None if math.isnan(x) else str(x) for x in row] for row in matrix.tolist()]

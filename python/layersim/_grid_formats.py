@@ -1,0 +1,96 @@
+"""A grid written out as a text table, HTML or CSV. In each, a layer's name stays plain text."""
+
+from __future__ import annotations
+
+import csv
+import html
+import io
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from layersim._grid import Grid
+
+LARGE_CHANCE = 0.1
+"""A chance level above this is shown beside its score."""
+
+_CHANCE_NOTE = f"In brackets: the chance level, where it exceeds {LARGE_CHANCE}."
+_GAP = "..."
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def printable(name: str) -> str:
+    """The name with its control characters spelt out, so that they cannot break a line or steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
+
+
+def title(grid: Grid) -> str:
+    """The measure, its options and the number of samples, as in ``cka(debiased=True), n = 20,480``."""
+    options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value is not None)
+    return f"{grid.measure}({options}), n = {grid.n:,}" if options else f"{grid.measure}, n = {grid.n:,}"
+
+
+def as_text(grid: Grid, limit: int | None = None) -> str:
+    """An aligned table. With `limit`, only the first and last of so many rows and columns are shown."""
+    table = _cells(grid, limit)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return "\n".join([title(grid), *lines, *_notes(grid)])
+
+
+def as_html(grid: Grid, limit: int | None = None) -> str:
+    """The table of `as_text`, for notebooks."""
+    header, *body = ([html.escape(cell) for cell in row] for row in _cells(grid, limit))
+    head = "".join(f"<th>{name}</th>" for name in header)
+    rows = "".join(f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>" for name, *cells in body)
+    notes = "".join(f"<p>{html.escape(note)}</p>" for note in _notes(grid))
+    # The two classes stop MathJax 2 and 3 from typesetting a name such as $x$.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><table><caption>{html.escape(title(grid))}</caption>'
+        f"<thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>{notes}</div>"
+    )
+
+
+def as_csv(grid: Grid) -> str:
+    """The scores in full precision under a header row, with NaN left empty."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_not_a_formula, [grid.measure, *grid.columns]))
+    for name, scores in zip(grid.rows, grid.values.tolist(), strict=True):
+        writer.writerow([_not_a_formula(name), *("" if math.isnan(score) else score for score in scores)])
+    return text.getvalue()
+
+
+def _not_a_formula(name: str) -> str:
+    """A leading apostrophe makes a spreadsheet keep the cell as text."""
+    return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
+
+
+def _cells(grid: Grid, limit: int | None) -> list[list[str]]:
+    rows, columns = _shown(len(grid.rows), limit), _shown(len(grid.columns), limit)
+    table = [["", *(_GAP if j is None else printable(grid.columns[j]) for j in columns)]]
+    for i in rows:
+        scores = (_GAP if i is None or j is None else _score(grid.values[i, j], grid.chance[i, j]) for j in columns)
+        table.append([_GAP if i is None else printable(grid.rows[i]), *scores])
+    return table
+
+
+def _shown(count: int, limit: int | None) -> list[int | None]:
+    """The positions to show, with None where some are left out."""
+    if limit is None or count <= limit:
+        return list(range(count))
+    return [*range(limit // 2), None, *range(count - limit // 2, count)]
+
+
+def _score(value: float, chance: float) -> str:
+    if math.isnan(value):
+        return "-"
+    text = f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e4 else f"{value:.2e}"
+    return f"{text} ({chance:.2f})" if chance > LARGE_CHANCE else text
+
+
+def _notes(grid: Grid) -> list[str]:
+    notes = [_CHANCE_NOTE] if np.any((grid.chance > LARGE_CHANCE) & ~np.isnan(grid.values)) else []
+    return notes + [printable(f"Undefined for {name}: {cause}") for name, cause in grid.undefined.items()]
