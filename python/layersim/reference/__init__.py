@@ -1,0 +1,34 @@
+"""Every measure again, in plain float64 NumPy.
+
+These functions take the same arguments as their namesakes in `layersim` and share no arithmetic with them. They follow
+the textbook formulas and put accuracy before speed: they copy their inputs, and most of those that look at pairs of
+samples build n × n matrices. `layersim.verify` and the tests compare the compiled core with them.
+"""
+
+from layersim.reference._dissimilarities import distance_correlation, rsa
+from layersim.reference._graphs import heat_trace, imd, label_overlap, neighborhood_overlap, neighbors
+from layersim.reference._kernels import cka, gradient_cka, gram, hsic
+from layersim.reference._moments import cosine, covariance, procrustes
+from layersim.reference._subspaces import Correlations, cca, pwcca, regression_r2, svcca
+
+__all__ = [
+    "Correlations",
+    "cca",
+    "cka",
+    "cosine",
+    "covariance",
+    "distance_correlation",
+    "gradient_cka",
+    "gram",
+    "heat_trace",
+    "hsic",
+    "imd",
+    "label_overlap",
+    "neighborhood_overlap",
+    "neighbors",
+    "procrustes",
+    "pwcca",
+    "regression_r2",
+    "rsa",
+    "svcca",
+]

@@ -1,0 +1,80 @@
+"""Measures that correlate two matrices of dissimilarities."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim.reference._arrays import (
+    Array,
+    alignment,
+    centered,
+    check_choice,
+    check_symmetric,
+    check_varies,
+    inner,
+    matrices,
+    rescaled,
+    rescaled_columns,
+    rescaled_variation,
+    unit_columns,
+)
+from layersim.reference._centering import kernel_products
+from layersim.reference._distances import squared_distances
+
+# Gaps this small come from the order of summation, which must not break a true tie.
+_RELATIVE_TIE = 1e-12
+_CORRELATION_TIE = 1e-15
+
+
+def distance_correlation(x: Any, y: Any) -> float:
+    """The square root of the CKA of the two distance matrices. See `layersim.distance_correlation`."""
+    x, y = matrices(x=x, y=y)
+    check_varies(x=x, y=y)
+    return math.sqrt(max(0.0, kernel_products(_euclidean(x), _euclidean(y), debiased=False).cka()))
+
+
+def rsa(x: Any, y: Any, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
+    """The correlation between the upper triangles of two dissimilarity matrices. See `layersim.rsa`."""
+    check_choice("method", method, ("spearman", "pearson"))
+    x, y = matrices(x=x, y=y, min_rows=3)
+    x_metric, y_metric = (metric, metric) if isinstance(metric, str) else metric
+    a, b = _centered_triangle(x, "x", method, x_metric), _centered_triangle(y, "y", method, y_metric)
+    return alignment(inner(a, b), inner(a, a), inner(b, b))
+
+
+def _euclidean(x: Array) -> Array:
+    return np.sqrt(squared_distances(rescaled_variation(x)[0]))
+
+
+def _dissimilarities(x: Array, name: str, metric: str) -> Array:
+    check_choice("metric", metric, ("correlation", "euclidean", "precomputed"))
+    if metric == "precomputed":
+        check_symmetric(x, name)
+        return rescaled(x)[0]
+    if metric == "euclidean":
+        return _euclidean(x)
+    samples = centered(rescaled_columns(x.T)[0])
+    if not samples.any(axis=0).all():
+        raise ValueError(f"row {samples.any(axis=0).argmin()} of {name} is constant, so its correlations are undefined")
+    # 1 − r is half the squared distance of the standardised rows, and that form stays accurate as r nears 1.
+    return squared_distances(unit_columns(samples).T) / 2
+
+
+def _centered_triangle(x: Array, name: str, method: str, metric: str) -> Array:
+    values = _dissimilarities(x, name, metric)[np.triu_indices(len(x), 1)]
+    order = np.argsort(values)
+    starts = _starts_of_ties(values[order], _CORRELATION_TIE if metric == "correlation" else 0.0)
+    if len(starts) == 1:
+        raise ValueError(f"the dissimilarities of {name} are all equal, so the score is undefined")
+    if method == "spearman":
+        sizes = np.diff(starts, append=len(values))
+        values[order] = np.repeat(starts + (sizes - 1) / 2, sizes)
+    return centered(values[:, None])
+
+
+def _starts_of_ties(ascending: Array, absolute_gap: float) -> NDArray[np.intp]:
+    magnitudes = np.maximum(np.abs(ascending[:-1]), np.abs(ascending[1:]))
+    is_step = np.diff(ascending) > np.maximum(_RELATIVE_TIE * magnitudes, absolute_gap)
+    return np.flatnonzero(np.concatenate([[True], is_step]))

@@ -1,0 +1,140 @@
+"""Measures of the angles between two layers' column spaces, from singular value decompositions of the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layersim.reference._arrays import (
+    Array,
+    centered,
+    check_varies,
+    deviations,
+    inner,
+    matrices,
+    rescaled_columns,
+    unit_columns,
+)
+
+_TIED_CORRELATIONS = 1e-8
+
+
+@dataclass(frozen=True)
+class Correlations:
+    """The result of `cca` and `svcca`.
+
+    Attributes
+    ----------
+    correlations : ndarray
+        The canonical correlations, largest first.
+    ranks : tuple of int
+        The number of directions kept in each layer.
+    """
+
+    correlations: Array
+    ranks: tuple[int, int]
+
+    @property
+    def mean(self) -> float:
+        """The mean correlation."""
+        return float(np.mean(self.correlations))
+
+    @property
+    def r2(self) -> float:
+        """The mean squared correlation."""
+        return float(np.mean(self.correlations**2))
+
+
+def cca(x: Any, y: Any, *, ridge: float = 0.0, rtol: float = 1e-6) -> Correlations:
+    """The singular values of Q_XᵀQ_Y. See `layersim.cca`."""
+    x, y = matrices(x=x, y=y)
+    check_varies(x=x, y=y)
+    if not 0 <= ridge < math.inf:
+        raise ValueError(f"ridge must be finite and at least 0, not {ridge}")
+    qx, qy = _basis(x, rtol), _basis(y, rtol)
+    ranks = qx.shape[1], qy.shape[1]
+    if ridge:
+        return _correlations(_ridge_whitened(x, ridge), _ridge_whitened(y, ridge), ranks)
+    _check_unsaturated(x=qx, y=qy)
+    return _correlations(qx, qy, ranks)
+
+
+def svcca(x: Any, y: Any, *, variance: float = 0.99, components: int | None = None, rtol: float = 1e-6) -> Correlations:
+    """`cca` of the leading principal components. See `layersim.svcca`."""
+    x, y = matrices(x=x, y=y)
+    check_varies(x=x, y=y)
+    if not 0 < variance <= 1:
+        raise ValueError(f"variance must be above 0 and at most 1, not {variance}")
+    if components is not None and components < 1:
+        raise ValueError(f"components must be at least 1, not {components}")
+    qx, qy = (_principal_components(layer, variance, components, rtol) for layer in (x, y))
+    _check_unsaturated(x=qx, y=qy)
+    return _correlations(qx, qy, (qx.shape[1], qy.shape[1]))
+
+
+def pwcca(x: Any, y: Any, *, rtol: float = 1e-6) -> float:
+    """The canonical correlations, weighted by how much of X each accounts for. See `layersim.pwcca`."""
+    x, y = matrices(x=x, y=y)
+    check_varies(x=x, y=y)
+    qx, qy = _basis(x, rtol), _basis(y, rtol)
+    _check_unsaturated(x=qx, y=qy)
+    rotation, correlations, _ = np.linalg.svd(qx.T @ qy, full_matrices=False)
+    projections = (qx @ rotation).T @ deviations(x)
+    group_starts = 1 + np.flatnonzero(-np.diff(correlations) > _TIED_CORRELATIONS)
+    groups = np.split(np.arange(len(correlations)), group_starts)
+    weights = [math.sqrt(len(group)) * np.linalg.norm(projections[group], axis=0).sum() for group in groups]
+    return min(1.0, float(np.average([correlations[group].mean() for group in groups], weights=weights)))
+
+
+def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6) -> float:
+    """‖Q_YᵀX̄‖² / ‖X̄‖². See `layersim.regression_r2`."""
+    target, predictors = matrices(target=target, predictors=predictors)
+    check_varies(target=target, predictors=predictors)
+    basis = _basis(predictors, rtol)
+    _check_unsaturated(predictors=basis)
+    target = deviations(target)
+    explained = basis.T @ target
+    return min(1.0, inner(explained, explained) / inner(target, target))
+
+
+def _basis(x: Array, rtol: float) -> Array:
+    """An orthonormal basis of the centred columns, without the directions that are too weak to count."""
+    z = centered(rescaled_columns(x)[0])
+    u, singular_values, _ = np.linalg.svd(unit_columns(z[:, z.any(axis=0)]), full_matrices=False)
+    return np.asarray(u[:, : _rank(singular_values, rtol, len(x))])
+
+
+def _principal_components(x: Array, variance: float, components: int | None, rtol: float) -> Array:
+    u, singular_values, _ = np.linalg.svd(deviations(x), full_matrices=False)
+    if components is None:
+        held = np.cumsum(singular_values**2)
+        components = 1 + int(np.count_nonzero(held < variance * held[-1]))
+    return np.asarray(u[:, : min(components, _rank(singular_values, rtol, len(x)))])
+
+
+def _rank(singular_values: Array, rtol: float, n: int) -> int:
+    if not 0 <= rtol < 1:
+        raise ValueError(f"rtol must be at least 0 and below 1, not {rtol}")
+    return min(n - 1, int(np.count_nonzero(singular_values > rtol * singular_values[0])))
+
+
+def _ridge_whitened(x: Array, ridge: float) -> Array:
+    """X̄ (X̄ᵀX̄ + λvI)^−½, up to a rotation of its columns."""
+    u, singular_values, _ = np.linalg.svd(deviations(x), full_matrices=False)
+    penalty = ridge * np.sum(singular_values**2) / x.shape[1]
+    return np.asarray(u * (singular_values / np.sqrt(singular_values**2 + penalty)))
+
+
+def _check_unsaturated(**bases: Array) -> None:
+    for name, basis in bases.items():
+        if basis.shape[1] == len(basis) - 1:
+            raise ValueError(
+                f"{name} has rank {basis.shape[1]} on {len(basis)} samples, so the score is 1 whatever the data: "
+                "use cka(debiased=True), svcca(components=…) or cca with a ridge"
+            )
+
+
+def _correlations(qx: Array, qy: Array, ranks: tuple[int, int]) -> Correlations:
+    singular_values = np.linalg.svd(qx.T @ qy, compute_uv=False)
+    return Correlations(np.minimum(singular_values[: min(ranks)], 1.0), ranks)
