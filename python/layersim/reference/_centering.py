@@ -37,7 +37,10 @@ def double_centered(k: Array) -> Array:
 def u_centered(k: Array) -> Array:
     """The U-centred matrix. It is a projection, so a second pass only removes the rounding error of the first."""
     n = len(k)
-    u = k.copy()
+    # Terms aᵢ + aⱼ vanish. Taking an outlying row's level out first, exactly, keeps its rounding from the other rows.
+    levels = np.median(k, axis=1)
+    u: Array = k - np.minimum.outer(levels, levels)
+    u -= np.maximum.outer(levels, levels)
     np.fill_diagonal(u, 0)
     for _ in range(2):
         sums = u.sum(axis=1)
