@@ -170,7 +170,10 @@ class Grid:
 
             plot.save([self], path)
             return
-        text = _grid_formats.as_csv(self) if suffix == ".csv" else json.dumps(self.to_dict(), allow_nan=False) + "\n"
+        if suffix == ".csv":
+            text = _grid_formats.as_csv({self.measure: self})
+        else:
+            text = json.dumps(self.to_dict(), allow_nan=False) + "\n"
         with replacing(path) as file:
             file.write(text.encode())
 

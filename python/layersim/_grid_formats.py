@@ -6,6 +6,7 @@ import csv
 import html
 import io
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,10 +27,10 @@ def printable(name: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
 
 
-def title(grid: Grid) -> str:
-    """The measure, its options and the number of samples, as in ``cka(debiased=True), n = 20,480``."""
+def title(grid: Grid, separator: str = ", ") -> str:
+    """The measure, the number of samples and the options, as in ``cka, n = 20,480, debiased=True``."""
     options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value is not None)
-    return f"{grid.measure}({options}), n = {grid.n:,}" if options else f"{grid.measure}, n = {grid.n:,}"
+    return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options]))
 
 
 def as_text(grid: Grid, limit: int | None = None) -> str:
@@ -53,13 +54,16 @@ def as_html(grid: Grid, limit: int | None = None) -> str:
     )
 
 
-def as_csv(grid: Grid) -> str:
-    """The scores in full precision under a header row, with NaN left empty."""
+def as_csv(grids: Mapping[str, Grid]) -> str:
+    """The scores in full precision, with NaN left empty. Several grids are stacked, with a column of keys."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(_not_a_formula, [grid.measure, *grid.columns]))
-    for name, scores in zip(grid.rows, grid.values.tolist(), strict=True):
-        writer.writerow([_not_a_formula(name), *("" if math.isnan(score) else score for score in scores)])
+    stacked = len(grids) > 1
+    columns = next(iter(grids.values())).columns
+    writer.writerow(["measure"] * stacked + ["layer", *map(_not_a_formula, columns)])
+    for key, grid in grids.items():
+        for name, scores in zip(grid.rows, grid.values.tolist(), strict=True):
+            writer.writerow([key] * stacked + [_not_a_formula(name), *("" if math.isnan(x) else x for x in scores)])
     return text.getvalue()
 
 
