@@ -1,0 +1,86 @@
+#include <future>
+
+#include "bindings/bindings.hpp"
+#include "engine/framing.hpp"
+#include "engine/panel.hpp"
+
+namespace layersim {
+namespace {
+
+void poll_signals() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+void poll_and_report(Index terms) {
+  const py::gil_scoped_acquire gil;
+  poll_signals();
+  py::module_::import("layersim._progress").attr("advance")(terms);
+}
+
+// A new thread gets a new pool from OpenMP.
+void run_on_fresh_thread(int threads, const std::function<void(Team)>& work) {
+  Interruption interruption;
+  auto done = std::async(std::launch::async, [&] { work(Team(threads, interruption)); });
+  try {
+    while (done.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) poll_signals();
+  } catch (...) {
+    interruption.stop();
+    throw;
+  }
+  done.get();
+}
+
+}  // namespace
+
+void run_released(int threads, const std::function<void(Team)>& work) {
+  if (threads <= 0) threads = default_threads();
+  const bool forked = threads > 1 && thread_was_forked();
+  const py::gil_scoped_release released;
+  if (forked) {
+    run_on_fresh_thread(threads, work);
+    return;
+  }
+  Interruption interruption(poll_and_report);
+  work(Team(threads, interruption));
+}
+
+}  // namespace layersim
+
+PYBIND11_MODULE(LAYERSIM_MODULE, module) {
+  using namespace layersim;
+
+  module.attr("level") = isa::name;
+  module.attr("compiler") = __VERSION__;
+  module.attr("has_openmp") = has_openmp();
+  module.attr("tile_side") = tile_side;
+  module.def("default_threads", default_threads);
+
+  static const py::handle bad_value = py::exception<BadValue>(module, "BadValue", PyExc_ValueError).release();
+  py::register_local_exception_translator(
+      [](std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+        try {
+          if (thrown) std::rethrow_exception(thrown);
+        } catch (const BadValue& error) {
+          PyErr_SetObject(bad_value.ptr(), py::make_tuple(error.layer, error.row, error.column).ptr());
+        }
+      });
+
+  module.def("cycles_per_term",
+             [](const std::string& arithmetic) { return cycles_per_term(arithmetic_named(arithmetic)); });
+  module.def("peak_rate", [](const std::string& arithmetic, int threads) {
+    return run(threads, [&](Team team) {
+      std::vector<double> rates(team.size());
+      team.for_each(team.size(), [&](Index i) {
+        for (int trial = 0; trial < 8; ++trial)
+          rates[i] = std::max(rates[i], kernel_rate(arithmetic_named(arithmetic)));
+      });
+      return std::ranges::max(rates) * team.size();
+    });
+  });
+
+  bind_sources(module);
+  bind_feature_route(module);
+  bind_sample_route(module);
+  bind_solvers(module);
+}

@@ -1,0 +1,33 @@
+#include "bindings/bindings.hpp"
+#include "solve/graph_spectrum.hpp"
+#include "solve/singular.hpp"
+#include "solve/whiten.hpp"
+
+namespace layersim {
+
+void bind_solvers(py::module_& module) {
+  module.def("whiten", [](const py::array& moments, double rtol) -> py::object {
+    const View view = dense_view(moments);
+    require(view.rows.size == view.columns.size, "expected a square matrix");
+    auto whitener = run(1, [&](Team /*team*/) { return whiten(view, rtol); });
+    if (!whitener) return py::none();
+    return py::make_tuple(to_numpy(std::move(whitener->weights)), whitener->condition);
+  });
+
+  module.def("singular_values", [](const py::array& matrix, Index count, double tolerance, int threads) {
+    const View view = dense_view(matrix);
+    require(count > 0 && count <= std::min(view.rows.size, view.columns.size), "the count is out of range");
+    return to_numpy(run(threads, [&](Team team) { return singular_values(view, count, tolerance, team); }));
+  });
+
+  module.def(
+      "chebyshev_traces", [](const Contiguous<std::int32_t>& neighbors, Index degree, std::uint64_t seed, int threads) {
+        require(neighbors.ndim() == 2 && neighbors.size() > 0, "expected each sample's neighbours in a row");
+        const Index n = neighbors.shape(0);
+        const Index k = neighbors.shape(1);
+        return to_numpy(
+            run(threads, [&](Team team) { return chebyshev_traces(neighbors.data(), n, k, degree, seed, team); }));
+      });
+}
+
+}  // namespace layersim

@@ -1,0 +1,97 @@
+#include "bindings/bindings.hpp"
+#include "engine/framing.hpp"
+#include "reductions/elementwise.hpp"
+
+namespace layersim {
+namespace {
+
+using namespace py::literals;
+
+template <Source (*Framing)(Source, Team)>
+BoundSource reframed(const BoundSource& self, int threads) {
+  return self.with(run(threads, [&](Team team) { return Framing(self.source, team); }));
+}
+
+const Frame& frame_of(const BoundSource& self) {
+  static const Frame identity;
+  return self.source.frame ? *self.source.frame : identity;
+}
+
+py::array column_values(const BoundSource& self, const std::vector<double>& values) {
+  if (values.empty()) return to_numpy(std::vector<double>(self.source.columns()));
+  return copy_to_numpy(values.data(), self.source.columns());
+}
+
+py::array column_exponents(const Frame& frame, Index columns) {
+  Contiguous<int> out(columns);
+  std::fill_n(out.mutable_data(), columns, frame.exponent);
+  std::ranges::copy(frame.exponents, out.mutable_data());
+  return out;
+}
+
+template <class T>
+bool copy_into(const BoundSource& self, Index first, py::array& out, int threads) {
+  const Range rows{first, first + out.shape(0)};
+  require(first >= 0 && rows.end <= self.source.rows(), "the rows are out of range");
+  T* to = static_cast<T*>(out.mutable_data());
+  return run(threads, [&](Team team) { return copy_rows(self.source, rows, to, team); });
+}
+
+}  // namespace
+
+void bind_sources(py::module_& module) {
+  py::class_<BoundSource>(module, "Source", py::module_local())
+      .def(py::init(&bind_array), "array"_a, "rows"_a = py::none(), "bfloat16"_a = false)
+      .def_property_readonly("shape",
+                             [](const BoundSource& self) { return Pair{self.source.rows(), self.source.columns()}; })
+      .def_property_readonly("exponent", [](const BoundSource& self) { return frame_of(self).exponent; })
+      .def_property_readonly(
+          "exponents", [](const BoundSource& self) { return column_exponents(frame_of(self), self.source.columns()); })
+      .def_property_readonly("shift",
+                             [](const BoundSource& self) { return column_values(self, frame_of(self).wide.shift); })
+      .def_property_readonly("residual",
+                             [](const BoundSource& self) { return column_values(self, frame_of(self).wide.residual); })
+      .def("centred", reframed<centred>)
+      .def("scaled", reframed<scaled>)
+      .def("with_gain",
+           [](const BoundSource& self, const Contiguous<double>& gain) {
+             require(gain.size() == self.source.columns(), "expected a gain for each column");
+             return self.with(with_gain(self.source, {gain.data(), static_cast<std::size_t>(gain.size())}));
+           })
+      .def("with_unit_rows",
+           [](const BoundSource& self, bool remove_mean, int threads) {
+             return self.with(run(threads, [&](Team team) { return with_unit_rows(self.source, remove_mean, team); }));
+           })
+      .def("require_finite",
+           [](const BoundSource& self, int threads) {
+             run(threads, [&](Team team) { require_finite(self.source.view, team); });
+           })
+      .def("row_squares",
+           [](const BoundSource& self, int threads) {
+             std::vector<double> squares(self.source.rows());
+             run(threads, [&](Team team) { row_squares(self.source, squares.data(), team); });
+             return to_numpy(std::move(squares));
+           })
+      .def("column_squares",
+           [](const BoundSource& self, int threads) {
+             return column_values(self, run(threads, [&](Team team) { return column_squares(self.source, team); }));
+           })
+      .def("copy_into", [](const BoundSource& self, Index first, py::array& out, int threads) {
+        require(out.ndim() == 2 && out.shape(1) == self.source.columns(), "the destination has the wrong shape");
+        if (py::isinstance<py::array_t<float, py::array::c_style>>(out))
+          return copy_into<float>(self, first, out, threads);
+        require(py::isinstance<py::array_t<double, py::array::c_style>>(out),
+                "the destination must be contiguous floats");
+        return copy_into<double>(self, first, out, threads);
+      });
+
+  module.def("choose_exponents", [](const Contiguous<double>& log_ranges, const Contiguous<double>& log_sizes) {
+    const auto count = static_cast<std::size_t>(log_ranges.size());
+    require(count > 0 && log_sizes.size() == log_ranges.size(), "expected a range and a size for each column");
+    Frame frame;
+    choose_exponents({log_ranges.data(), count}, {log_sizes.data(), count}, frame);
+    return py::make_tuple(frame.exponent, column_exponents(frame, log_ranges.size()));
+  });
+}
+
+}  // namespace layersim

@@ -1,0 +1,188 @@
+#include "engine/accumulate.hpp"
+
+#include "kernels/quantise.hpp"
+
+namespace layersim {
+namespace {
+
+struct Tile {
+  Block* block;
+  Range rows, columns;
+
+  [[nodiscard]] Index area() const {
+    return rows.size() * columns.size() / (block->symmetric() && rows == columns ? 2 : 1);
+  }
+};
+
+// Cuts the blocks into enough tiles to keep every thread busy, largest first so that the threads finish together.
+std::vector<Tile> tiles_of(std::span<Block> blocks, int threads) {
+  std::vector<Tile> tiles;
+  for (Index side = tile_side;; side /= 2) {
+    tiles.clear();
+    for (Block& block : blocks) {
+      for_each_piece({0, block.totals.rows}, side, [&](Range rows) {
+        for_each_piece({block.symmetric() ? rows.begin : 0, block.totals.columns}, side,
+                       [&](Range columns) { tiles.push_back({&block, rows, columns}); });
+      });
+    }
+    if (threads == 1 || std::ssize(tiles) >= Index{4} * threads || side == tile_side / 4) break;
+  }
+  if (threads > 1) std::ranges::stable_sort(tiles, std::greater{}, &Tile::area);
+  return tiles;
+}
+
+Index total_lanes(std::span<const Operand> operands) {
+  Index lanes = 0;
+  for (const Operand& operand : operands) lanes += padded(operand.lanes.size());
+  return lanes;
+}
+
+Index total_entries(std::span<const Block> blocks) {
+  Index entries = 0;
+  for (const Block& block : blocks) entries += padded(block.totals.rows) * padded(block.totals.columns);
+  return entries;
+}
+
+Index panel_depth(std::span<const Operand> operands, std::span<const Block> blocks, Arithmetic arithmetic) {
+  // Totals too large for the cache get deeper panels, and so fewer trips to memory.
+  const Index total_bytes = total_entries(blocks) * Index{sizeof(double)};
+  const Index wanted = (total_bytes > Index{32} << 20 ? 2 : 1) * Panel::pass_depth(arithmetic);
+  // A very wide layer against a narrow one must not take far more to pack than its totals do.
+  const Index room = std::max(total_bytes, Index{32} << 20) / (total_lanes(operands) * Panel::item_size(arithmetic));
+  return room < block_depth ? std::max(room, padding) : std::min(wanted, room / block_depth * block_depth);
+}
+
+// Threads pack one panel of every operand together, and then each owns tiles of the totals.
+std::vector<Tally> share_tiles(std::span<const Operand> operands, std::span<Block> blocks, Recipe recipe, Range depth,
+                               Team team) {
+  const Index capacity = std::min(depth.size(), panel_depth(operands, blocks, recipe.arithmetic));
+  const bool by_rows = operands[0].axis == Lanes::features;
+
+  std::vector<Panel> panels;
+  std::vector<Tally> tallies;
+  panels.reserve(operands.size());
+  tallies.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    recipe.seed = scramble(recipe.seed + 1);
+    panels.emplace_back(operand, recipe, capacity);
+    tallies.emplace_back(operand.lanes.size());
+  }
+  const std::vector<Tile> tiles = tiles_of(blocks, team.size());
+  const Index row_stride = padded(capacity);
+  const Buffer<double> row_squares(by_rows ? std::ssize(operands) * row_stride : 0);
+  std::vector<Index> first_patch(panels.size() + 1);
+
+  const auto tally_panels = [&](Index rows) {
+    for (Index i = 0; i < std::ssize(panels); ++i) {
+      panels[i].add_to(tallies[i]);
+      if (by_rows) panels[i].row_squares(&row_squares[i * row_stride]);
+    }
+    if (!by_rows) return;
+    for (Block& block : blocks) {
+      block.row_squares_product +=
+          dot(&row_squares[block.left * row_stride], &row_squares[block.right * row_stride], rows);
+    }
+  };
+
+  for (Index i = 0; i < depth.pieces(capacity) && std::ranges::all_of(tallies, &Tally::finite); ++i) {
+    const Range part = depth.piece(i, capacity);
+    for (std::size_t p = 0; p < panels.size(); ++p) {
+      panels[p].select(part);
+      first_patch[p + 1] = first_patch[p] + panels[p].patches();
+    }
+    team.for_each(first_patch.back(), [&](Index patch) {
+      const Index p = std::ranges::upper_bound(first_patch, patch) - first_patch.begin() - 1;
+      panels[p].pack(patch - first_patch[p]);
+    });
+    team.for_each(std::ssize(tiles) + 1, [&](Index task) {
+      if (task == 0) {
+        tally_panels(part.size());
+        return;
+      }
+      const auto& [block, rows, columns] = tiles[task - 1];
+      panels[block->left].multiply(rows, panels[block->right], columns, block->totals.row(rows.begin) + columns.begin,
+                                   block->totals.stride, i > 0);
+      team.count(tiles[task - 1].area() * part.size());
+    });
+  }
+  return tallies;
+}
+
+// Small totals have too few tiles to share. Each task then takes a slab of the depth and totals of its own.
+std::vector<Tally> share_depth(std::span<const Operand> operands, std::span<Block> blocks, Recipe recipe, Index slab,
+                               Team team) {
+  const Range depth{0, operands[0].depth()};
+  std::vector<std::vector<Block>> copies(depth.pieces(slab));
+  std::vector<std::vector<Tally>> tallies(copies.size());
+  team.for_each(std::ssize(copies), [&](Index i) {
+    for (const Block& block : i > 0 ? blocks : std::span<Block>()) {
+      copies[i].push_back({block.left, block.right, Matrix(block.totals.rows, block.totals.columns)});
+    }
+    tallies[i] = share_tiles(operands, i > 0 ? copies[i] : blocks, recipe, depth.piece(i, slab), team.alone());
+  });
+
+  const std::vector<Tile> tiles = tiles_of(blocks, team.size());
+  team.for_each(std::ssize(tiles), [&](Index task) {
+    const auto& [block, rows, columns] = tiles[task];
+    for (std::size_t i = 1; i < copies.size(); ++i) {
+      const Matrix& part = copies[i][block - blocks.data()].totals;
+      for (Index r = rows.begin; r < padded(rows.end); ++r) {
+        for (Index c = std::max(columns.begin, block->symmetric() ? r : 0); c < padded(columns.end); ++c) {
+          block->totals.row(r)[c] += part.row(r)[c];
+        }
+      }
+    }
+  });
+  for (std::size_t i = 1; i < copies.size(); ++i) {
+    for (std::size_t b = 0; b < blocks.size(); ++b) blocks[b].row_squares_product += copies[i][b].row_squares_product;
+    for (std::size_t o = 0; o < operands.size(); ++o) tallies[0][o].add(tallies[i][o]);
+  }
+  return std::move(tallies[0]);
+}
+
+}  // namespace
+
+std::vector<Tally> accumulate(std::span<const Operand> operands, std::span<Block> blocks, Recipe recipe, Team team) {
+  constexpr Index small_totals = Index{1} << 18;  // entries
+  const Index depth = operands[0].depth();
+  const Index entries = total_entries(blocks);
+  team =
+      team.sized_for(static_cast<double>(depth) * (static_cast<double>(entries) * cycles_per_term(recipe.arithmetic) +
+                                                   static_cast<double>(total_lanes(operands))));
+  for (Block& block : blocks) block.row_squares_product = 0;
+
+  if (team.size() > 1 && entries <= small_totals && depth >= 2 * block_depth * team.size()) {
+    // Several slabs a thread even out their speeds, if each is long enough to pay for its totals.
+    const Index slabs = team.size() * std::clamp<Index>(depth / (team.size() * 16 * block_depth), 1, 4);
+    return share_depth(operands, blocks, recipe, round_up(divide_up(depth, slabs), block_depth), team);
+  }
+  return share_tiles(operands, blocks, recipe, {0, depth}, team);
+}
+
+void mirror(const Matrix& matrix, Range rows, Range columns) {
+  constexpr Index n = width<double>;
+  for (Index r = rows.begin; r < padded(rows.end); r += n) {
+    for (Index c = std::max(r, columns.begin); c < padded(columns.end); c += n) {
+      Vec<double> square[n];
+      for (Index k = 0; k < n; ++k) square[k] = load<double>(matrix.row(r + k) + c);
+      transpose(square);
+      for (Index k = 0; k < n; ++k) {
+        double* out = matrix.row(c + k) + r;
+        store(out, r < c ? square[k] : (iota<double>() < static_cast<double>(k) ? square[k] : load<double>(out)));
+      }
+    }
+  }
+}
+
+Matrix product(const View& a, const View& b, Team team) {
+  const bool symmetric = &a == &b;
+  const Source sources[] = {{.view = a}, {.view = b}};
+  const Operand operands[] = {Operand::whole(sources[0], Lanes::features), Operand::whole(sources[1], Lanes::features)};
+  Block block{0, symmetric ? 0 : 1, Matrix(a.columns.size, b.columns.size)};
+  const auto tallies = accumulate(std::span(operands, symmetric ? 1 : 2), {&block, 1}, Recipe{}, team);
+  if (!std::ranges::all_of(tallies, &Tally::finite)) throw std::overflow_error("a product overflowed");
+  if (symmetric) mirror(block.totals, {0, a.columns.size}, {0, a.columns.size});
+  return std::move(block.totals);
+}
+
+}  // namespace layersim

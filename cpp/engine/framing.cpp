@@ -1,0 +1,313 @@
+#include "engine/framing.hpp"
+
+#include <limits>
+#include <numbers>
+#include <numeric>
+
+namespace layersim {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr Index patch_rows = 32, patch_columns = 256;
+
+// The least value, greatest value and sum of each column.
+struct Extent {
+  Index columns;
+  Buffer<double> values;
+
+  explicit Extent(Index count) : columns(count), values(3 * padded(count)) {}
+  [[nodiscard]] double* low() const { return values.data(); }
+  [[nodiscard]] double* high() const { return low() + padded(columns); }
+  [[nodiscard]] double* sum() const { return high() + padded(columns); }
+};
+
+template <class T>
+void survey_part(const Source& source, Range all_rows, Range all_columns, const Extent& extent, Team team) {
+  constexpr Index n = width<T>;
+  constexpr Index capacity = patch_rows * patch_columns / 2;
+  alignas(64) T patch[capacity];
+  // Patches are long in the direction of memory.
+  const Index patch_width = source.view.row_major() ? std::min(patch_columns, padded(all_columns.size())) : padding;
+  const Index height = capacity / patch_width;
+
+  const auto take = [&](Range rows, Range columns) {
+    read(source, Lanes::features, columns, rows, Target<T>{patch, height * n, n});
+    const bool first = rows.begin == all_rows.begin;
+    for (Index c = 0; c < columns.size(); c += n) {
+      const T* strip = patch + c * height;
+      Vec<T> low = load<T>(strip);
+      Vec<T> high = low;
+      Vec<double> sums[n / width<double>] = {};
+      for (Index r = 0; r < rows.size(); ++r) {
+        low = smaller(low, load<T>(strip + r * n));
+        high = larger(high, load<T>(strip + r * n));
+        for (Index k = 0; k < n; k += width<double>) {
+          sums[k / width<double>] += convert<double>(load<T, width<double>>(strip + r * n + k));
+        }
+      }
+      for (Index k = 0; k < n; k += width<double>) {
+        const Index j = columns.begin + c + k;
+        const auto part = [k](Vec<T> v) { return generate<double>([&](int i) { return v[k + i]; }); };
+        store(extent.low() + j, first ? part(low) : smaller(part(low), load<double>(extent.low() + j)));
+        store(extent.high() + j, first ? part(high) : larger(part(high), load<double>(extent.high() + j)));
+        deposit(extent.sum() + j, sums[k / width<double>], !first);
+      }
+    }
+  };
+  for_each_piece(all_rows, 64 * height, [&](Range band) {
+    for_each_piece(all_columns, patch_width, [&](Range columns) {
+      team.check();
+      for_each_piece(band, height, [&](Range rows) { take(rows, columns); });
+    });
+  });
+}
+
+Extent survey(const Source& source, Team team) {
+  const Range rows{0, source.rows()};
+  const Range columns{0, source.columns()};
+  team = team.sized_for(0.4 * static_cast<double>(rows.size() * padded(columns.size())));
+  const Index pieces = columns.pieces(4 * patch_columns);
+  const Index wanted = team.size() == 1 ? 1 : divide_up(Index{2} * team.size(), pieces);
+  const Index slab = round_up(divide_up(rows.size(), wanted), patch_rows);
+
+  std::vector<Extent> parts;
+  parts.reserve(rows.pieces(slab));
+  for (Index i = 0; i < rows.pieces(slab); ++i) parts.emplace_back(columns.size());
+  team.for_each(pieces * std::ssize(parts), [&](Index task) {
+    (source.reads_as_float() ? survey_part<float>
+                             : survey_part<double>)(source, rows.piece(task / pieces, slab),
+                                                    columns.piece(task % pieces, 4 * patch_columns),
+                                                    parts[task / pieces], team);
+  });
+  for (const Extent& part : std::span(parts).subspan(1)) {
+    for (Index j = 0; j < columns.size(); ++j) {
+      parts[0].low()[j] = std::min(parts[0].low()[j], part.low()[j]);
+      parts[0].high()[j] = std::max(parts[0].high()[j], part.high()[j]);
+      parts[0].sum()[j] += part.sum()[j];
+    }
+  }
+  return std::move(parts[0]);
+}
+
+// Surveys some rows of a source that has no frame yet. Sums that are not finite on return have merely overflowed.
+Extent checked_survey(const Source& rows, const View& whole, Team team) {
+  Extent extent = survey(rows, team);
+  if (!std::isfinite(std::reduce(extent.sum(), extent.sum() + extent.columns))) require_finite(whole, team);
+  return extent;
+}
+
+// A layer's largest range lies within 2^±8 once scaled, and a column's is at least 2^−200.
+constexpr int tolerated_exponent = 8, least_column_exponent = -200;
+// A constant column may be far larger than any range, but must not overflow.
+constexpr int greatest_size_exponent = 100;
+
+int layer_exponent(double log_range) {
+  const bool near_one = log_range == -infinity || std::abs(log_range) <= tolerated_exponent;
+  return near_one ? 0 : static_cast<int>(std::clamp(log_range, -1000., 1000.));
+}
+
+Frame scaled_frame(const Extent& extent, bool about_zero) {
+  const auto size = [&](Index j) { return std::max(-extent.low()[j], extent.high()[j]); };
+  const auto range = [&](Index j) {
+    return std::min(about_zero ? size(j) : extent.high()[j] - extent.low()[j], std::numeric_limits<double>::max());
+  };
+  double widest = 0;
+  double narrowest = infinity;
+  double largest = 0;
+  for (Index j = 0; j < extent.columns; ++j) {
+    widest = std::max(widest, range(j));
+    narrowest = std::min(narrowest, range(j) > 0 ? range(j) : infinity);
+    largest = std::max(largest, size(j));
+  }
+
+  Frame frame;
+  frame.exponent = layer_exponent(std::logb(widest));
+  frame.wide.scale = std::ldexp(1., -frame.exponent);
+  if (std::logb(narrowest) - frame.exponent < least_column_exponent ||
+      std::logb(largest) - frame.exponent > greatest_size_exponent) {
+    std::vector<double> log_ranges(extent.columns);
+    std::vector<double> log_sizes(extent.columns);
+    for (Index j = 0; j < extent.columns; ++j) {
+      log_ranges[j] = std::logb(range(j));
+      log_sizes[j] = std::logb(size(j));
+    }
+    choose_exponents(log_ranges, log_sizes, frame);
+    for (const int exponent : frame.exponents) frame.wide.scales.push_back(std::ldexp(1., -exponent));
+    frame.wide.scales.resize(extent.columns + padding);
+  }
+  return frame;
+}
+
+Frame centred_frame(const Extent& extent, Index rows) {
+  Frame frame = scaled_frame(extent, false);
+  Affine<double>& wide = frame.wide;
+  wide.shift.resize(extent.columns + padding);
+  const double share = 1 / static_cast<double>(rows);
+  for (Index j = 0; j < extent.columns; ++j) {
+    // Clamping makes a constant column's mean exact, and gives a value in range where the sum overflowed.
+    wide.shift[j] = smaller(larger(extent.sum()[j] * share, extent.low()[j]), extent.high()[j]);
+  }
+  for (Index j = 0; j < extent.columns; ++j) wide.shift[j] *= wide.scales.empty() ? wide.scale : wide.scales[j];
+  return frame;
+}
+
+// Attaches the frame, with its float version where that is safe.
+Source framed(Source source, Frame frame) {
+  const Affine<double>& wide = frame.wide;
+  frame.has_narrow = source.view.fits_float() && !source.row_frame && frame.exponents.empty() &&
+                     std::abs(frame.exponent) <= 100 && wide.gain.empty();
+  frame.narrow = {};
+  if (frame.has_narrow) {
+    Affine<float>& narrow = frame.narrow;
+    narrow.scale = static_cast<float>(wide.scale);
+    narrow.shift.assign(wide.shift.begin(), wide.shift.end());
+    narrow.residual.resize(wide.shift.size());
+    for (std::size_t j = 0; j < wide.shift.size(); ++j) {
+      const double residual = wide.residual.empty() ? 0 : wide.residual[j];
+      narrow.residual[j] = static_cast<float>((wide.shift[j] - narrow.shift[j]) + residual);
+    }
+  }
+  source.frame = std::make_shared<const Frame>(std::move(frame));
+  return source;
+}
+
+}  // namespace
+
+void choose_exponents(std::span<const double> log_ranges, std::span<const double> log_sizes, Frame& frame) {
+  frame.exponent = layer_exponent(std::ranges::max(log_ranges));
+  frame.exponents.assign(log_ranges.size(), frame.exponent);
+  for (std::size_t j = 0; j < log_ranges.size(); ++j) {
+    if (log_ranges[j] > -infinity) {
+      frame.exponents[j] = std::min(frame.exponent, static_cast<int>(log_ranges[j]) - least_column_exponent);
+    } else if (log_sizes[j] - frame.exponent > greatest_size_exponent) {
+      frame.exponents[j] = static_cast<int>(log_sizes[j]) - greatest_size_exponent;
+    }
+  }
+}
+
+Source roughly_centred(Source source, Team team) {
+  constexpr Index pilot_rows = 256;
+  if (source.rows() <= pilot_rows || source.row_frame) return centred(std::move(source), team);
+
+  // Steps of the golden ratio cover sorted data evenly, and fall in step with no period, such as a text's length.
+  const Index run = source.view.row_major() ? 1 : 8;
+  Index offsets[pilot_rows];
+  for (Index i = 0; i < pilot_rows; i += run) {
+    const double place = static_cast<double>(divide_up(i, run) + 1) * std::numbers::phi;
+    const auto first = static_cast<Index>((place - std::floor(place)) * static_cast<double>(source.rows() - run + 1));
+    for (Index k = 0; k < run; ++k) offsets[i + k] = source.view.rows.at(first + k);
+  }
+  Source pilot{.view = source.view};
+  pilot.view.rows = {pilot_rows, source.view.rows.stride, offsets};
+
+  Frame frame = centred_frame(checked_survey(pilot, source.view, team), pilot_rows);
+  // So small a scale could turn a column that the pilot saw as zeros into zeros throughout.
+  if (frame.exponent > -least_column_exponent) return centred(std::move(source), team);
+  return framed(std::move(source), std::move(frame));
+}
+
+bool suits(const Frame& frame, std::span<const double> column_peaks) {
+  const double peak = std::ranges::max(column_peaks);
+  if (peak != 0 && (peak < 0x1p-24 || peak > 0x1p24)) return false;
+  for (std::size_t j = 0; j < frame.exponents.size(); ++j) {
+    if (frame.exponents[j] != frame.exponent && column_peaks[j] > 0x1p-100) return false;
+  }
+  return std::ranges::none_of(column_peaks, [](double value) { return value > 0 && value < 0x1p-300; });
+}
+
+Source centred(Source source, Team team) {
+  source.frame.reset();
+  const Extent extent = checked_survey(source, source.view, team);
+  Frame frame = centred_frame(extent, source.rows());
+
+  // The sum of doubles is rounded relative to the mean. Where that is coarse beside the range, sum what is left.
+  bool coarse = false;
+  for (Index j = 0; j < extent.columns; ++j) {
+    const double range = extent.high()[j] - extent.low()[j];
+    const double limit = (source.reads_as_float() ? 1e4 : 16) * range * static_cast<double>(source.rows());
+    coarse |= range > 0 && (!std::isfinite(extent.sum()[j]) || std::abs(extent.sum()[j]) > limit || range < 0x1p-960);
+  }
+  if (coarse) {
+    frame.has_narrow = false;
+    source.frame = std::make_shared<const Frame>(frame);
+    const Extent rest = survey(source, team);
+    frame.wide.residual.resize(extent.columns + padding);
+    for (Index j = 0; j < extent.columns; ++j)
+      frame.wide.residual[j] = rest.sum()[j] / static_cast<double>(source.rows());
+  }
+  return framed(std::move(source), std::move(frame));
+}
+
+Source scaled(Source source, Team team) {
+  source.frame.reset();
+  Frame frame = scaled_frame(checked_survey(source, source.view, team), true);
+  return framed(std::move(source), std::move(frame));
+}
+
+Source uncentred(Source source) {
+  if (!source.frame) return source;
+  const Frame& old = *source.frame;
+  Frame frame{.exponent = old.exponent, .exponents = old.exponents};
+  frame.wide = {.scale = old.wide.scale, .scales = old.wide.scales, .gain = old.wide.gain};
+  return framed(std::move(source), std::move(frame));
+}
+
+Source with_gain(Source source, std::span<const double> gain) {
+  Frame frame = source.frame ? *source.frame : Frame{};
+  frame.wide.gain.assign(gain.begin(), gain.end());
+  frame.wide.gain.resize(gain.size() + padding);
+  return framed(std::move(source), std::move(frame));
+}
+
+Source with_unit_rows(Source source, bool remove_mean, Team team) {
+  const Source plain{.view = source.view};
+  const Range all{0, source.rows()};
+  const Index p = source.columns();
+  require_finite(source.view, team);
+
+  RowFrame frame{std::vector<double>(all.size()), std::vector<double>(all.size()), std::vector<double>(all.size())};
+  const Index height = std::clamp<Index>(Index{1 << 14} / p, 1, 256);
+  team.sized_for(static_cast<double>(all.size() * padded(p))).for_each(all.pieces(height), [&](Index task) {
+    const Range rows = all.piece(task, height);
+    const Buffer<double> values(height * padded(p));
+    read(plain, Lanes::features, {0, p}, rows, Target<double>::row_major(values.data(), padded(p)));
+    for (Index i = rows.begin; i < rows.end; ++i) {
+      double* row = &values[(i - rows.begin) * padded(p)];
+      Vec<double> peaks{};
+      for (Index j = 0; j < p; j += width<double>) peaks = larger(peaks, magnitude(load<double>(row + j)));
+      double peak = 0;
+      for (int k = 0; k < width<double>; ++k) peak = std::max(peak, peaks[k]);
+      const double scale = std::ldexp(1., -layer_exponent(std::logb(peak)));
+
+      // Measured from the first value, a constant row is exactly zero.
+      const double first = remove_mean ? row[0] * scale : 0;
+      for (Index j = 0; j < p; ++j) row[j] = row[j] * scale - first;
+      const double mean = remove_mean ? std::reduce(row, row + p) / static_cast<double>(p) : 0;
+      for (Index j = 0; j < p; ++j) row[j] -= mean;
+      frame.scale[i] = scale;
+      frame.shift[i] = first + mean;
+      frame.gain[i] = 1 / std::sqrt(dot(row, row, round_up(p, width<double>)));
+    }
+  });
+  const auto empty = std::ranges::find(frame.gain, infinity);
+  if (empty != frame.gain.end()) throw BadValue(empty - frame.gain.begin(), -1);
+  return {.view = source.view, .row_frame = std::make_shared<const RowFrame>(std::move(frame))};
+}
+
+void require_finite(const View& view, Team team) {
+  const Source source{.view = view};
+  const Extent extent = survey(source, team);
+  if (std::isfinite(std::reduce(extent.sum(), extent.sum() + extent.columns))) return;
+
+  double patch[patch_columns];
+  for (Index i = 0; i < source.rows(); ++i) {
+    if (i % patch_rows == 0) team.check();
+    for_each_piece({0, source.columns()}, patch_columns, [&](Range columns) {
+      read_row(source, i, columns, patch);
+      const double* bad = std::find_if_not(patch, patch + columns.size(), [](double x) { return std::isfinite(x); });
+      if (bad != patch + columns.size()) throw BadValue(i, columns.begin + (bad - patch));
+    });
+  }
+}
+
+}  // namespace layersim

@@ -1,0 +1,114 @@
+#include "engine/gram.hpp"
+
+#include "engine/framing.hpp"
+
+namespace layersim {
+
+Gram::Gram(Source source, Mode mode, Recipe recipe)
+    : source_(std::move(source)),
+      uncentred_(uncentred(source_)),
+      mode_(mode),
+      recipe_(recipe),
+      squares_(padded(source_.rows())) {}
+
+Operand Gram::band(Range samples) const {
+  return {&source_, Lanes::samples, {samples.begin, std::min(samples.end, source_.rows())}};
+}
+
+void Gram::record(const Tally& tally, Range samples) {
+  if (!tally.finite()) throw std::overflow_error("the data changed while it was being read");
+  std::ranges::copy(tally.squares, squares_.begin() + samples.begin);
+  unit_ = std::max(unit_, tally.unit);
+}
+
+void Gram::pack(std::optional<Panel>& panel, Range samples, Team team) {
+  panel.reset();
+  Panel& fresh = panel.emplace(band(samples), recipe_, source_.columns());
+  fresh.select({0, source_.columns()});
+  team.sized_for(static_cast<double>(samples.size() * source_.columns())).for_each(fresh.patches(), [&](Index patch) {
+    fresh.pack(patch);
+  });
+  Tally tally(samples.size());
+  fresh.add_to(tally);
+  record(tally, samples);
+}
+
+void Gram::hold(Range row_band, Range column_band, Team team) {
+  if (row_band == row_band_ && column_band == column_band_) return;
+  const bool same_rows = row_band == row_band_;
+  const bool diagonal = row_band == column_band;
+  row_band_ = column_band_ = {};  // nothing is loaded, should this be interrupted
+
+  if (mode_ == Mode::packed) {
+    column_panel_.reset();
+    if (!same_rows) pack(row_panel_, row_band, team);
+    if (!diagonal) pack(column_panel_, column_band, team);
+  } else if (mode_ == Mode::stored) {
+    const Operand operands[] = {band(row_band), band(column_band)};
+    stored_ = {};
+    Block block{0, diagonal ? 0 : 1, Matrix(operands[0].lanes.size(), operands[1].lanes.size())};
+    const auto tallies = accumulate(std::span(operands, diagonal ? 1 : 2), {&block, 1}, recipe_, team);
+    record(tallies.front(), row_band);
+    record(tallies.back(), column_band);
+    stored_ = std::move(block.totals);
+  }
+  row_band_ = row_band;
+  column_band_ = column_band;
+}
+
+Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) const {
+  team.check();
+  const Range band_rows = rows.moved(-row_band_.begin);
+  const Range band_columns = columns.moved(-column_band_.begin);
+  if (mode_ == Mode::stored) return {stored_.row(band_rows.begin) + band_columns.begin, stored_.stride};
+  if (row_panel_) {
+    team.count(rows.size() * columns.size() * source_.columns() / (rows == columns ? 2 : 1));
+    row_panel_->multiply(band_rows, column_panel_ ? *column_panel_ : *row_panel_, band_columns, scratch, tile_side,
+                         false);
+  } else {
+    read(source_, Lanes::features, columns, rows, Target<double>::row_major(scratch, tile_side));
+  }
+  return {scratch, tile_side};
+}
+
+double Gram::exact_distance(Index i, Index j) const {
+  constexpr Index length = 1024;
+  alignas(64) double rows[2][length];
+  double total = 0;
+  for_each_piece({0, source_.columns()}, length, [&](Range columns) {
+    read_row(uncentred_, i, columns, rows[0]);
+    read_row(uncentred_, j, columns, rows[1]);
+    const Index count = round_up(columns.size(), width<double>);
+    for (Index k = 0; k < count; k += width<double>) {
+      store(rows[0] + k, load<double>(rows[0] + k) - load<double>(rows[1] + k));
+    }
+    total += dot(rows[0], rows[0], count);
+  });
+  return total;
+}
+
+void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
+                    const std::function<bool(std::span<const Run>)>& visit) {
+  const Range all{0, layers[0]->size()};
+  bool wanted = true;
+  for_each_piece(all, tour.band, [&](Range row_band) {
+    for_each_piece({row_band.begin, all.end}, tour.band, [&](Range column_band) {
+      // Long runs have few partial results to merge, but there must be several for each thread.
+      const Index tiles = row_band.pieces(tile_side) * column_band.pieces(tile_side);
+      const Index length = tile_side * std::max<Index>(1, tiles / (Index{32} * team.size()));
+      std::vector<Run> runs;
+      for_each_piece(row_band, tile_side, [&](Range rows) {
+        Range columns{std::max({rows.begin, column_band.begin, tour.split}), column_band.end};
+        if (tour.group > 0) columns.end = std::min(columns.end, round_up(rows.end, tour.group));
+        if (tour.split > 0 && rows.begin >= tour.split) return;
+        for_each_piece(columns, length, [&](Range piece) { runs.push_back({rows, piece}); });
+      });
+      if (runs.empty() || !wanted) return;
+      std::ranges::stable_sort(runs, std::greater{}, [](const Run& run) { return run.columns.size(); });
+      for (Gram* layer : layers) layer->hold(row_band, column_band, team);
+      wanted = visit(runs);
+    });
+  });
+}
+
+}  // namespace layersim

@@ -1,0 +1,78 @@
+// The sample route: the tiles of each layer's n × n Gram matrix, made as they are needed.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "engine/accumulate.hpp"
+
+namespace layersim {
+
+// The samples are cut into bands, and one pair of bands is held at a time. Only tiles on or above the diagonal exist.
+class Gram {
+ public:
+  enum class Mode : std::uint8_t {
+    packed,  // holds the two bands' features, packed
+    stored,  // holds the product of the two bands, which is smaller when the layer is very wide
+    given,   // the source is the matrix
+  };
+
+  struct Tile {
+    const double* values;
+    Index stride;
+    [[nodiscard]] const double* row(Index i) const { return values + i * stride; }
+  };
+  static constexpr Index scratch_size = tile_side * tile_side;
+
+  Gram(Source source, Mode mode, Recipe recipe);
+  Gram(const Gram&) = delete;  // its panels point at its source
+  Gram& operator=(const Gram&) = delete;
+  ~Gram() = default;
+
+  void hold(Range row_band, Range column_band, Team team);
+  // The tile may be written to `scratch`. Its rows can be read up to a whole vector.
+  [[nodiscard]] Tile tile(Range rows, Range columns, double* scratch, Team team) const;
+
+  // The squared distance between two samples, by differences in float64.
+  [[nodiscard]] double exact_distance(Index i, Index j) const;
+
+  [[nodiscard]] const Source& source() const { return source_; }
+  [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+  // Mixing spreads the samples over the padding too.
+  [[nodiscard]] Index size() const { return recipe_.mixed ? padded(source_.rows()) : source_.rows(); }
+  // Each sample's squared length, known once its band has been loaded.
+  [[nodiscard]] const std::vector<double>& squares() const { return squares_; }
+  [[nodiscard]] double unit() const { return unit_; }
+
+ private:
+  [[nodiscard]] Operand band(Range samples) const;
+  void pack(std::optional<Panel>& panel, Range samples, Team team);
+  void record(const Tally& tally, Range samples);
+
+  Source source_, uncentred_;
+  Mode mode_;
+  Recipe recipe_;
+  Range row_band_, column_band_;
+  std::optional<Panel> row_panel_, column_panel_;
+  Matrix stored_;
+  std::vector<double> squares_;
+  double unit_ = 0;
+};
+
+// Which tiles to visit. Each figure is a multiple of the tile's side.
+struct Tour {
+  Index band;
+  Index group = 0;  // if set, only pairs within each group of this many consecutive samples
+  Index split = 0;  // if set, only pairs with one sample before this and the other not
+};
+
+// A row of tiles, which is one thread's task.
+struct Run {
+  Range rows, columns;
+};
+
+// Loads each pair of bands in every layer, and calls `visit` with its runs, longest first, until that returns false.
+void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
+                    const std::function<bool(std::span<const Run>)>& visit);
+
+}  // namespace layersim

@@ -1,0 +1,52 @@
+// Aligned, uninitialised storage.
+#pragma once
+
+#include <memory>
+
+#include "engine/range.hpp"
+
+namespace layersim {
+
+struct Release {
+  void* block = nullptr;
+  void operator()(const void* aligned) const noexcept;
+};
+
+// Aligned to a cache line, and on huge pages when large: faulting in small pages can cost more than the products.
+std::unique_ptr<void, Release> allocate(std::size_t bytes);
+
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(Index count) : storage_(allocate(static_cast<std::size_t>(count) * sizeof(T))) {}
+
+  [[nodiscard]] T* data() const { return static_cast<T*>(storage_.get()); }
+  T& operator[](Index i) const { return data()[i]; }
+
+ private:
+  std::unique_ptr<void, Release> storage_;
+};
+
+// Rows and columns are stored up to a multiple of this, so that no kernel has an edge case.
+inline constexpr Index padding = 16;
+
+constexpr Index padded(Index count) { return round_up(count, padding); }
+
+// A row-major matrix of doubles.
+struct Matrix {
+  Index rows = 0, columns = 0, stride = 0;
+  Buffer<double> values;
+
+  Matrix() = default;
+  Matrix(Index row_count, Index column_count)
+      : rows(row_count),
+        columns(column_count),
+        // Rows a multiple of 2 kB apart would compete for the same few cache sets.
+        stride(padded(column_count) + (padded(column_count) % 256 == 0 ? 8 : 0)),
+        values(padded(row_count) * stride) {}
+
+  [[nodiscard]] double* row(Index i) const { return values.data() + i * stride; }
+};
+
+}  // namespace layersim

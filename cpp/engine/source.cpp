@@ -1,0 +1,179 @@
+// Reading follows memory. A patch of "lines", which are rows or columns, whichever lie contiguous, is decoded, framed,
+// and transposed if the lanes run the other way.
+#include "engine/source.hpp"
+
+#include "engine/decode.hpp"
+
+namespace layersim {
+namespace {
+
+constexpr Index patch_lines = 16, patch_length = 256;
+
+// Frames vectors of N values, which are either consecutive columns or all from one column.
+template <class Real, int N>
+class Framer {
+ public:
+  using V = Vec<Real, N>;
+
+  struct Terms {
+    V scale, shift, residual, gain;
+    LAYERSIM_INLINE V operator()(V x) const { return ((x * scale - shift) - residual) * gain; }
+  };
+
+  explicit Framer(const Affine<Real>* affine) : affine_(affine) {}
+
+  template <bool Consecutive>
+  [[nodiscard]] LAYERSIM_INLINE Terms at(Index column) const {
+    const V one = splat<Real, N>(1);
+    if (affine_ == nullptr) return {one, V{}, V{}, one};
+    const auto get = [column](const std::vector<Real>& values, V otherwise) {
+      if (values.empty()) return otherwise;
+      return Consecutive ? load<Real, N>(values.data() + column) : splat<Real, N>(values[column]);
+    };
+    return {get(affine_->scales, one * affine_->scale), get(affine_->shift, V{}), get(affine_->residual, V{}),
+            get(affine_->gain, one)};
+  }
+
+ private:
+  const Affine<Real>* affine_;
+};
+
+// Gives a pointer to each line of a patch as Real values, in place if they are stored that way.
+template <class Real>
+class Lines {
+ public:
+  Lines(const Source& source, bool are_rows)
+      : source_(source),
+        across_(are_rows ? source.view.rows : source.view.columns),
+        along_(are_rows ? source.view.columns : source.view.rows),
+        are_rows_(are_rows),
+        contiguous_(along_.offsets == nullptr && (along_.stride == source.view.item_size || along_.size == 1)),
+        in_place_(contiguous_ && !source.view.swapped && !source.row_frame &&
+                  source.view.dtype == (std::is_same_v<Real, float> ? DType::float32 : DType::float64)) {}
+
+  void fetch(Range lines, Range range, Index last_line) {
+    const View& view = source_.view;
+    const Index first = contiguous_ ? range.begin * view.item_size : 0;
+    const Index overread = padded(range.size()) * view.item_size;
+    bool in_place = in_place_;
+    for (Index l = 0; l < lines.size(); ++l) {
+      line_[l] = view.data + across_.at(lines.begin + l) + first;
+      next_[l] = view.data + across_.at(std::min(lines.begin + l + patch_lines, last_line)) + first;
+      in_place = in_place && view.limit - line_[l] >= overread;
+    }
+    next_step_ = contiguous_ ? view.item_size : 0;
+    if (in_place) return;
+
+    decoder_for<Real>(view)(line_, lines.size(), along_, contiguous_ ? Range{0, range.size()} : range, &decoded_[0][0],
+                            patch_length + padding);
+    for (Index l = 0; l < lines.size(); ++l) {
+      std::fill_n(decoded_[l] + range.size(), padding, Real{0});
+      line_[l] = reinterpret_cast<const char*>(decoded_[l]);
+    }
+    if constexpr (std::is_same_v<Real, double>) {
+      if (source_.row_frame) frame_rows(*source_.row_frame, lines, range);
+    }
+  }
+
+  template <int N>
+  [[nodiscard]] LAYERSIM_INLINE Vec<Real, N> at(Index line, Index i) const {
+    // A patch is too short for the hardware to learn its pattern, so ask for the next one as this one is read.
+    __builtin_prefetch(next_[line] + i * next_step_);
+    return load<Real, N>(line_[line] + i * static_cast<Index>(sizeof(Real)));
+  }
+
+ private:
+  void frame_rows(const RowFrame& frame, Range lines, Range range) {
+    for (Index l = 0; l < lines.size(); ++l) {
+      const auto framed = [&](Index i, Index row) {
+        decoded_[l][i] = (decoded_[l][i] * frame.scale[row] - frame.shift[row]) * frame.gain[row];
+      };
+      for (Index i = 0; i < range.size(); ++i) framed(i, are_rows_ ? lines.begin + l : range.begin + i);
+    }
+  }
+
+  const Source& source_;
+  const Axis& across_;
+  const Axis& along_;
+  bool are_rows_, contiguous_, in_place_;
+  Index next_step_ = 0;
+  const char* line_[patch_lines];
+  const char* next_[patch_lines];
+  alignas(64) Real decoded_[patch_lines][patch_length + padding];
+};
+
+// `AreRows`: a line is a row of the layer. `Transpose`: a line is a lane of the target.
+template <class Real, class T, bool AreRows, bool Transpose>
+void read_lines(const Source& source, const Affine<Real>* affine, Range all_lines, Range all_along, Target<T> target) {
+  constexpr int n = width<T>;
+  const Framer<Real, n> framer(affine);
+  Lines<Real> patch(source, AreRows);
+
+  for_each_piece(all_along, patch_length, [&](Range along) {
+    for_each_piece(all_lines, patch_lines, [&](Range lines) {
+      patch.fetch(lines, along, all_lines.end - 1);
+      const Index first_line = lines.begin - all_lines.begin;
+      for (Index i = 0; i < along.size(); i += n) {
+        const Index position = along.begin - all_along.begin + i;
+        const Index left = along.size() - i;
+        const auto of_columns = framer.template at<true>(AreRows ? along.begin + i : 0);
+        const auto framed = [&](Index l) {
+          const auto x = patch.template at<n>(l, i);
+          return convert<T>(AreRows ? of_columns(x) : framer.template at<false>(lines.begin + l)(x));
+        };
+
+        if constexpr (Transpose) {
+          for (Index l = 0; l < lines.size(); l += n) {
+            Vec<T> square[n];
+#pragma GCC unroll 16
+            for (int k = 0; k < n; ++k) square[k] = l + k < lines.size() ? framed(l + k) : Vec<T>{};
+            transpose(square);
+            T* out = target.data + (first_line + l) / n * target.strip + position * target.step;
+#pragma GCC unroll 16
+            for (int k = 0; k < n; ++k) {
+              if (k < left) store(out + k * target.step, square[k]);
+            }
+          }
+        } else {
+          const auto inside = iota<T>() < static_cast<T>(left);
+          T* out = target.data + position / n * target.strip + first_line * target.step;
+          for (Index l = 0; l < lines.size(); ++l) store(out + l * target.step, inside ? framed(l) : Vec<T>{});
+        }
+      }
+    });
+  });
+}
+
+template <class Real, class T>
+void read_as(const Source& source, const Affine<Real>* affine, Lanes axis, Range lanes, Range depth, Target<T> target) {
+  if (axis == Lanes::features) {
+    if (source.view.row_major() || depth.size() == 1) {
+      read_lines<Real, T, true, false>(source, affine, depth, lanes, target);
+    } else {
+      read_lines<Real, T, false, true>(source, affine, lanes, depth, target);
+    }
+  } else if (source.view.row_major()) {
+    read_lines<Real, T, true, true>(source, affine, lanes, depth, target);
+  } else {
+    read_lines<Real, T, false, false>(source, affine, depth, lanes, target);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void read(const Source& source, Lanes axis, Range lanes, Range depth, Target<T> target) {
+  const Frame* frame = source.frame.get();
+  if constexpr (std::is_same_v<T, float>) {
+    if (source.reads_as_float()) {
+      read_as<float>(source, frame != nullptr ? &frame->narrow : nullptr, axis, lanes, depth, target);
+      return;
+    }
+  }
+  read_as<double>(source, frame != nullptr ? &frame->wide : nullptr, axis, lanes, depth, target);
+}
+
+template void read(const Source&, Lanes, Range, Range, Target<float>);
+template void read(const Source&, Lanes, Range, Range, Target<double>);
+
+}  // namespace layersim

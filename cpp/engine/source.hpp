@@ -1,0 +1,68 @@
+// A view, with the change of origin and scale that is applied as it is read.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/memory.hpp"
+#include "engine/view.hpp"
+
+namespace layersim {
+
+// Column j is read as ((x · scale_j − shift_j) − residual_j) · gain_j.
+//
+// The scale is a power of two that brings the layer near 1, so that no product overflows. The centre is the sum of two
+// numbers, so that it is exact to well below the spread however large the mean is. An empty array changes nothing.
+template <class T>
+struct Affine {
+  T scale = 1;
+  std::vector<T> scales, shift, residual, gain;  // each has `padding` spare entries
+};
+
+struct Frame {
+  int exponent = 0;  // the scale is 2^−exponent
+  // Set when some column has a scale of its own. Such a column is below 2^−100 even so, and thus still negligible in
+  // any norm of the layer, but its correlations survive.
+  std::vector<int> exponents;
+  Affine<double> wide;
+  Affine<float> narrow;
+  bool has_narrow = true;  // whether `narrow` is set; if not, floats are computed as doubles and then rounded
+};
+
+// Row i becomes (x · scale_i − shift_i) · gain_i before the frame applies. Cosine and correlation distances are
+// Euclidean distances between such rows.
+struct RowFrame {
+  std::vector<double> scale, shift, gain;
+};
+
+struct Source {
+  View view;
+  std::shared_ptr<const Frame> frame;         // optional
+  std::shared_ptr<const RowFrame> row_frame;  // optional
+
+  [[nodiscard]] Index rows() const { return view.rows.size; }
+  [[nodiscard]] Index columns() const { return view.columns.size; }
+  [[nodiscard]] bool reads_as_float() const { return view.fits_float() && !row_frame && (!frame || frame->has_narrow); }
+};
+
+// Which axis runs across the lanes of a vector. A product sums over the other one.
+enum class Lanes : std::uint8_t { features, samples };
+
+// Where `read` writes: the vector of the s-th group of lanes at depth k starts at data + s · strip + k · step.
+template <class T>
+struct Target {
+  T* data;
+  Index strip, step;
+
+  static Target row_major(T* data, Index stride) { return {data, width<T>, stride}; }
+};
+
+// Converts and frames a patch of the source. Lanes are filled up to a whole vector with zeros.
+template <class T>
+void read(const Source& source, Lanes axis, Range lanes, Range depth, Target<T> target);
+
+inline void read_row(const Source& source, Index row, Range columns, double* out) {
+  read(source, Lanes::features, columns, {row, row + 1}, Target<double>::row_major(out, 0));
+}
+
+}  // namespace layersim

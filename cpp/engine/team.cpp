@@ -1,0 +1,107 @@
+#include "engine/team.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <mutex>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+#ifdef __linux__
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+#include <string>
+#endif
+
+namespace layersim {
+
+void Interruption::check() {
+  if (stopped_.load(std::memory_order_relaxed)) throw Stopped();
+  if (!poll_ || std::this_thread::get_id() != owner_) return;
+  // A tiny call is over before it first reads the clock.
+  if (checks_ < 8 && ++checks_ > 2) return;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_poll_) return;
+  if (next_poll_ != decltype(next_poll_){}) poll_(terms_.exchange(0));
+  next_poll_ = now + std::chrono::milliseconds(50);
+}
+
+Team Team::sized_for(double cycles) const {
+  constexpr double cycles_per_thread = 60e3;
+  return {static_cast<int>(std::clamp<double>(cycles / cycles_per_thread, 1, threads_)), *interruption_};
+}
+
+void Team::run_parallel(Index count, const std::function<void(Index)>& task) const {
+  std::atomic<Index> next = 0;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  bool abandoned = false;
+
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads_)
+#endif
+  try {
+    for (Index i = next++; i < count; i = next++) {
+      check();
+      task(i);
+    }
+  } catch (const Interruption::Stopped&) {
+    const std::scoped_lock lock(mutex);
+    abandoned = true;
+  } catch (...) {
+    const std::scoped_lock lock(mutex);
+    if (!failure) failure = std::current_exception();
+    interruption_->stop();
+  }
+
+  if (failure) std::rethrow_exception(failure);
+  if (abandoned) throw Interruption::Stopped();
+}
+
+#ifdef _OPENMP
+int thread_number() { return omp_get_thread_num(); }
+int default_threads() { return omp_get_max_threads(); }
+bool has_openmp() { return true; }
+#else
+int thread_number() { return 0; }
+int default_threads() { return 1; }
+bool has_openmp() { return false; }
+#endif
+
+#if defined(__linux__) && defined(_OPENMP)
+
+namespace {
+
+// The library may first be imported after the fork, so ask the kernel: the ninth field holds PF_FORKNOEXEC.
+bool forked_without_exec() {
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int field = 3; field < 9; ++field) fields >> skipped;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & 0x40U) != 0;
+}
+
+}  // namespace
+
+bool thread_was_forked() {
+  static std::atomic<bool> forked = [] {
+    pthread_atfork(nullptr, nullptr, [] { forked = true; });
+    return forked_without_exec();
+  }();
+  return forked && syscall(SYS_gettid) == getpid();
+}
+
+#else
+
+bool thread_was_forked() { return false; }
+
+#endif
+
+}  // namespace layersim

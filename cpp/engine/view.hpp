@@ -1,0 +1,57 @@
+// A layer as it lies in memory: samples in rows, with any type and strides.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+
+#include "engine/range.hpp"
+
+namespace layersim {
+
+// clang-format off
+enum class DType : std::uint8_t {
+  float64, float32, float16, bfloat16, int64, int32, int16, int8, uint64, uint32, uint16, uint8, boolean
+};
+// clang-format on
+
+struct Axis {
+  Index size = 0;
+  Index stride = 0;                // in bytes
+  const Index* offsets = nullptr;  // if set, the position of each index: chosen rows, or dimensions that do not merge
+
+  [[nodiscard]] Index at(Index i) const { return offsets != nullptr ? offsets[i] : i * stride; }
+};
+
+struct View {
+  const char* data = nullptr;
+  const char* limit = nullptr;  // the end of the array's memory; a vector load may run up to here
+  Axis rows, columns;
+  DType dtype = DType::float64;
+  Index item_size = 8;
+  bool swapped = false;  // stored in the other byte order
+
+  // Whether float32 holds every value exactly.
+  [[nodiscard]] bool fits_float() const { return item_size <= 2 || dtype == DType::float32; }
+
+  // Whether to read a row at a time, because a row's values lie closer together than a column's.
+  [[nodiscard]] bool row_major() const {
+    if (rows.size == 1 || columns.size == 1) return rows.size == 1;
+    return std::abs(columns.stride) <= std::abs(rows.stride) || rows.stride == 0;
+  }
+};
+
+inline View view_of(const double* data, Index rows, Index columns, Index stride) {
+  const auto* bytes = reinterpret_cast<const char*>(data);
+  constexpr Index size = sizeof(double);
+  return {.data = bytes,
+          .limit = bytes + ((rows - 1) * stride + columns) * size,
+          .rows = {.size = rows, .stride = stride * size},
+          .columns = {.size = columns, .stride = size}};
+}
+
+inline View transposed(View view) {
+  std::swap(view.rows, view.columns);
+  return view;
+}
+
+}  // namespace layersim

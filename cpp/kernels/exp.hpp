@@ -1,0 +1,44 @@
+// The exponential of a vector of doubles.
+#pragma once
+
+#include <cstdint>
+#include <numbers>
+
+#include "kernels/simd.hpp"
+
+namespace layersim {
+
+// exp(x) as power × (1 + fraction). Kept apart, they give exp(x) − c without cancellation for c near 1, as expm1 does.
+struct Exponential {
+  Vec<double> power, fraction;
+
+  [[nodiscard]] Vec<double> minus(double c) const { return power * fraction + (power - c); }
+};
+
+// Degree 12 is good to 2e-16 and degree 8 to 2e-10. Arguments below −345 give 0, so that products of two results
+// never turn subnormal, which is slow.
+template <int Degree>
+LAYERSIM_INLINE Exponential exponential(Vec<double> x) {
+  constexpr double rounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
+  constexpr double ln2_high = 0x1.62e42feep-1;
+  constexpr double ln2_low = 0x1.a39ef35793c76p-33;
+  constexpr auto taylor = [] {
+    std::array<double, Degree + 1> inverse_factorials{1};
+    for (int m = 1; m <= Degree; ++m) inverse_factorials[m] = inverse_factorials[m - 1] / m;
+    return inverse_factorials;
+  }();
+
+  const auto representable = x > -345.;
+  x = smaller(larger(x, splat(-345.)), splat(345.));
+  const Vec<double> shifted = x * std::numbers::log2e + rounder;
+  const Vec<double> k = shifted - rounder;
+  const Vec<double> r = (x - k * ln2_high) - k * ln2_low;
+
+  Vec<double> series = splat(taylor[Degree]);
+#pragma GCC unroll 16
+  for (int m = Degree - 1; m >= 1; --m) series = series * r + taylor[m];
+  const auto power = Vec<double>((Vec<std::uint64_t>(shifted) + 1023U) << 52U);
+  return {.power = representable ? power : Vec<double>{}, .fraction = series * r};
+}
+
+}  // namespace layersim

@@ -1,0 +1,81 @@
+// What differs between instruction sets: the vector width, the register tile and two instructions.
+// The core is compiled once for each level, so everything above this file is written only once.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+namespace layersim::isa {
+
+// A register tile holds `rows` × `strips` vectors of sums. `pair_dot` adds the products of neighbouring int16 values
+// to int32 sums, and `int16_gain` is its speed over float32. `at_most` has a bit for each lane where a ≤ b.
+// clang-format off
+#if defined(__AVX512VNNI__)
+
+inline constexpr const char* name = "avx512";
+inline constexpr int vector_bytes = 64, rows = 8, strips = 3, int16_strips = 3, int16_gain = 2;
+using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
+using Doubles = double __attribute__((vector_size(vector_bytes)));
+
+inline Words pair_dot(Words sums, Words a, Words b) {
+  // Written as an intrinsic, GCC 12 copies every sum to another register and back.
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+inline unsigned at_most(Doubles a, Doubles b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
+
+#elif defined(__AVX2__)
+
+inline constexpr const char* name = "avx2";
+inline constexpr int vector_bytes = 32, rows = 4, strips = 3, int16_strips = 2, int16_gain = 2;
+using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
+using Doubles = double __attribute__((vector_size(vector_bytes)));
+
+inline Words pair_dot(Words sums, Words a, Words b) { return sums + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
+inline unsigned at_most(Doubles a, Doubles b) { return _mm256_movemask_pd(Doubles(a <= b)); }
+
+#elif defined(__SSE2__)
+
+inline constexpr const char* name = "portable";
+inline constexpr int vector_bytes = 16, rows = 4, strips = 2, int16_strips = 2, int16_gain = 2;
+using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
+using Doubles = double __attribute__((vector_size(vector_bytes)));
+
+inline Words pair_dot(Words sums, Words a, Words b) { return sums + Words(_mm_madd_epi16(__m128i(a), __m128i(b))); }
+inline unsigned at_most(Doubles a, Doubles b) { return _mm_movemask_pd(Doubles(a <= b)); }
+
+#elif defined(__aarch64__)
+
+// NEON widens four products an instruction, as many as it multiplies floats, so int16 gains nothing.
+inline constexpr const char* name = "portable";
+inline constexpr int vector_bytes = 16, rows = 4, strips = 6, int16_strips = 4, int16_gain = 1;
+using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
+using Doubles = double __attribute__((vector_size(vector_bytes)));
+
+inline Words pair_dot(Words sums, Words a, Words b) {
+  const auto x = int16x8_t(a), y = int16x8_t(b);
+  return sums + Words(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+inline unsigned at_most(Doubles a, Doubles b) { return (a[0] <= b[0] ? 1U : 0U) | (a[1] <= b[1] ? 2U : 0U); }
+
+#else
+
+inline constexpr const char* name = "portable";
+inline constexpr int vector_bytes = 16, rows = 4, strips = 2, int16_strips = 2, int16_gain = 1;
+using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
+using Doubles = double __attribute__((vector_size(vector_bytes)));
+
+inline Words pair_dot(Words sums, Words a, Words b) {
+  return sums + (a >> 16) * (b >> 16) + ((a << 16) >> 16) * ((b << 16) >> 16);
+}
+inline unsigned at_most(Doubles a, Doubles b) { return (a[0] <= b[0] ? 1U : 0U) | (a[1] <= b[1] ? 2U : 0U); }
+
+#endif
+// clang-format on
+
+}  // namespace layersim::isa

@@ -1,0 +1,60 @@
+// Rounds a strip of floats to int16.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/simd.hpp"
+
+namespace layersim {
+
+// No lane is longer than this. Rounding 256 values adds at most 16, and 46,340² < 2³¹, so by Cauchy–Schwarz no sum of
+// products overflows.
+inline constexpr float quantised_length = 46300;
+
+constexpr std::uint64_t scramble(std::uint64_t x) {
+  x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
+  x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
+  return x ^ (x >> 31U);
+}
+
+// Packs `steps` ≤ 128 pairs of vectors into as many vectors of int16 pairs, and returns each lane's unit.
+//
+// Each value rounds up or down at random, so that it is right on average. The errors are then independent, with
+// variance at most unit²/4, whatever the data: rounding to nearest would repeat one error for every repeat of a value.
+inline Vec<float> quantise(const float* values, Index steps, std::uint64_t seed, std::int32_t* out) {
+  using Bits = Vec<std::uint32_t>;
+  constexpr Index lanes = width<float>;
+
+  Vec<float> squares[2] = {};
+  Vec<float> peaks[2] = {};
+  for (Index k = 0; k < steps; ++k) {
+    for (int half = 0; half < 2; ++half) {
+      const Vec<float> v = load<float>(values + (2 * k + half) * lanes);
+      squares[half] += v * v;
+      peaks[half] = larger(peaks[half], magnitude(v));
+    }
+  }
+  // The floor covers squares that underflowed.
+  const Vec<float> length = square_root(squares[0] + squares[1] + 1e-30F);
+  const Vec<float> unit = larger(length * (1 / quantised_length), larger(peaks[0], peaks[1]) * (1 / 32760.F));
+  if (!(sum(length) < 1e18F)) return length * HUGE_VALF;  // the caller sees the overflow or NaN, and starts again
+
+  // Fixed point with 16 bits of fraction: adding 16 random bits and dropping the fraction is the rounding.
+  const Vec<float> gain = 65536.F / unit;
+  const auto key = static_cast<std::uint32_t>(scramble(seed));
+  Bits state = (iota<std::uint32_t>() + key) * 0x9e3779b1U;
+  state = (state ^ (state >> 15U)) * 0x85ebca6bU;
+  const Bits increment = (state >> 7U) | 1U;
+  for (Index k = 0; k < steps; ++k) {
+    state += increment;
+    Bits random = state * 0x2c1b3c6dU;
+    random = (random ^ (random >> 15U)) * 0x297a2d39U;
+    random ^= random >> 16U;
+    const Bits low = Bits(convert<std::int32_t>(load<float>(values + 2 * k * lanes) * gain)) + (random & 0xffffU);
+    const Bits high = Bits(convert<std::int32_t>(load<float>(values + (2 * k + 1) * lanes) * gain)) + (random >> 16U);
+    store(out + k * lanes, Vec<std::int32_t>((low >> 16U) | (high & 0xffff0000U)));
+  }
+  return unit;
+}
+
+}  // namespace layersim

@@ -1,0 +1,126 @@
+#include "reductions/elementwise.hpp"
+
+#include <atomic>
+
+namespace layersim {
+namespace {
+
+// Cuts a view into patches that fit the first-level cache and are long in the direction of memory.
+struct Patches {
+  static constexpr Index capacity = 2048;
+  Index columns, rows;
+
+  explicit Patches(const View& view)
+      : columns(view.row_major() ? std::min(capacity, padded(view.columns.size)) : padding), rows(capacity / columns) {}
+
+  // The rows of one task, which is then worth a thread's while.
+  [[nodiscard]] Index task_rows(const View& view) const {
+    return round_up(divide_up(Index{1} << 16, padded(view.columns.size)), rows);
+  }
+
+  template <class Visit>
+  void for_each(Range all_rows, Range all_columns, Visit visit) const {
+    for_each_piece(all_rows, rows,
+                   [&](Range r) { for_each_piece(all_columns, columns, [&](Range c) { visit(r, c); }); });
+  }
+};
+
+Team team_for(const View& view, Index rows, Team team) {
+  return team.sized_for(0.3 * static_cast<double>(rows * padded(view.columns.size)));
+}
+
+}  // namespace
+
+std::vector<double> inner_products(std::span<const Source> sources, std::span<const Pair> pairs, Team team) {
+  const View& view = sources[0].view;
+  const Patches patches(view);
+  const Range rows{0, view.rows.size};
+  const Range columns{0, view.columns.size};
+  const Index height = round_up(std::max(patches.task_rows(view), rows.size() / 1024), patches.rows);
+  const Index length = round_up(std::max(Index{1} << 16, columns.size() / 1024), patches.columns);
+  const Index across = columns.pieces(length);
+  std::vector<std::vector<double>> parts(rows.pieces(height) * across, std::vector<double>(pairs.size()));
+
+  team_for(view, rows.size() * std::ssize(sources), team).for_each(std::ssize(parts), [&](Index task) {
+    const Buffer<double> values(std::ssize(sources) * Patches::capacity);
+    const auto patch = [&](Index layer) { return &values[layer * Patches::capacity]; };
+    patches.for_each(rows.piece(task / across, height), columns.piece(task % across, length), [&](Range r, Range c) {
+      const Index stride = round_up(c.size(), width<double>);
+      for (Index i = 0; i < std::ssize(sources); ++i) {
+        read(sources[i], Lanes::features, c, r, Target<double>::row_major(patch(i), stride));
+      }
+      for (std::size_t k = 0; k < pairs.size(); ++k) {
+        parts[task][k] += dot(patch(pairs[k][0]), patch(pairs[k][1]), r.size() * stride);
+      }
+    });
+  });
+  for (const auto& part : std::span(parts).subspan(1)) {
+    for (std::size_t k = 0; k < pairs.size(); ++k) parts[0][k] += part[k];
+  }
+  return parts[0];
+}
+
+void row_squares(const Source& source, double* out, Team team) {
+  const Patches patches(source.view);
+  const Range rows{0, source.rows()};
+  const Index height = patches.task_rows(source.view);
+  team_for(source.view, rows.size(), team).for_each(rows.pieces(height), [&](Index task) {
+    alignas(64) double values[Patches::capacity];
+    patches.for_each(rows.piece(task, height), {0, source.columns()}, [&](Range r, Range c) {
+      const Index stride = round_up(c.size(), width<double>);
+      read(source, Lanes::features, c, r, Target<double>::row_major(values, stride));
+      for (Index i = 0; i < r.size(); ++i) {
+        out[r.begin + i] =
+            (c.begin == 0 ? 0 : out[r.begin + i]) + dot(values + i * stride, values + i * stride, stride);
+      }
+    });
+  });
+}
+
+std::vector<double> column_squares(const Source& source, Team team) {
+  const Range all{0, source.columns()};
+  const Index length = source.view.row_major() ? 256 : padding;
+  std::vector<double> squares(padded(all.size()));
+  team_for(source.view, source.rows(), team).for_each(all.pieces(length), [&](Index task) {
+    const Range columns = all.piece(task, length);
+    alignas(64) double values[Patches::capacity];
+    for_each_piece({0, source.rows()}, Patches::capacity / length, [&](Range rows) {
+      read(source, Lanes::features, columns, rows, Target<double>::row_major(values, length));
+      for (Index i = 0; i < rows.size(); ++i) {
+        for (Index j = 0; j < columns.size(); j += width<double>) {
+          const Vec<double> v = load<double>(values + i * length + j);
+          deposit(&squares[columns.begin + j], v * v, true);
+        }
+      }
+    });
+  });
+  return squares;
+}
+
+template <class T>
+bool copy_rows(const Source& source, Range rows, T* out, Team team) {
+  const Patches patches(source.view);
+  const Index height = patches.task_rows(source.view);
+  std::atomic<bool> finite = true;
+  team_for(source.view, rows.size(), team).for_each(rows.pieces(height), [&](Index task) {
+    alignas(64) T values[Patches::capacity];
+    Vec<T> zeros[2] = {};  // x · 0 is NaN unless x is finite
+    patches.for_each(rows.piece(task, height), {0, source.columns()}, [&](Range r, Range c) {
+      const Index stride = round_up(c.size(), width<T>);
+      read(source, Lanes::features, c, r, Target<T>::row_major(values, stride));
+      for (Index k = 0; k < r.size() * stride; k += width<T>) {
+        zeros[0] = std::exchange(zeros[1], zeros[0] + load<T>(values + k) * T{0});
+      }
+      for (Index i = 0; i < r.size(); ++i) {
+        std::copy_n(values + i * stride, c.size(), out + (r.begin - rows.begin + i) * source.columns() + c.begin);
+      }
+    });
+    if (std::isnan(sum(zeros[0] + zeros[1]))) finite = false;
+  });
+  return finite;
+}
+
+template bool copy_rows(const Source&, Range, float*, Team);
+template bool copy_rows(const Source&, Range, double*, Team);
+
+}  // namespace layersim

@@ -1,0 +1,328 @@
+#include "reductions/kernel_sums.hpp"
+
+#include <atomic>
+
+#include "kernels/exp.hpp"
+
+namespace layersim {
+namespace {
+
+constexpr Index lanes = width<double>;
+using Kind = Kernel::Kind;
+
+// The part of one row of a tile that lies above the diagonal, widened to whole vectors.
+struct Segment {
+  Index row;
+  Range valid, whole;
+
+  Segment(Index i, Range columns)
+      : row(i),
+        valid{std::min(std::max(columns.begin, i + 1), columns.end), columns.end},
+        whole{valid.begin / lanes * lanes, round_up(columns.end, lanes)} {}
+
+  void fill_margins(double* line, double value) const {
+    std::fill(line, line + (valid.begin - whole.begin), value);
+    std::fill(line + (valid.end - whole.begin), line + whole.size(), value);
+  }
+};
+
+// What the tasks share.
+struct Shared {
+  const KernelJob& job;
+  Index lines = 0;
+  std::vector<bool> needs_distances;
+  std::vector<std::atomic<Index>> collected;
+  std::atomic<Index> repairs = 0;
+  Index repair_limit = std::numeric_limits<Index>::max();
+
+  explicit Shared(const KernelJob& the_job) : job(the_job), collected(job.layers.size()) {
+    for (const Watch& watch : job.watches) needs_distances.push_back(watch.high >= 0);
+    for (const Kernel& kernel : job.kernels) {
+      lines += std::ssize(kernel.offsets);
+      if (kernel.kind >= Kind::squared_distance) needs_distances[kernel.layer] = true;
+    }
+    const Index n = job.layers[0]->size();
+    if (!precise()) repair_limit = std::ssize(job.layers) * (n * n / 100 + n);
+  }
+  [[nodiscard]] bool precise() const { return job.layers[0]->recipe().arithmetic == Arithmetic::float64; }
+  [[nodiscard]] bool hopeless() const { return repairs > repair_limit; }
+};
+
+// One run's share of the result. Merged in a fixed order, these give the same bits whichever thread made them.
+struct Partial {
+  std::vector<double> products;
+  std::vector<double> row_sums, column_sums;  // line × sample of the run
+  std::vector<Census> censuses;
+};
+
+class RunReducer {
+ public:
+  RunReducer(Shared& shared, Run run, Partial& partial, const Matrix& diagonals)
+      : shared_(shared),
+        job_(shared.job),
+        run_(run),
+        partial_(partial),
+        diagonals_(diagonals),
+        tiles_(job_.layers.size()),
+        distances_(std::ssize(job_.layers) * tile_side),
+        lines_(shared.lines * tile_side) {
+    partial.products.resize(job_.pairs.size());
+    partial.censuses.resize(job_.layers.size());
+    if (!job_.with_row_sums) return;
+    partial.row_sums.resize(shared.lines * tile_side);
+    partial.column_sums.resize(shared.lines * padded(run.columns.size()));
+  }
+
+  void reduce_tile(Range columns, double* scratch, Team team) {
+    columns_ = columns;
+    for (Index l = 0; l < std::ssize(tiles_); ++l) {
+      tiles_[l] = job_.layers[l]->tile(run_.rows, columns, scratch + l * Gram::scratch_size, team);
+    }
+    for (Index i = run_.rows.begin; i < run_.rows.end; ++i) {
+      if (columns.begin <= i) record_diagonal(i);
+      const Segment segment(i, columns);
+      if (segment.valid.size() > 0) reduce_segment(segment);
+    }
+    settle();
+  }
+
+ private:
+  [[nodiscard]] const double* gram(Index layer, Index row, Index column) const {
+    return tiles_[layer].row(row - run_.rows.begin) + (column - columns_.begin);
+  }
+  [[nodiscard]] double* line(Index i) const { return &lines_[i * tile_side]; }
+
+  void record_diagonal(Index i) const {
+    Index first_line = 0;
+    for (const Kernel& kernel : job_.kernels) {
+      const double factor = kernel.kind == Kind::product ? *gram(kernel.other, i, i) : 1;
+      if (kernel.kind <= Kind::product) diagonals_.row(first_line)[i] = *gram(kernel.layer, i, i) * factor;
+      first_line += std::ssize(kernel.offsets);
+    }
+  }
+
+  void reduce_segment(const Segment& segment) {
+    for (Index l = 0; l < std::ssize(tiles_); ++l) {
+      if (shared_.needs_distances[l]) find_distances(l, segment);
+    }
+    Index first_line = 0;
+    for (const Kernel& kernel : job_.kernels) {
+      evaluate(kernel, segment, line(first_line));
+      first_line += std::ssize(kernel.offsets);
+    }
+    for (Index i = 0; i < shared_.lines; ++i) {
+      segment.fill_margins(line(i), 0);
+      if (job_.with_row_sums) add_to_sums(i, segment);
+    }
+    for (std::size_t k = 0; k < job_.pairs.size(); ++k) {
+      partial_.products[k] += dot(line(job_.pairs[k][0]), line(job_.pairs[k][1]), segment.whole.size());
+    }
+  }
+
+  // d² = ‖x‖² + ‖y‖² − 2⟨x, y⟩ loses digits when the samples are much nearer each other than the centre.
+  void find_distances(Index layer, const Segment& segment) {
+    const Gram& source = *job_.layers[layer];
+    const Watch& watch = job_.watches[layer];
+    Census& census = partial_.censuses[layer];
+    const double reliable = shared_.precise() ? 0x1p-14 : 0x1p-5;
+    const double own = source.squares()[segment.row];
+    const double* others = source.squares().data() + segment.whole.begin;
+    const double* products = gram(layer, segment.row, segment.whole.begin);
+    double* out = &distances_[layer * tile_side];
+
+    const Index count = segment.whole.size();
+    const Vec<double> slack = splat(watch.slack);
+    const Vec<double> low = splat(watch.low);
+    const Vec<double> high = splat(watch.high);
+
+    for (Index k = 0; k < count; k += lanes) {
+      store(out + k, larger(own + load<double>(others + k) - 2 * load<double>(products + k), Vec<double>{}));
+    }
+    segment.fill_margins(out, std::numeric_limits<double>::quiet_NaN());  // fails every comparison below
+
+    // Notable lanes are rare. They are listed without a branch, and handled afterwards.
+    Index notable[tile_side / lanes];
+    Index notables = 0;
+    Index below = 0;
+    Vec<double> least = splat(census.least);
+    for (Index k = 0; k < count; k += lanes) {
+      unsigned spoilt = isa::at_most(load<double>(out + k) + slack, reliable * (own + load<double>(others + k)));
+      for (; spoilt != 0; spoilt &= spoilt - 1, ++repairs_) {
+        const Index at = k + std::countr_zero(spoilt);
+        out[at] = source.exact_distance(segment.row, segment.whole.begin + at);
+      }
+      const Vec<double> d = load<double>(out + k);
+      least = smaller(d, least);
+      const unsigned from_low = isa::at_most(low, d);
+      const unsigned to_high = isa::at_most(d, high);
+      below += std::popcount(to_high & ~from_low);
+      notable[notables] = (k << lanes) | (from_low & to_high);
+      notables += (from_low & to_high) != 0 ? 1 : 0;
+    }
+    for (const Index entry : std::span(notable, notables)) {
+      for (unsigned within = entry % (1 << lanes); within != 0; within &= within - 1) {
+        collect(out[(entry >> lanes) + std::countr_zero(within)], watch, census);
+      }
+    }
+    census.below += below;
+    for (int lane = 0; lane < lanes; ++lane) census.least = std::min(census.least, least[lane]);
+  }
+
+  static void collect(double distance, const Watch& watch, Census& census) {
+    if (distance == watch.low) {
+      ++census.at_low;
+    } else if (distance == watch.high) {
+      ++census.at_high;
+    } else {
+      if (watch.thinning == 1 || census.between % watch.thinning == 0) census.values.push_back(distance);
+      ++census.between;
+    }
+  }
+
+  template <int Degree>
+  static void gaussian(const Kernel& kernel, const double* distances, Index count, double* out) {
+    const double rate = kernel.rate;
+    const double floor = kernel.floor;
+    const std::span<const double> offsets = kernel.offsets;
+    for (Index k = 0; k < count; k += lanes) {
+      const Vec<double> z = smaller(rate * (load<double>(distances + k) - floor), splat(1e3));
+      const Exponential e = exponential<Degree>(-z);
+      store(out + k, e.minus(offsets[0]));
+      Vec<double> term = e.minus(0);
+      for (Index m = 1; m < std::ssize(offsets); ++m) {
+        term *= z;
+        store(out + m * tile_side + k, term - offsets[m]);
+      }
+    }
+  }
+
+  void evaluate(const Kernel& kernel, const Segment& segment, double* out) const {
+    const Index count = segment.whole.size();
+    const double* products = gram(kernel.layer, segment.row, segment.whole.begin);
+    const double* distances = &distances_[kernel.layer * tile_side];
+    const auto fill = [&, offset = kernel.offsets[0]](auto value) {
+      for (Index k = 0; k < count; k += lanes) store(out + k, value(k) - offset);
+    };
+    switch (kernel.kind) {
+      case Kind::linear:
+        fill([&](Index k) { return load<double>(products + k); });
+        break;
+      case Kind::product:
+        fill([&, others = gram(kernel.other, segment.row, segment.whole.begin)](Index k) {
+          return load<double>(products + k) * load<double>(others + k);
+        });
+        break;
+      case Kind::squared_distance:
+        fill([&](Index k) { return load<double>(distances + k); });
+        break;
+      case Kind::distance:
+        fill([&](Index k) { return square_root(load<double>(distances + k)); });
+        break;
+      case Kind::gaussian:
+        (shared_.precise() ? gaussian<12> : gaussian<8>)(kernel, distances, count, out);
+        break;
+    }
+
+    double* valid = out + (segment.valid.begin - segment.whole.begin);
+    const Index i = segment.row;
+    for (Index k = 0; k < segment.valid.size() && !kernel.effects.empty(); ++k) {
+      valid[k] -= kernel.effects[i] + kernel.effects[segment.valid.begin + k];
+    }
+    if (kernel.out != nullptr) {
+      const Index n = job_.layers[0]->size();
+      const Index row_start = kernel.out_stride > 0 ? i * kernel.out_stride : i * n - (i + 1) * (i + 2) / 2;
+      std::copy_n(valid, segment.valid.size(), kernel.out + (row_start + segment.valid.begin));
+    }
+  }
+
+  void add_to_sums(Index i, const Segment& segment) {
+    double* columns = &partial_.column_sums[i * padded(run_.columns.size()) + segment.whole.begin - run_.columns.begin];
+    Vec<double> total{};
+    for (Index k = 0; k < segment.whole.size(); k += lanes) {
+      total += load<double>(line(i) + k);
+      deposit(columns + k, load<double>(line(i) + k), true);
+    }
+    partial_.row_sums[i * tile_side + segment.row - run_.rows.begin] += sum(total);
+  }
+
+  // Reports the tile's repairs and collected values, and drops the values if there are too many in all.
+  void settle() {
+    shared_.repairs += std::exchange(repairs_, 0);
+    counted_.resize(tiles_.size());
+    for (std::size_t l = 0; l < tiles_.size(); ++l) {
+      std::vector<double>& values = partial_.censuses[l].values;
+      if ((shared_.collected[l] += std::ssize(values) - counted_[l]) > job_.watches[l].capacity) values = {};
+      counted_[l] = std::ssize(values);
+    }
+  }
+
+  Shared& shared_;
+  const KernelJob& job_;
+  Run run_;
+  Partial& partial_;
+  const Matrix& diagonals_;
+  Range columns_;
+  std::vector<Gram::Tile> tiles_;
+  Buffer<double> distances_, lines_;
+  Index repairs_ = 0;
+  std::vector<Index> counted_;
+};
+
+void merge(Partial& partial, Run run, KernelSums& result) {
+  for (std::size_t k = 0; k < partial.products.size(); ++k) result.products[k] += partial.products[k];
+  for (Index line = 0; line < std::ssize(partial.row_sums) / tile_side; ++line) {
+    double* sums = result.row_sums.row(line);
+    const double* columns = &partial.column_sums[line * padded(run.columns.size())];
+    for (Index i = 0; i < run.rows.size(); ++i) sums[run.rows.begin + i] += partial.row_sums[line * tile_side + i];
+    for (Index j = 0; j < run.columns.size(); ++j) sums[run.columns.begin + j] += columns[j];
+  }
+  for (std::size_t l = 0; l < partial.censuses.size(); ++l) {
+    const Census& part = partial.censuses[l];
+    Census& census = result.censuses[l];
+    census.below += part.below;
+    census.at_low += part.at_low;
+    census.between += part.between;
+    census.at_high += part.at_high;
+    census.least = std::min(census.least, part.least);
+    census.values.insert(census.values.end(), part.values.begin(), part.values.end());
+  }
+  partial = {};
+}
+
+Matrix zeros(Index rows, Index columns) {
+  Matrix matrix(rows, columns);
+  std::fill_n(matrix.row(0), rows * matrix.stride, 0.);
+  return matrix;
+}
+
+}  // namespace
+
+std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
+  Shared shared(job);
+  const Index n = job.layers[0]->size();
+  KernelSums result{std::vector<double>(job.pairs.size()), zeros(shared.lines, n), zeros(shared.lines, n),
+                    std::vector<Census>(job.layers.size())};
+  const Team reducers = team.sized_for(static_cast<double>(n * n * (shared.lines + std::ssize(job.layers))));
+  const PerThread<double> scratch(reducers, std::ssize(job.layers) * Gram::scratch_size);
+
+  for_each_round(job.layers, job.tour, team, [&](std::span<const Run> runs) {
+    std::vector<Partial> partials(runs.size());
+    reducers.for_each(std::ssize(runs), [&](Index task) {
+      RunReducer reducer(shared, runs[task], partials[task], result.diagonals);
+      for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
+        if (shared.hopeless()) return;
+        reducer.reduce_tile(columns, scratch.mine(), team);
+      });
+    });
+    for (std::size_t i = 0; i < runs.size(); ++i) merge(partials[i], runs[i], result);
+    return !shared.hopeless();
+  });
+
+  if (shared.hopeless()) return std::nullopt;
+  for (std::size_t l = 0; l < job.layers.size(); ++l) {
+    if (shared.collected[l] > job.watches[l].capacity) result.censuses[l].values = {};
+  }
+  return result;
+}
+
+}  // namespace layersim

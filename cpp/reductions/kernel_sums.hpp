@@ -1,0 +1,65 @@
+// Sums over pairs of samples, of kernels and of products of kernels, with no n × n array.
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include "engine/gram.hpp"
+#include "reductions/moments.hpp"
+
+namespace layersim {
+
+// A function of each pair of samples, giving one "line" of values for each of its offsets.
+struct Kernel {
+  enum class Kind : std::uint8_t {
+    linear,            // the layer's Gram entry
+    product,           // that of the layer times that of `other`
+    squared_distance,  // d²
+    distance,          // d
+    gaussian,          // line m is zᵐ e⁻ᶻ with z = rate · (d² − floor): the terms of a series in the rate
+  };
+
+  Kind kind = Kind::linear;
+  Index layer = 0, other = 0;
+  double rate = 0, floor = 0;
+  // Centring removes constants and effects of single samples. Subtracted beforehand, they cannot cancel digits.
+  std::vector<double> offsets{0};
+  std::vector<double> effects;  // of each sample on line 0; optional
+  double* out = nullptr;        // if set, receives line 0 above the diagonal, row after row
+  Index out_stride = 0;         // or, if this is set too, in place in a square matrix
+};
+
+// What to learn about one layer's squared distances, and how exact they must be.
+struct Watch {
+  // A distance that cancellation has spoilt is recomputed, unless the error is small beside this.
+  double slack = 0;
+  // Distances strictly between the bounds are collected: one in `thinning`, and none if that makes over `capacity`.
+  double low = -1, high = -1;
+  Index thinning = 1, capacity = 0;
+};
+
+struct Census {
+  Index below = 0, at_low = 0, between = 0, at_high = 0;
+  double least = std::numeric_limits<double>::infinity();
+  std::vector<double> values;
+};
+
+struct KernelJob {
+  std::vector<Gram*> layers;
+  std::vector<Watch> watches;  // one for each layer
+  std::vector<Kernel> kernels;
+  std::vector<Pair> pairs;  // of lines, numbered through all the kernels
+  Tour tour{};
+  bool with_row_sums = true;
+};
+
+struct KernelSums {
+  std::vector<double> products;  // for each pair, over the entries above the diagonal
+  Matrix row_sums, diagonals;    // line × sample; a row's sum leaves out the diagonal
+  std::vector<Census> censuses;
+};
+
+// Gives up if, in less than float64, so many distances need recomputing that float64 would be quicker.
+std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team);
+
+}  // namespace layersim

@@ -1,0 +1,174 @@
+#include "reductions/moments.hpp"
+
+#include <numeric>
+
+#include "engine/framing.hpp"
+#include "kernels/mix.hpp"
+
+namespace layersim {
+namespace {
+
+template <class Framing>
+void reframe(std::vector<Source>& sources, Index layer, Framing framing, Team team) {
+  try {
+    sources[layer] = framing(sources[layer], team);
+  } catch (BadValue& error) {
+    error.layer = layer;
+    throw;
+  }
+}
+
+// Correcting the centre afterwards subtracts n·offset² from the squares, which must not cancel many digits.
+bool centre_was_close(const Tally& tally, double n) {
+  double removed = 0;
+  double total = 0;
+  bool close = true;
+  for (std::size_t j = 0; j < tally.sums.size(); ++j) {
+    const double part = tally.sums[j] * tally.sums[j] / n;
+    removed += part;
+    total += tally.squares[j];
+    close &= part <= 0.95 * tally.squares[j];
+  }
+  return close && removed <= 0.05 * total;
+}
+
+// Subtracts n·u vᵀ from one cell of a block, and returns the cell's squared norm.
+double correct_cell(const Matrix& totals, Range rows, Range columns, const double* u, const double* v, double n) {
+  Vec<double> squares[2] = {};
+  for (Index r = rows.begin; r < padded(rows.end); ++r) {
+    for (Index c = columns.begin; c < padded(columns.end); c += Index{2} * width<double>) {
+      for (Index half = 0; half < 2; ++half) {
+        double* at = totals.row(r) + c + half * width<double>;
+        const Vec<double> value = load<double>(at) - n * (u[r] * load<double>(v + c + half * width<double>));
+        store(at, value);
+        squares[half] += value * value;
+      }
+    }
+  }
+  return sum(squares[0] + squares[1]);
+}
+
+// Brings the totals back from the packed basis and the frame's centre, a cell at a time while it is in cache.
+void finish(Moments& result, bool mixed, bool keep_blocks, double n, Team team) {
+  // A norm does not see the rotation, so it is enough to rotate the offsets likewise.
+  std::vector<std::vector<double>> rotated;
+  for (const LayerMoments& layer : mixed && !keep_blocks ? result.layers : std::span<LayerMoments>()) {
+    double* offset = rotated.emplace_back(layer.offset).data();
+    for_each_group(std::ssize(layer.offset),
+                   [&](Index c, auto group) { mix<group, false>(offset + c, width<double>); });
+  }
+  const auto offset = [&](Index i) { return rotated.empty() ? result.layers[i].offset.data() : rotated[i].data(); };
+
+  struct Band {
+    Index block;
+    Range rows;
+    double norm = 0;
+  };
+  std::vector<Band> bands;
+  double entries = 0;
+  for (Index b = 0; b < std::ssize(result.blocks); ++b) {
+    const Matrix& totals = result.blocks[b].totals;
+    for_each_piece({0, totals.rows}, wide_group, [&](Range rows) { bands.push_back({b, rows}); });
+    entries += static_cast<double>(totals.rows * totals.columns);
+  }
+
+  team.sized_for(entries).for_each(std::ssize(bands), [&](Index task) {
+    Band& band = bands[task];
+    const Block& block = result.blocks[band.block];
+    const Matrix& totals = block.totals;
+    const Range rows = band.rows;
+    for_each_piece({block.symmetric() ? rows.begin : 0, totals.columns}, wide_group, [&](Range columns) {
+      const bool diagonal = block.symmetric() && rows == columns;
+      if (diagonal) mirror(totals, rows, columns);
+      if (mixed && keep_blocks) {
+        unmix(totals.row(rows.begin) + columns.begin, totals.stride, padded(rows.size()), padded(columns.size()));
+      }
+      const double norm = correct_cell(totals, rows, columns, offset(block.left), offset(block.right), n);
+      band.norm += block.symmetric() && !diagonal ? 2 * norm : norm;
+      if (block.symmetric() && keep_blocks) mirror(totals, rows, columns);
+    });
+  });
+  result.norms.resize(result.blocks.size());
+  for (const Band& band : bands) result.norms[band.block] += band.norm;
+}
+
+const double* row_of(const View& view, Index i) { return reinterpret_cast<const double*>(view.data + view.rows.at(i)); }
+
+}  // namespace
+
+Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, bool keep_blocks, Team team) {
+  const auto n = static_cast<double>(sources[0].rows());
+  Moments result;
+  std::vector<Operand> operands;
+  std::vector<bool> rough;
+  operands.reserve(sources.size());
+  for (Index i = 0; i < std::ssize(sources); ++i) {
+    rough.push_back(!sources[i].frame);
+    if (rough[i]) reframe(sources, i, roughly_centred, team);
+    operands.push_back(Operand::whole(sources[i], Lanes::features));
+  }
+  result.blocks.reserve(pairs.size());
+  for (const auto [left, right] : pairs) {
+    result.blocks.push_back({left, right, Matrix(sources[left].columns(), sources[right].columns())});
+  }
+
+  std::vector<Tally> tallies;
+  for (bool again = true; again;) {
+    tallies = accumulate(operands, result.blocks, recipe, team);
+    const bool complete = std::ranges::all_of(tallies, &Tally::finite);
+    again = false;
+    for (Index i = 0; i < std::ssize(sources); ++i) {
+      const Tally& tally = tallies[i];
+      if (!rough[i] ||
+          (tally.finite() && (!complete || (suits(*sources[i].frame, tally.peaks) && centre_was_close(tally, n))))) {
+        continue;
+      }
+      reframe(sources, i, centred, team);
+      rough[i] = false;
+      again = true;
+    }
+    if (!complete && !again) throw std::overflow_error("the data changed while it was being read");
+  }
+
+  result.layers.reserve(sources.size());
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    auto& [sums, squares, peaks, unit] = tallies[i];
+    for (std::size_t j = 0; j < sums.size(); ++j) {
+      squares[j] = std::max(0., squares[j] - sums[j] * sums[j] / n);
+      sums[j] /= n;
+    }
+    result.layers.push_back({std::move(sources[i]), std::move(sums), std::move(squares), unit});
+  }
+  finish(result, recipe.mixed, keep_blocks, n, team);
+  return result;
+}
+
+void join_block(double* block, Index stride, const View& other, const double* u, const double* v, Team team) {
+  const Range all{0, other.rows.size};
+  const Index columns = other.columns.size;
+  team.sized_for(static_cast<double>(all.size() * columns)).for_each(all.pieces(64), [&](Index task) {
+    const Range rows = all.piece(task, 64);
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      double* __restrict out = block + r * stride;
+      const double* addend = row_of(other, r);
+      for (Index c = 0; c < columns; ++c) out[c] += addend[c] + u[r] * v[c];
+    }
+  });
+}
+
+double squared_norm(const View& block, Team team) {
+  const Range all{0, block.rows.size};
+  const Index whole = block.columns.size / width<double> * width<double>;
+  std::vector<double> parts(all.pieces(64));
+  team.sized_for(0.5 * static_cast<double>(all.size() * block.columns.size))
+      .for_each(std::ssize(parts), [&](Index task) {
+        const Range rows = all.piece(task, 64);
+        for (Index r = rows.begin; r < rows.end; ++r) {
+          const double* row = row_of(block, r);
+          parts[task] += std::inner_product(row + whole, row + block.columns.size, row + whole, dot(row, row, whole));
+        }
+      });
+  return std::reduce(parts.begin(), parts.end());
+}
+
+}  // namespace layersim

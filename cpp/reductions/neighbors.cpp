@@ -1,0 +1,277 @@
+// Each estimate of a distance has a proven error bound. A sample keeps every candidate whose lower bound is within its
+// k-th smallest upper bound, and only those that the bounds cannot place are recomputed in float64.
+#include "reductions/neighbors.hpp"
+
+#include <atomic>
+#include <limits>
+#include <mutex>
+
+namespace layersim {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+// |estimate − d²| ≤ cross · ‖x‖‖y‖ + own · (‖x‖² + ‖y‖²) + floor.
+struct ErrorBound {
+  double cross, own, floor;
+
+  explicit ErrorBound(const Gram& gram) {
+    const auto p = static_cast<double>(gram.source().columns());
+    if (gram.recipe().arithmetic == Arithmetic::float64) {
+      cross = 0;
+      own = (1100 + p / 128) * 0x1p-53 + 0x1p-37;  // the sums' roundings, then the rounding that defines ties
+      floor = 0x1p-1000;
+      return;
+    }
+    // Floats round at most 80 times on the way to a sum. An int16 is within one unit, at most 1/32,760 of the length
+    // of its block of up to 256 values.
+    own = 80 * 0x1p-24;
+    cross = 2 * own;
+    if (gram.recipe().arithmetic == Arithmetic::int16)
+      cross += 4.05 * std::sqrt(std::min<double>(p, block_depth)) / 32760;
+    floor = 1e-28 * p;  // underflow, and the least unit
+  }
+};
+
+struct Candidate {
+  double lower;  // the distance lies between this and lower + spread
+  float spread;  // 0 once it is exact
+  std::int32_t row;
+
+  [[nodiscard]] double upper() const { return lower + spread; }
+};
+
+class Search {
+ public:
+  Search(const Gram& gram, const std::int32_t* order, Index k)
+      : gram_(gram),
+        order_(order),
+        k_(k),
+        capacity_(std::min(2 * k + 32, gram.size())),
+        bound_(gram),
+        candidates_(gram.size() * capacity_),
+        counts_(gram.size()),
+        limits_(padded(gram.size()), infinity),
+        tied_at_(gram.size(), -1),
+        locks_(divide_up(gram.size(), tile_side)) {
+    // Rows of unit length that are parallel differ by rounding alone.
+    if (gram.source().row_frame) zero_ = std::ldexp(1e-28, -2 * gram.source().frame->exponent);
+    bound_.floor += zero_;
+    const Index n = gram.size();
+    if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = n * n / 64 + n * 16;
+  }
+
+  [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
+
+  // The tile offers its columns to its rows, and its rows to its columns.
+  void take_tile(Range rows, Range columns, Gram::Tile tile) {
+    Side across(*this, rows);
+    Side down(*this, columns);
+    thread_local std::vector<Offer> offers[2];
+    offers[0].clear();
+    offers[1].clear();
+
+    for (Index i = 0; i < rows.size(); ++i) {
+      const Index first = rows == columns ? i + 1 : 0;
+      const double cross = bound_.cross * across.lengths[i];
+      const double own = across.lowered[i] - bound_.floor;
+      const Vec<double> limit = splat(across.limits[i]);
+      for (Index j = first / width<double> * width<double>; j < columns.size(); j += width<double>) {
+        const Vec<double> lower = (own + load<double>(down.lowered + j)) - 2 * load<double>(tile.row(i) + j) -
+                                  cross * load<double>(down.lengths + j);
+        unsigned near = isa::at_most(lower, larger(limit, load<double>(down.limits + j)));
+        for (; near != 0; near &= near - 1) {
+          const Index c = j + std::countr_zero(near);
+          if (c < first || c >= columns.size()) continue;
+          const double value = lower[c - j];
+          const double error =
+              cross * down.lengths[c] + bound_.own * (across.squares[i] + down.squares[c]) + bound_.floor;
+          const float spread = static_cast<float>(2.001 * error) + std::numeric_limits<float>::min();
+          const auto row = static_cast<std::int32_t>(rows.begin + i);
+          const auto column = static_cast<std::int32_t>(columns.begin + c);
+          if (value <= across.limits[i]) offers[0].push_back({row, {value, spread, column}});
+          if (value <= down.limits[c]) offers[1].push_back({column, {value, spread, row}});
+        }
+      }
+    }
+    accept(rows, offers[0]);
+    accept(columns, offers[1]);
+  }
+
+  // Writes the sample's neighbours, and tells whether the k-th place is tied.
+  bool finish(Index i, std::int32_t* out) {
+    prune(i);
+    const bool tied = resolve(i);
+    const std::span<const Candidate> found = list(i);
+    std::ranges::transform(found, out, [&](const Candidate& c) { return order_[c.row]; });
+    std::sort(out, out + k_);
+    return tied;
+  }
+
+ private:
+  struct Offer {
+    std::int32_t to;
+    Candidate candidate;
+  };
+
+  // The figures of a tile's rows or columns. The limits only ever fall, so a stale copy is safe.
+  struct Side {
+    const double* squares;
+    alignas(64) double lengths[tile_side];
+    alignas(64) double lowered[tile_side];
+    alignas(64) double limits[tile_side];
+
+    Side(Search& search, Range samples) : squares(search.gram_.squares().data() + samples.begin) {
+      for (Index i = 0; i < padded(samples.size()); ++i) {
+        lengths[i] = std::sqrt(squares[i]) + 1e-12;
+        lowered[i] = squares[i] * (1 - search.bound_.own);
+      }
+      const std::scoped_lock lock(search.locks_[samples.begin / tile_side]);
+      std::copy_n(&search.limits_[samples.begin], padded(samples.size()), limits);
+    }
+  };
+
+  [[nodiscard]] std::span<Candidate> list(Index i) const {
+    return {&candidates_[i * capacity_], std::size_t(counts_[i])};
+  }
+
+  void accept(Range samples, std::span<const Offer> offers) {
+    const std::scoped_lock lock(locks_[samples.begin / tile_side]);
+    for (const auto& [i, candidate] : offers) {
+      if (candidate.lower > limits_[i]) continue;
+      candidates_[i * capacity_ + counts_[i]++] = candidate;
+      if (counts_[i] < capacity_) continue;
+      prune(i);
+      if (counts_[i] > (k_ + capacity_) / 2) resolve_all(i);
+    }
+  }
+
+  // Lowers the sample's limit to its k-th upper bound, and drops the candidates beyond it.
+  void prune(Index i) {
+    const std::span<Candidate> all = list(i);
+    thread_local std::vector<double> uppers;
+    uppers.resize(all.size());
+    std::ranges::transform(all, uppers.begin(), &Candidate::upper);
+    const double limit = limits_[i] = kth_smallest(uppers, k_ - 1);
+    std::int32_t kept = 0;
+    for (const Candidate candidate : all) {
+      all[kept] = candidate;
+      kept += candidate.lower <= limit ? 1 : 0;
+    }
+    counts_[i] = kept;
+  }
+
+  // Cuts the list to k, recomputing only the candidates that the bounds do not place among the k.
+  bool resolve(Index i) {
+    const std::span<Candidate> all = list(i);
+    if (std::ssize(all) == k_) return std::ranges::max(all, {}, &Candidate::upper).upper() == tied_at_[i];
+    std::ranges::nth_element(all, all.begin() + k_, {}, &Candidate::lower);
+    const double rival = all[k_].lower;
+    const auto doubtful = std::ranges::partition(all, [&](const Candidate& c) { return c.upper() < rival; });
+    return keep_best(i, {doubtful.begin(), doubtful.end()}) == tied_at_[i];
+  }
+
+  void resolve_all(Index i) { limits_[i] = keep_best(i, list(i)); }
+
+  // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance.
+  double keep_best(Index i, std::span<Candidate> last) {
+    Index recomputed = 0;
+    for (Candidate& candidate : last) {
+      if (candidate.spread == 0) continue;
+      const double d = gram_.exact_distance(i, candidate.row);
+      constexpr std::uint64_t dropped = (1U << 13U) - 1;
+      candidate.lower =
+          d < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(d) + dropped / 2 + 1) & ~dropped);
+      candidate.spread = 0;
+      ++recomputed;
+    }
+    const Index places = k_ - (counts_[i] - std::ssize(last));
+    std::ranges::sort(last, {}, [&](const Candidate& c) { return std::pair(c.lower, order_[c.row]); });
+    counts_[i] = static_cast<std::int32_t>(k_);
+    if (places == 0) return infinity;
+
+    const double kth = last[places - 1].lower;
+    if (places < std::ssize(last) && last[places].lower == kth) {
+      tied_at_[i] = kth;
+    } else {
+      wasted_ += recomputed;  // no finer screen could have parted true ties
+    }
+    return kth;
+  }
+
+  // Quickselect with no branch on the data, which would be mispredicted half the time.
+  static double kth_smallest(std::span<double> values, Index k) {
+    while (values.size() > 1) {
+      const double a = values.front();
+      const double b = values.back();
+      const double pivot = std::max(std::min(a, b), std::min(std::max(a, b), values[values.size() / 2]));
+      Index less = 0;
+      Index equal = 0;
+      for (double& value : values) {
+        const double x = value;
+        value = std::exchange(values[less], x);
+        less += x < pivot ? 1 : 0;
+        equal += x == pivot ? 1 : 0;
+      }
+      if (k < less) {
+        values = values.first(less);
+      } else if (k < less + equal) {
+        return pivot;
+      } else {
+        Index greater = 0;
+        for (const double x : values.subspan(less)) {
+          values[greater] = x;
+          greater += x > pivot ? 1 : 0;
+        }
+        values = values.first(greater);
+        k -= less + equal;
+      }
+    }
+    return values[0];
+  }
+
+  const Gram& gram_;
+  const std::int32_t* order_;
+  Index k_, capacity_;
+  ErrorBound bound_;
+  double zero_ = 0;
+  Buffer<Candidate> candidates_;
+  std::vector<std::int32_t> counts_;
+  std::vector<double> limits_, tied_at_;
+  std::vector<std::mutex> locks_;  // one for the samples of each row of tiles
+  std::atomic<Index> wasted_ = 0;
+  Index waste_limit_ = std::numeric_limits<Index>::max();
+};
+
+}  // namespace
+
+std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t* order, Index k, std::int32_t* out,
+                                       Team team) {
+  const Range all{0, gram.size()};
+  Search search(gram, order, k);
+  const Team searchers = team.sized_for(4 * static_cast<double>(all.size() * all.size()));
+  const PerThread<double> scratch(searchers, Gram::scratch_size);
+
+  Gram* const layers[] = {&gram};
+  for_each_round(layers, tour, team, [&](std::span<const Run> runs) {
+    searchers.for_each(std::ssize(runs), [&](Index task) {
+      for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
+        if (search.hopeless()) return;
+        search.take_tile(runs[task].rows, columns, gram.tile(runs[task].rows, columns, scratch.mine(), team));
+      });
+    });
+    return !search.hopeless();
+  });
+  if (search.hopeless()) return std::nullopt;
+
+  std::atomic<Index> ties = 0;
+  searchers.for_each(all.pieces(16), [&](Index task) {
+    const Range samples = all.piece(task, 16);
+    for (Index i = samples.begin; i < samples.end; ++i) {
+      if (search.finish(i, out + order[i] * k)) ++ties;
+    }
+  });
+  return ties;
+}
+
+}  // namespace layersim

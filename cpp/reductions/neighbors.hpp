@@ -1,0 +1,20 @@
+// Exact nearest neighbours, screened in whatever arithmetic the Gram matrix has.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/gram.hpp"
+
+namespace layersim {
+
+// Writes each sample's k neighbours, in increasing order of index, to its row of `out`. The i-th row of the Gram
+// matrix is the sample with index order[i]. Ties, at 40 significant bits of the squared distance, go to the lower
+// index.
+//
+// Returns how many samples have a tie at the k-th place, or nothing if, in less than float64, the screen lets so many
+// candidates through that a finer one would be quicker.
+std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t* order, Index k, std::int32_t* out,
+                                       Team team);
+
+}  // namespace layersim
