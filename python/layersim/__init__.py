@@ -1,5 +1,65 @@
-"""Exact, fast similarity of neural-network layers."""
+"""Exact, fast similarity of neural-network layers.
 
-from layersim._errors import InterpretationWarning
+Start with `compare`, for grids of layers, or `cka`, for one pair. `Stream` takes batches, and `layersim.torch` models.
+"""
 
-__all__ = ["InterpretationWarning"]
+from layersim import plot, reference
+from layersim._cca import CCA
+from layersim._compare import compare
+from layersim._config import config, show_config
+from layersim._descriptors import covariance, gram, heat_trace, label_overlap, neighbors
+from layersim._errors import InterpretationWarning, UndefinedScoreWarning
+from layersim._features import features
+from layersim._functions import (
+    cca,
+    cka,
+    cosine,
+    distance_correlation,
+    gradient_cka,
+    hsic,
+    imd,
+    neighborhood_overlap,
+    procrustes,
+    pwcca,
+    regression_r2,
+    rsa,
+    svcca,
+)
+from layersim._grid import Grid
+from layersim._stream import Stream
+from layersim._verify import Verification, verify
+from layersim._version import __version__ as __version__
+
+__all__ = [
+    "CCA",
+    "Grid",
+    "InterpretationWarning",
+    "Stream",
+    "UndefinedScoreWarning",
+    "Verification",
+    "cca",
+    "cka",
+    "compare",
+    "config",
+    "cosine",
+    "covariance",
+    "distance_correlation",
+    "features",
+    "gradient_cka",
+    "gram",
+    "heat_trace",
+    "hsic",
+    "imd",
+    "label_overlap",
+    "neighborhood_overlap",
+    "neighbors",
+    "plot",
+    "procrustes",
+    "pwcca",
+    "reference",
+    "regression_r2",
+    "rsa",
+    "show_config",
+    "svcca",
+    "verify",
+]

@@ -1,0 +1,135 @@
+"""Canonical correlation analysis of one pair, with its weights."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layersim import _parallel
+from layersim._compare import conclude, pair_layers, pair_study
+from layersim._inputs import as_layer
+from layersim._measures import canonical
+from layersim._measures.request import requests_for
+from layersim._routes.moments import Margin
+from layersim._routes.subspaces import Basis, product
+from layersim._types import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BLOCK_ENTRIES = 2**21
+
+
+class CCA:
+    """The result of `cca` or `svcca`.
+
+    Attributes
+    ----------
+    correlations : ndarray
+        The canonical correlations, largest first: as many as the smaller rank.
+    ranks : (int, int)
+        The rank kept of x and of y.
+    """
+
+    def __init__(
+        self, correlations: Floats, ranks: tuple[int, int], margins: list[Margin], solve: Callable[[], list[Floats]]
+    ) -> None:
+        self.correlations = correlations
+        self.ranks = ranks
+        self._margins = margins
+        self._solve: Callable[[], list[Floats]] | None = solve
+
+    @property
+    def mean(self) -> float:
+        """The mean correlation."""
+        return float(self.correlations.mean())
+
+    @property
+    def r2(self) -> float:
+        """The mean squared correlation."""
+        return float(np.square(self.correlations).mean())
+
+    @functools.cached_property
+    def _weights(self) -> list[Floats]:
+        """In the layers' units. They cost more than the correlations, so they wait until they are asked for."""
+        assert self._solve is not None
+        return self._solve()
+
+    @property
+    def x_weights(self) -> Floats:
+        """A column for each correlation, whose entry of largest magnitude is positive.
+
+        The centred x times these has orthonormal columns. With a ridge, they are orthonormal in the regularised
+        covariance instead.
+        """
+        return np.ldexp(self._weights[0], -self._margins[0].exponents[:, None])
+
+    @property
+    def y_weights(self) -> Floats:
+        """As `x_weights`, with the signs that make the correlations positive."""
+        return np.ldexp(self._weights[1], -self._margins[1].exponents[:, None])
+
+    def transform(self, x: Any, y: Any, /) -> tuple[Floats, Floats]:
+        """The canonical variables of these samples, which may be new ones: each layer less its fitted mean, times its weights."""
+        return self._variables(x, "x", 0), self._variables(y, "y", 1)
+
+    def _variables(self, data: Any, title: str, side: int) -> Floats:
+        layer, weights = as_layer(data, title), self._weights[side]
+        if layer.width != len(weights):
+            raise ValueError(f"{title} has shape {layer.shape}, but the analysis was of {len(weights)} features")
+        layer.require_finite()
+        variables = np.empty((layer.n, weights.shape[1]))
+        step = max(1, _BLOCK_ENTRIES // layer.width)
+        for start in range(0, layer.n, step):
+            deviations = self._margins[side].deviations(layer.block(start, start + step).values())
+            variables[start : start + step] = product(deviations.T, weights)
+        return variables
+
+    def plot(self, **options: Any) -> Axes:
+        """Draw the correlations and return the axes. The options are those of `layersim.plot.correlations`."""
+        from layersim import plot
+
+        return plot.correlations(self, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_weights": self._weights, "_solve": None}
+
+    def __repr__(self) -> str:
+        values = np.array2string(
+            self.correlations, precision=3, threshold=6, edgeitems=3, separator=", ", suppress_small=True
+        )
+        return f"CCA(mean={self.mean:.4f}, r2={self.r2:.4f}, ranks={self.ranks}, correlations={values})"
+
+
+def analyse(measure: str, x: Any, y: Any, options: Mapping[str, Any]) -> CCA:
+    (request,) = requests_for(measure, options)
+    study = pair_study(request, pair_layers(x, y, {}))
+    reduction = canonical.reduction_of(**request.options)
+    found, scores = canonical.subspaces(study, reduction, reduction)
+    if scores.undefined:
+        conclude(study, request, [scores])
+
+    pair, work = (0, 1), 4.0 * found.size**3
+    (cosines,) = _parallel.each(found.cosines, [pair], work)
+    (correlations,) = _parallel.each(lambda matrix: canonical.correlations(study, found, pair, matrix), [cosines], work)
+    canonical.record(scores, study, found, pair, float(correlations.mean()), squared=False)
+    conclude(study, request, [scores])
+
+    bases = found.bases(pair)
+    scale = math.sqrt(study.n - 1) if reduction.ridge else 1.0
+
+    def solve() -> list[Floats]:
+        return _parallel.each(lambda matrix: _weights(matrix, bases, len(correlations), scale), [cosines], 2 * work)[0]
+
+    return CCA(correlations, (bases[0].rank, bases[1].rank), [basis.margin for basis in bases], solve)
+
+
+def _weights(cosines: Floats, bases: tuple[Basis, Basis], count: int, scale: float) -> list[Floats]:
+    left, _, right = np.linalg.svd(cosines, full_matrices=False)
+    x, y = (basis.to_features(basis.combined(v[:, :count])) for basis, v in zip(bases, (left, right.T), strict=True))
+    signs = np.copysign(scale, x[np.abs(x).argmax(axis=0), np.arange(x.shape[1])])
+    return [x * signs, y * signs]

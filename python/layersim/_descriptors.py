@@ -1,0 +1,164 @@
+"""The matrices and descriptors behind the measures, for those who want them."""
+
+import math
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from layersim._inputs import Layer, as_layer, check_same_rows
+from layersim._measures import alignment, graphs, options
+from layersim._memory import reserve
+from layersim._routes import gaussian, median, moments, pairwise
+from layersim._routes import neighbors as nearest
+from layersim._routes.grams import Grams, Kernel, framed, shuffled_order
+from layersim._types import Floats
+
+
+def _check_rows(layer: Layer, least: int, what: str) -> None:
+    if layer.n < least:
+        raise ValueError(f"{what} needs at least {least} rows, but {layer.title} has {layer.n}")
+
+
+def _rescaled(matrix: Floats, exponents: Any, what: str) -> Floats:
+    if np.any(exponents):
+        with np.errstate(over="ignore"):
+            np.ldexp(matrix, exponents, out=matrix)
+        if not (math.isfinite(matrix.max()) and math.isfinite(matrix.min())):
+            raise ValueError(f"{what} is too large for float64: scale the data down")
+    return matrix
+
+
+def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
+    """The covariance of the features of `x` with those of `y`, or with themselves.
+
+    Parameters
+    ----------
+    x, y : array-like
+        Samples in rows, which is the transpose of what ``numpy.cov`` takes.
+    ddof : int
+        The divisor is n − ddof.
+
+    Returns
+    -------
+    ndarray of shape (p, q)
+        In float64, whatever the input.
+    """
+    layers = [as_layer(x, "x")] if y is None else [as_layer(x, "x"), as_layer(y, "y")]
+    check_same_rows(layers)
+    _check_rows(layers[0], max(2, options.integer("ddof", ddof, 0) + 1), f"covariance with ddof={ddof}")
+    found = moments.collect(layers, [(0, len(layers) - 1)])
+    matrix = found.blocks[0, len(layers) - 1] / (found.n - ddof)
+    rows, columns = found.margins[0].exponents, found.margins[-1].exponents
+    uniform = np.ptp(rows) == np.ptp(columns) == 0
+    return _rescaled(matrix, rows[0] + columns[0] if uniform else rows[:, None] + columns, "the covariance")
+
+
+def gram(
+    x: Any,
+    /,
+    *,
+    kernel: str = "linear",
+    center: bool = True,
+    bandwidth: float | None = None,
+    sigma: float | None = None,
+) -> Floats:
+    """The n × n kernel matrix of a layer, in float64. No measure needs it.
+
+    Parameters
+    ----------
+    x : array-like
+    kernel : {"linear", "rbf"}
+    center : bool
+        Give HKH, whose rows and columns sum to zero.
+    bandwidth, sigma : float, optional
+        As in `cka`.
+    """
+    width = alignment.check_kernel(options.choice("kernel", kernel, ("linear", "rbf")), bandwidth, sigma)
+    del width["kernel"]
+    if any(isinstance(value, list) for value in width.values()):
+        raise TypeError("gram takes one bandwidth or sigma, not a sequence")
+    options.flag("center", center)
+    layer = as_layer(x, "x")
+    _check_rows(layer, 2, "gram")
+    reserve(8 * layer.n**2, f"the Gram matrix of {layer.n:,} samples", "call the measure, which needs none")
+    layer = layer.resident()
+
+    if kernel == "linear":
+        grams = Grams([framed(layer, "euclidean" if center else "uncentred")], "float64")
+        return _rescaled(pairwise.matrix(grams, Kernel("linear", 0)), 2 * grams.exponents[0], "the Gram matrix")
+
+    grams = Grams([framed(layer, "euclidean")], "float64")
+    if sigma is None:
+        shuffled = Grams([framed(layer.take(shuffled_order(layer.n)), "euclidean")], "float64", revisited=True)
+        squares = median.finish(shuffled, median.start(shuffled))
+        (rate,) = gaussian.rates(shuffled, [layer], alignment.widths_of(**width), squares)
+    else:
+        rate = alignment.widths_of(**width)[0].rate(1.0, grams.exponents[0])
+    # K − 1 centres to the same matrix, and keeps its digits at large widths.
+    matrix = pairwise.matrix(grams, Kernel("gaussian", 0, rate=rate, offsets=(float(center),)), 1 / rate)
+    np.fill_diagonal(matrix, 0.0 if center else 1.0)
+    if center:
+        effects = matrix.mean(axis=1)
+        effects -= effects.mean() / 2
+        for start in range(0, layer.n, 64):
+            matrix[start : start + 64] -= effects[start : start + 64, None] + effects
+    return matrix
+
+
+def neighbors(x: Any, /, *, k: int = 30, metric: str = "euclidean") -> NDArray[np.intp]:
+    """The indices of each sample's k nearest neighbours, in increasing order of index: an n × k array.
+
+    They are exactly those of float64 distances. The options are those of `neighborhood_overlap`.
+    """
+    return nearest.find(as_layer(x, "x"), **graphs.check_overlap(k, metric)).indices.astype(np.intp)
+
+
+@overload
+def label_overlap(
+    x: Any, labels: ArrayLike, /, *, k: int = ..., metric: str = ..., per_sample: Literal[False] = ...
+) -> float: ...
+@overload
+def label_overlap(
+    x: Any, labels: ArrayLike, /, *, k: int = ..., metric: str = ..., per_sample: Literal[True]
+) -> Floats: ...
+def label_overlap(
+    x: Any, labels: ArrayLike, /, *, k: int = 30, metric: str = "euclidean", per_sample: bool = False
+) -> Any:
+    """The mean share of a sample's k nearest neighbours that have its label.
+
+    `labels` has one entry for each sample, of any type. The options are those of `neighborhood_overlap`.
+    """
+    layer, classes = as_layer(x, "x"), np.asarray(labels.cpu() if hasattr(labels, "cpu") else labels)
+    if classes.shape != (layer.n,):
+        raise ValueError(
+            f"labels has shape {classes.shape}, but it needs one entry for each of the {layer.n} rows of x"
+        )
+    if (missing := np.flatnonzero(classes != classes)).size:
+        raise ValueError(f"labels holds NaN at row {missing[0]}: drop that row or give it a label")
+    if hasattr(labels, "iloc"):
+        stand_in = Layer(classes, "labels")
+        stand_in.labels = labels.index  # type: ignore[union-attr]
+        check_same_rows([layer, stand_in])
+    codes = np.unique(classes, return_inverse=True)[1]
+    shares = (codes[nearest.find(layer, **graphs.check_overlap(k, metric)).indices] == codes[:, None]).mean(axis=1)
+    return shares if per_sample else float(shares.mean())
+
+
+def heat_trace(x: Any, /, *, k: int = 5, seed: int = 0, times: ArrayLike | None = None) -> Floats:
+    """The descriptor that `imd` compares: tr(exp(−tL)) / n for the normalised Laplacian of the neighbour graph.
+
+    Parameters
+    ----------
+    x : array-like
+    k, seed : int
+        As in `imd`.
+    times : 1-D array-like, optional
+        From 0 to 10,000. By default, ``numpy.logspace(-1, 1, 256)``.
+    """
+    chosen = None if times is None else np.asarray(times, dtype=np.float64)
+    if chosen is not None and not (
+        chosen.ndim == 1 and chosen.size and 0 <= chosen.min() <= chosen.max() <= graphs.LONGEST_TIME
+    ):
+        raise ValueError(f"times must be a 1-D array of values from 0 to {graphs.LONGEST_TIME:,.0f}")
+    return graphs.heat_trace(as_layer(x, "x"), **graphs.check_imd(k, seed), times=chosen)

@@ -1,0 +1,220 @@
+"""The measures, as functions of one pair of layers.
+
+A layer has one row for each sample. A 1-D array is one feature, and an array of more dimensions is flattened. Layers
+are never modified, and need no centring or scaling. An undefined score raises ValueError, and one that is exact but
+would mislead issues an InterpretationWarning.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim._cca import CCA, analyse
+from layersim._compare import conclude, pair_layers, pair_study, score_pair
+from layersim._measures import graphs
+from layersim._measures.request import requests_for
+from layersim._types import Floats
+
+Widths: TypeAlias = Sequence[float] | NDArray[np.floating[Any]]
+
+
+@overload
+def cka(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str = ...,
+    debiased: bool = ...,
+    bandwidth: float | None = ...,
+    sigma: float | None = ...,
+) -> float: ...
+@overload
+def cka(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths) -> Floats: ...
+@overload
+def cka(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths) -> Floats: ...
+def cka(
+    x: Any, y: Any, /, *, kernel: str = "linear", debiased: bool = False, bandwidth: Any = None, sigma: Any = None
+) -> Any:
+    """Centred kernel alignment (Kornblith et al. 2019): the cosine between the layers' centred kernels.
+
+    Parameters
+    ----------
+    x, y : array-like
+        Two layers on the same samples or, with ``kernel="precomputed"``, two symmetric n × n matrices.
+    kernel : {"linear", "rbf", "precomputed"}
+    debiased : bool
+        Leave out each sample's product with itself, so that unrelated layers score 0 however many features they
+        have. The score can then be negative. It needs at least 4 samples.
+    bandwidth : float or sequence of floats, optional
+        The RBF kernel's σ, as a multiple of each layer's median distance. The default is 0.5.
+    sigma : float or sequence of floats, optional
+        σ itself, in place of `bandwidth`.
+
+    Returns
+    -------
+    float, or ndarray for a sequence of widths
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(1000, 20))
+    >>> round(cka(x, 3 * x[:, ::-1]), 6)
+    1.0
+    """
+    return score_pair("cka", x, y, {"kernel": kernel, "debiased": debiased, "bandwidth": bandwidth, "sigma": sigma})
+
+
+@overload
+def hsic(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str = ...,
+    debiased: bool = ...,
+    bandwidth: float | None = ...,
+    sigma: float | None = ...,
+) -> float: ...
+@overload
+def hsic(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths) -> Floats: ...
+@overload
+def hsic(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths) -> Floats: ...
+def hsic(
+    x: Any, y: Any, /, *, kernel: str = "linear", debiased: bool = False, bandwidth: Any = None, sigma: Any = None
+) -> Any:
+    """The Hilbert–Schmidt independence criterion, tr(KHLH) / (n − 1)²: CKA before it is normalised.
+
+    The options are those of `cka`. Debiased, the kernels are U-centred and the divisor is n(n − 3).
+    """
+    return score_pair("hsic", x, y, {"kernel": kernel, "debiased": debiased, "bandwidth": bandwidth, "sigma": sigma})
+
+
+def cosine(x: Any, y: Any, /) -> float:
+    """⟨X, Y⟩ / (‖X‖ ‖Y‖), not centred. The layers need equally many features."""
+    return float(score_pair("cosine", x, y, {}))
+
+
+def cca(x: Any, y: Any, /, *, ridge: float = 0.0, rtol: float = 1e-6) -> CCA:
+    """Canonical correlation analysis.
+
+    Parameters
+    ----------
+    x, y : array-like
+    ridge : float
+        Adds this multiple of a layer's mean variance to the diagonal of its covariance. Without it, a layer of rank
+        n − 1 has no score.
+    rtol : float
+        With constant columns dropped and the rest scaled to unit length, a layer's rank counts the singular values
+        above this share of the largest.
+
+    Returns
+    -------
+    CCA
+        With ``.correlations``, ``.mean``, ``.r2``, ``.ranks``, ``.x_weights``, ``.y_weights`` and ``.transform``.
+    """
+    return analyse("cca", x, y, {"ridge": ridge, "rtol": rtol})
+
+
+def svcca(x: Any, y: Any, /, *, variance: float = 0.99, components: int | None = None, rtol: float = 1e-6) -> CCA:
+    """CCA of the layers' leading principal components (Raghu et al. 2017).
+
+    Parameters
+    ----------
+    x, y : array-like
+    variance : float
+        Keep the fewest components that hold this share of a layer's variance.
+    components : int, optional
+        Keep this many instead, or as many as the layer has.
+    rtol : float
+        A component whose singular value is at most this share of the largest is never kept.
+
+    Returns
+    -------
+    CCA
+        Its weights apply to the layers' own features.
+    """
+    return analyse("svcca", x, y, {"variance": variance, "components": components, "rtol": rtol})
+
+
+def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:
+    """Projection-weighted CCA (Morcos et al. 2018): each correlation counts by how much of `x` its variable carries.
+
+    It is not symmetric. `rtol` is as in `cca`.
+    """
+    return float(score_pair("pwcca", x, y, {"rtol": rtol}))
+
+
+def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6) -> float:
+    """The share of the variance of `target` that a linear fit to `predictors` explains. `rtol` is as in `cca`."""
+    return float(score_pair("regression_r2", target, predictors, {"rtol": rtol}, titles=("target", "predictors")))
+
+
+def procrustes(x: Any, y: Any, /) -> float:
+    """The cosine between the centred layers after the best rotation. Its arccosine is the angular shape metric."""
+    return float(score_pair("procrustes", x, y, {}))
+
+
+def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False) -> float:
+    """CKA of the kernels (XXᵀ) ∘ (GGᵀ) (Tang et al. 2020).
+
+    Row i of `grad_x` and `grad_y` is the gradient of sample i's loss with respect to the layer.
+    """
+    return float(score_pair("gradient_cka", x, y, {"grad_x": grad_x, "grad_y": grad_y, "debiased": debiased}))
+
+
+@overload
+def neighborhood_overlap(
+    x: Any, y: Any, /, *, k: int = ..., metric: str = ..., per_sample: Literal[False] = ...
+) -> float: ...
+@overload
+def neighborhood_overlap(
+    x: Any, y: Any, /, *, k: int = ..., metric: str = ..., per_sample: Literal[True]
+) -> Floats: ...
+def neighborhood_overlap(x: Any, y: Any, /, *, k: int = 30, metric: str = "euclidean", per_sample: bool = False) -> Any:
+    """The mean share of a sample's k nearest neighbours in `x` that are among its k nearest in `y` (Doimo et al. 2020).
+
+    Parameters
+    ----------
+    x, y : array-like
+    k : int
+        A sample is not its own neighbour, and ties go to the lower index.
+    metric : {"euclidean", "cosine"}
+        "cosine" gives the mutual k-NN score of Huh et al. 2024.
+    per_sample : bool
+        Return each sample's share, in place of their mean.
+    """
+    (request,) = requests_for("neighborhood_overlap", {"k": k, "metric": metric})
+    study = pair_study(request, pair_layers(x, y, {}))
+    scores, counts = graphs.overlap_counts(study, **request.options)
+    (value,) = conclude(study, request, [scores])
+    return counts(0, 1) / k if per_sample else value
+
+
+def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
+    """The intrinsic multi-scale distance (Tsitsulin et al. 2020) between the layers' k-nearest-neighbour graphs.
+
+    The layers may differ in their samples. Up to 2,000 samples the heat traces are exact; beyond that `seed` fixes
+    their estimates, which keep the result within 0.1 + 2%.
+    """
+    return float(score_pair("imd", x, y, {"k": k, "seed": seed}))
+
+
+def distance_correlation(x: Any, y: Any, /) -> float:
+    """The square root of the CKA of the layers' Euclidean distance matrices (Székely et al. 2007)."""
+    return float(score_pair("distance_correlation", x, y, {}))
+
+
+def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
+    """Representational similarity analysis: the correlation between two layers' dissimilarities of pairs of samples.
+
+    Parameters
+    ----------
+    x, y : array-like
+    method : {"spearman", "pearson"}
+        Spearman's ranks all n(n − 1)/2 dissimilarities, so it alone needs memory for them.
+    metric : {"correlation", "euclidean", "precomputed"}, or a pair of those for x and y
+        "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix.
+    """
+    return float(score_pair("rsa", x, y, {"method": method, "metric": metric}))

@@ -1,0 +1,94 @@
+"""The two sides of a grid: their layers' names, and the cells to compute."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from layersim._errors import unknown
+from layersim._inputs.layer import Layer, as_layer
+from layersim._types import Pair
+
+Cells: TypeAlias = Literal["all", "matched"] | Iterable[tuple[str | int, str | int]]
+
+
+class Layout(NamedTuple):
+    """Layers are numbered through the rows and then, unless one side is compared with itself, through the columns."""
+
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    one_sided: bool
+    cells: tuple[Pair, ...]
+
+    @property
+    def first_column(self) -> int:
+        return 0 if self.one_sided else len(self.rows)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.rows if self.one_sided else self.rows + self.columns
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """The layers of each cell."""
+        return [(row, self.first_column + column) for row, column in self.cells]
+
+
+def named_layers(side: Any, argument: str) -> dict[str, Layer]:
+    """The layers of a mapping, of a list or tuple, or of one array."""
+    if isinstance(side, Mapping) or (hasattr(side, "keys") and not hasattr(side, "shape")):
+        named = [(str(name), side[name]) for name in side.keys()]  # noqa: SIM118 (not every group iterates its keys)
+    elif isinstance(side, list | tuple) and not any(isinstance(item, numbers.Number) for item in side):
+        if any(isinstance(item, list | tuple) and item and isinstance(item[0], numbers.Number) for item in side):
+            raise TypeError(
+                f"{argument} is a list of lists of numbers, which could be the rows of one layer or several layers: "
+                "convert each layer with numpy.asarray"
+            )
+        named = [(str(position), value) for position, value in enumerate(side)]
+    else:
+        return {"0": as_layer(side, argument)}
+
+    if not named:
+        raise ValueError(f"{argument} has no layers: it needs at least 1")
+    layers = {name: as_layer(value, f"layer {name!r} of {argument}") for name, value in named}
+    if len(layers) < len(named):
+        raise ValueError(f"two layers of {argument} have names that are the same as text")
+    return layers
+
+
+def lay_out(rows: Iterable[str], columns: Iterable[str] | None, pairs: Cells) -> Layout:
+    row_names = tuple(rows)
+    column_names = row_names if columns is None else tuple(columns)
+    return Layout(row_names, column_names, columns is None, tuple(_cells(row_names, column_names, pairs)))
+
+
+def _cells(rows: Sequence[str], columns: Sequence[str], pairs: Cells) -> list[Pair]:
+    if not isinstance(pairs, str):
+        cells = []
+        for pair in pairs:
+            if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+                raise ValueError(f"pairs must be a list of (row, column), but it holds {pair!r}")
+            cells.append((_position(pair[0], rows, "a"), _position(pair[1], columns, "b")))
+        if not cells:
+            raise ValueError("pairs is empty: it needs at least 1 (row, column)")
+        return list(dict.fromkeys(cells))
+    if pairs == "all":
+        return [(row, column) for row in range(len(rows)) for column in range(len(columns))]
+    if pairs != "matched":
+        raise unknown("pairs", pairs, ("all", "matched"))
+    if set(rows) == set(columns):
+        return [(row, columns.index(name)) for row, name in enumerate(rows)]
+    if len(rows) != len(columns):
+        raise ValueError(
+            f"pairs='matched' needs the same names or the same number of layers on both sides, but a has {len(rows)} "
+            f"and b has {len(columns)}: list the pairs instead"
+        )
+    return [(position, position) for position in range(len(rows))]
+
+
+def _position(key: str | int, names: Sequence[str], side: str) -> int:
+    """A layer's place, by name. An integer that names no layer is a position."""
+    if str(key) in names:
+        return names.index(str(key))
+    if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names):
+        return int(key) % len(names)
+    raise unknown(f"layer of {side}", key, names)

@@ -1,0 +1,1 @@
+"""The measures: how each turns sums into scores, and the table that lists them."""

@@ -1,0 +1,128 @@
+"""CKA and the measures like it: the cosine between two centred kernels, or their inner product."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from layersim._inputs import Undefined
+from layersim._measures import options
+from layersim._measures.study import Scores, Study
+from layersim._routes import gaussian, pairwise
+from layersim._routes.centring import Alignment
+from layersim._routes.gaussian import Width
+from layersim._routes.subspaces import CONSTANT
+from layersim._types import Pair
+
+KERNELS = ("linear", "rbf", "precomputed")
+DEFAULT_BANDWIDTH = 0.5
+# Normalising cancels part of the rounding error in a CKA, and none in an HSIC.
+_HSIC_SENSITIVITY = 3.2
+VANISHING = (
+    "is constant, or has a U-centred kernel of zero within rounding (as the identity matrix has), so the debiased score "
+    "is undefined: check that the layer is alive, or use debiased=False"
+)
+
+
+def check_kernel(kernel: Any, bandwidth: Any, sigma: Any) -> dict[str, Any]:
+    """The options in their plain form. A sequence of widths stays a list."""
+    options.choice("kernel", kernel, KERNELS)
+    if bandwidth is None and sigma is None:
+        return {"kernel": kernel, "bandwidth": DEFAULT_BANDWIDTH} if kernel == "rbf" else {"kernel": kernel}
+    name, value = ("sigma", sigma) if bandwidth is None else ("bandwidth", bandwidth)
+    if kernel != "rbf":
+        raise ValueError(f"{name} applies only to kernel='rbf', but kernel is {kernel!r}")
+    if bandwidth is not None and sigma is not None:
+        raise ValueError("pass bandwidth or sigma, not both")
+    widths = np.asarray(value).tolist()
+    if widths == []:
+        raise ValueError(f"{name} is empty: it needs at least 1 value")
+    checked = [options.real(name, each) for each in widths] if isinstance(widths, list) else options.real(name, widths)
+    return {"kernel": kernel, name: checked}
+
+
+def check(kernel: Any, debiased: Any, bandwidth: Any, sigma: Any) -> dict[str, Any]:
+    return {**check_kernel(kernel, bandwidth, sigma), "debiased": options.flag("debiased", debiased)}
+
+
+def widths_of(bandwidth: Any = None, sigma: Any = None) -> list[Width]:
+    given = sigma if bandwidth is None else bandwidth
+    return [Width(value, sigma is None) for value in (given if isinstance(given, list) else [given])]
+
+
+def _alignments(study: Study, sensitivity: float, kernel: str, debiased: bool, **width: Any) -> list[Alignment]:
+    if kernel == "linear":
+        return [study.linear(debiased, sensitivity)]
+    key = (kernel, debiased, repr(width))
+    if key not in study.cache:
+        study.cache[key] = (
+            gaussian.alignments(study.layers, study.blocks, widths_of(**width), debiased)
+            if kernel == "rbf"
+            else [pairwise.precomputed(study.layers, study.blocks, debiased)]
+        )
+    return study.cache[key]  # type: ignore[no-any-return]
+
+
+def cosines(study: Study, found: Alignment, debiased: bool, least: float = 0.0) -> Scores:
+    """`least` is the lowest that the biased score can be: 0 for positive semidefinite kernels."""
+    products = found.products
+    scores = Scores(effective_rows=found.effective_rows)
+    norms = {i: math.sqrt(max(products[i, i], 0.0)) for i in range(len(study.layers))}
+    scores.undefined = {i: VANISHING if debiased else CONSTANT for i, norm in norms.items() if norm == 0}
+    for i, j in study.defined_pairs(scores.undefined):
+        value = products[(i, j) if i < j else (j, i)] / norms[i] / norms[j] if i != j else 1.0
+        scores.values[i, j] = max(-1.0 if debiased else least, min(1.0, value))
+        chance = 0.0 if debiased else found.traces[i] / norms[i] * found.traces[j] / norms[j] / (study.n - 1)
+        scores.chance[i, j] = min(1.0, chance)
+    return scores
+
+
+def cka(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]:
+    least = -1.0 if kernel == "precomputed" else 0.0
+    return [cosines(study, found, debiased, least) for found in _alignments(study, 1.0, kernel, debiased, **width)]
+
+
+def hsic(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]:
+    n, results = study.n, []
+    for found in _alignments(study, _HSIC_SENSITIVITY, kernel, debiased, **width):
+        scores = Scores(linear_chance={} if debiased else cosines(study, found, debiased).chance)
+        for i, j in study.pairs:
+            value = found.products[min(i, j), max(i, j)] / (n * (n - 3) if debiased else (n - 1) ** 2)
+            if not debiased and kernel != "precomputed":
+                value = max(value, 0.0)
+            scores.values[i, j] = _rescaled(value, found.log_scales[i] + found.log_scales[j], study, (i, j))
+        results.append(scores)
+    return results
+
+
+def _rescaled(value: float, log_scale: float, study: Study, pair: Pair) -> float:
+    whole = math.floor(max(log_scale, -1e4))
+    try:
+        return math.ldexp(value * 2 ** (log_scale - whole), whole)
+    except OverflowError:
+        first, second = (study.layers[i].title for i in pair)
+        raise ValueError(f"the HSIC of {first} and {second} is too large for float64: scale them down") from None
+
+
+def distance_correlation(study: Study) -> list[Scores]:
+    scores = cosines(study, pairwise.distances(study.layers, study.blocks), debiased=False)
+    return [Scores({pair: math.sqrt(value) for pair, value in scores.values.items()}, undefined=scores.undefined)]
+
+
+def gradient_cka(study: Study, debiased: bool) -> list[Scores]:
+    gradients = [layer.gradient or layer for layer in study.layers]
+    for layer, gradient in zip(study.layers, gradients, strict=True):
+        if (gradient.n, gradient.width) != (layer.n, layer.width):
+            raise ValueError(
+                f"{gradient.title} has shape {gradient.shape}, but it must match {layer.title}, which has shape "
+                f"{layer.shape}: row i is the gradient of sample i's loss with respect to the layer"
+            )
+    try:
+        found = pairwise.gradients(study.layers, gradients, study.blocks, debiased)
+    except Undefined as error:
+        owners = [layer for layer, each in zip(study.layers, gradients, strict=True) if each.title == error.title]
+        raise Undefined(owners[0], f"has gradients that are not finite: {error}") if owners else error from None
+    scores = cosines(study, found, debiased)
+    if not debiased:
+        scores.undefined = dict.fromkeys(scores.undefined, "has a constant kernel: its values or gradients do not vary")
+    return [scores]

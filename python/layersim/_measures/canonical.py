@@ -1,0 +1,167 @@
+"""The CCA family, regression and Procrustes: singular values of the product of two layers' bases."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from layersim import _parallel
+from layersim._config import threads
+from layersim._measures import options
+from layersim._measures.study import Scores, Study
+from layersim._native import core
+from layersim._routes.subspaces import Basis, Reduction, Subspaces, product
+from layersim._types import Floats, Pair
+
+T = TypeVar("T")
+
+_TIE = 1e-8  # PWCCA groups correlations this close
+
+
+def check_rtol(rtol: Any) -> dict[str, Any]:
+    return {"rtol": options.real("rtol", rtol, most=0.999)}
+
+
+def check_cca(ridge: Any, rtol: Any) -> dict[str, Any]:
+    return {"ridge": options.real("ridge", ridge, zero=True, most=1e100), **check_rtol(rtol)}
+
+
+def check_svcca(variance: Any, components: Any, rtol: Any) -> dict[str, Any]:
+    if components is not None:
+        return {"components": options.integer("components", components, 1), **check_rtol(rtol)}
+    return {"variance": options.real("variance", variance, most=1), **check_rtol(rtol)}
+
+
+def reduction_of(
+    rtol: float, ridge: float = 0.0, variance: float | None = None, components: int | None = None
+) -> Reduction:
+    if variance is not None or components is not None:
+        return Reduction("components", rtol, variance=variance or 1.0, components=components)
+    return Reduction("ridge" if ridge else "span", rtol, ridge)
+
+
+def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspaces, Scores]:
+    """The bases, and scores that so far hold only the ranks and the undefined layers."""
+    if (first, second) not in study.cache:
+        found = Subspaces(
+            study.layers, study.pairs, (first, second), study.moments, rereadable=study.rereadable, double=study.double
+        )
+        ranks: tuple[dict[int, int], dict[int, int]] = ({}, {})
+        for (i, reduction), basis in found.all_bases.items():
+            for side in range(2):
+                if reduction == (first, second)[side] and reduction.kind != "none":
+                    ranks[side][i] = basis.rank
+            if reduction.kind in ("span", "components") and basis.rank >= study.n - 1:
+                found.saturated[i, reduction] = _saturated(basis.rank, study.n, first.kind == "none")
+        found.cross_stand_ins(found.defined(study.pairs))
+        study.cache[first, second] = found, ranks
+    found, ranks = study.cache[first, second]
+    undefined = {**{i: cause for (i, _), cause in found.saturated.items()}, **found.undefined}
+    return found, Scores(ranks=ranks if second.kind != "none" else None, undefined=undefined)
+
+
+def _saturated(rank: int, n: int, regression: bool) -> str:
+    remedies = "cka(debiased=True), svcca(components=...) or " + (
+        "fewer predictors" if regression else "cca(ridge=...)"
+    )
+    return f"has rank {rank} on {n} samples, so the score would be 1 whatever the data: use more samples, {remedies}"
+
+
+def _each_pair(study: Study, found: Subspaces, solve: Callable[[Pair], T]) -> dict[Pair, T]:
+    pairs = found.defined(study.pairs)
+    return dict(zip(pairs, _parallel.each(solve, pairs, 4.0 * found.size**3), strict=True))
+
+
+def correlations(study: Study, found: Subspaces, pair: Pair, cosines: Floats | None = None) -> Floats:
+    count = min(basis.rank for basis in found.bases(pair))
+    cosines = found.cosines(pair) if cosines is None else cosines
+    values = np.zeros(count)
+    present = min(count, *cosines.shape)
+    values[:present] = core.singular_values(cosines, present, 2e-9 if study.double else 5e-7, threads())
+    return np.minimum(values, 1.0)
+
+
+@functools.lru_cache(maxsize=1024)
+def wachter_mean(first_rank: int, second_rank: int, n: int) -> float:
+    """The mean canonical correlation of independent layers, in the limit of large ranks and n."""
+    a, b = sorted((first_rank / (n - 1), second_rank / (n - 1)))
+    middle, half = a * (1 - b) + b * (1 - a), 2 * math.sqrt(a * b * (1 - a) * (1 - b))
+    angles = (np.arange(200) + 0.5) * (math.pi / 200)
+    squares = middle + half * np.cos(angles)
+    continuous = np.mean((half * np.sin(angles)) ** 2 / (np.sqrt(squares) * (1 - squares))) / (2 * a)
+    return min(1.0, float(continuous) + max(0.0, a + b - 1) / a)
+
+
+def record(scores: Scores, study: Study, found: Subspaces, pair: Pair, value: float, squared: bool) -> None:
+    """Enter a mean correlation, or a mean squared one, with its chance level."""
+    scores.values[pair] = min(1.0, value)
+    first, second = (basis.rank for basis in found.bases(pair))
+    if found.reductions[0].kind != "ridge":
+        scores.chance[pair] = max(first, second) / (study.n - 1) if squared else wachter_mean(first, second, study.n)
+
+
+def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[Scores]:
+    found, scores = subspaces(study, reduction_of(**reduction), reduction_of(**reduction))
+
+    def solve(pair: Pair) -> float:
+        if squared:
+            return core.squared_norm(found.cosines(pair), threads()) / min(basis.rank for basis in found.bases(pair))
+        return float(correlations(study, found, pair).mean())
+
+    for pair, value in _each_pair(study, found, solve).items():
+        record(scores, study, found, pair, value, squared)
+    return [scores]
+
+
+def _projection_weighted(cosines: Floats, basis: Basis) -> float:
+    vectors, values = _left_singular(cosines)
+    loadings = basis.loadings(basis.combined(vectors))
+    starts = np.flatnonzero(np.diff(values, prepend=np.inf) < -_TIE)
+    sizes = np.diff(starts, append=len(values))
+    if len(starts) < len(values):
+        loadings = np.sqrt(np.add.reduceat(loadings * loadings, starts, axis=1))
+    weights = np.sqrt(sizes) * np.abs(loadings).sum(axis=0)
+    return float((weights * np.add.reduceat(values, starts) / sizes).sum() / weights.sum())
+
+
+def _left_singular(matrix: Floats) -> tuple[Floats, Floats]:
+    """The left singular vectors and the values: from MMᵀ, in a third of the time, unless some values lie too close."""
+    count = min(matrix.shape)
+    if count > 64:
+        rows = matrix.T
+        squares, vectors = np.linalg.eigh(product(rows, rows))
+        if np.diff(squares[-count - 1 :]).min() > 1e-8 and squares[-count] > 1e-11:
+            return vectors[:, : -count - 1 : -1], np.sqrt(squares[: -count - 1 : -1])
+    vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
+    return vectors, values
+
+
+def pwcca(study: Study, rtol: float) -> list[Scores]:
+    found, scores = subspaces(study, reduction_of(rtol), reduction_of(rtol))
+    values = _each_pair(study, found, lambda pair: _projection_weighted(found.cosines(pair), found.bases(pair)[0]))
+    scores.values = {pair: min(1.0, value) for pair, value in values.items()}
+    return [scores]
+
+
+def regression_r2(study: Study, rtol: float) -> list[Scores]:
+    found, scores = subspaces(study, Reduction("none"), reduction_of(rtol))
+    for pair, explained in _each_pair(study, found, lambda p: core.squared_norm(found.cosines(p), threads())).items():
+        target, predictors = found.bases(pair)
+        scores.values[pair] = min(1.0, explained / target.margin.trace)
+        scores.chance[pair] = predictors.rank / (study.n - 1)
+    return [scores]
+
+
+def procrustes(study: Study) -> list[Scores]:
+    found, scores = subspaces(study, Reduction("none"), Reduction("none"))
+
+    def solve(pair: Pair) -> float:
+        cross = found.cosines(pair)
+        norms = math.prod(math.sqrt(basis.margin.trace) for basis in found.bases(pair))
+        tolerance = (2e-11 if study.double else 1e-6) * norms
+        return min(1.0, float(core.singular_values(cross, min(cross.shape), tolerance, threads()).sum()) / norms)
+
+    scores.values = _each_pair(study, found, solve)
+    return [scores]

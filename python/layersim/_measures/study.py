@@ -1,0 +1,120 @@
+"""What a measure is given, and what it gives back."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from layersim._config import threads
+from layersim._inputs import Layer
+from layersim._native import core
+from layersim._routes import linear, moments, precision
+from layersim._routes.centring import Alignment
+from layersim._routes.moments import Moments
+from layersim._types import Pair
+
+
+@dataclasses.dataclass
+class Scores:
+    """One measure's results, by pair of layers or by layer. A pair with an undefined layer has no entry."""
+
+    values: dict[Pair, float] = dataclasses.field(default_factory=dict)
+    chance: dict[Pair, float] = dataclasses.field(default_factory=dict)
+    ranks: tuple[dict[int, int], dict[int, int]] | None = None  # as the first and as the second of a pair
+    undefined: dict[int, str] = dataclasses.field(default_factory=dict)
+    effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
+    linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
+
+
+class Study:
+    """Layers on the same samples, the pairs of them to score, and the sums that measures share."""
+
+    rereadable = True
+
+    def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], *, needs_blocks: bool = False) -> None:
+        """`needs_blocks` says that some measure will ask for `moments`, so that the others may as well use them."""
+        self.layers, self.pairs = layers, pairs
+        self.blocks = moments.with_diagonal(pairs)
+        self.n = layers[0].n
+        self.double = precision.needs_double(layers)
+        self.cache: dict[Hashable, Any] = {}
+        self._needs_blocks = needs_blocks
+
+    def defined_pairs(self, undefined: dict[int, str]) -> list[Pair]:
+        return [(i, j) for i, j in self.pairs if i not in undefined and j not in undefined]
+
+    def moments(self) -> Moments:
+        """Exact, of the layers' own features."""
+        if "moments" not in self.cache:
+            self.cache["moments"] = moments.collect(self.layers, self.blocks, divisible=len(self.pairs) > 1)
+        found: Moments = self.cache["moments"]
+        return found
+
+    def linear(self, debiased: bool, sensitivity: float = 1.0) -> Alignment:
+        if self._needs_blocks and not debiased and all(layer.width <= self.n for layer in self.layers):
+            return linear.from_moments(self.moments())
+        earlier, found = self.cache.get(("linear", debiased), (0.0, None))
+        if earlier < sensitivity:
+            found = linear.alignment(self.layers, self.blocks, debiased, sensitivity)
+            self.cache["linear", debiased] = sensitivity, found
+        return found  # type: ignore[no-any-return]
+
+    def inner_products(self) -> dict[Pair, float]:
+        """⟨X, Y⟩ for each block, not centred, with each layer in units of its own."""
+        if any(layer.lazy for layer in self.layers):
+            return _inner_products_by_parts(self.layers, self.blocks)
+        return _inner_products(self.layers, self.blocks)[0]
+
+    def effective_dimensions(self) -> list[float]:
+        """tr(K)² / ‖K‖² for each layer's centred linear kernel, which sets linear CKA's chance level.
+
+        Beyond a few hundred rows it is estimated from a sample of them.
+        """
+        own = [(i, i) for i in range(len(self.layers))]
+        count = min(self.n, 256)
+        if "moments" in self.cache:
+            found, count = linear.from_moments(self.moments()), self.n
+        elif any(layer.lazy for layer in self.layers):
+            found = linear.alignment([layer.block(0, count) for layer in self.layers], own, False, 1e-3)
+        else:
+            rows = np.sort(np.random.default_rng(0).choice(self.n, count, replace=False))
+            found = linear.alignment([layer.take(rows) for layer in self.layers], own, False, 1e-3)
+        # The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
+        shares = [
+            found.products[i, i] / found.traces[i] ** 2 - (1 - count / self.n) / found.effective_rows[i]
+            if found.products[i, i]
+            else 1.0
+            for i, _ in own
+        ]
+        return [1 / max(share, 1 / (self.n - 1)) for share in shares]
+
+
+def _inner_products(layers: Sequence[Layer], blocks: Sequence[Pair]) -> tuple[dict[Pair, float], list[int]]:
+    """Also gives the exponents of the layers' units."""
+    sources = [layer.source() for layer in layers]
+    products: dict[Pair, float] = {}
+    for width in {layer.width for layer in layers}:
+        group = [i for i, layer in enumerate(layers) if layer.width == width]
+        pairs = [(i, j) for i, j in blocks if i in group]
+        for attempt in ("as they are", "scaled"):
+            found = core.inner_products(
+                [sources[i] for i in group], [(group.index(i), group.index(j)) for i, j in pairs], threads()
+            )
+            products.update(zip(pairs, found, strict=True))
+            if attempt == "scaled" or all(1e-100 < products[i, i] < 1e100 for i in group):
+                break
+            for i in group:
+                sources[i] = moments.explained([layers[i]], sources[i].scaled, threads())
+    return products, [source.exponent for source in sources]
+
+
+def _inner_products_by_parts(layers: Sequence[Layer], blocks: Sequence[Pair]) -> dict[Pair, float]:
+    parts = [_inner_products(part, blocks) for part in moments.parts(layers)]
+    top = [max((exponents[i] for found, exponents in parts if found[i, i]), default=0) for i in range(len(layers))]
+    return {
+        (i, j): sum(math.ldexp(found[i, j], e[i] + e[j] - top[i] - top[j]) for found, e in parts) for i, j in blocks
+    }

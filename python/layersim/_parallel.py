@@ -1,0 +1,103 @@
+"""Runs decompositions side by side, and lets Ctrl-C through while they run.
+
+One decomposition gains little from a second thread, and neither Eigen nor LAPACK can be interrupted. So large ones run
+on daemon threads while the caller waits. After an interruption they are abandoned, and end by themselves.
+"""
+
+import collections
+import contextlib
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from layersim._config import config, thread_count
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WORTH_A_THREAD = 4e6  # operations
+_NOTICEABLE = 2e9
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """NumPy's BLAS has one limit for the whole process. Of overlapping callers, the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    @contextlib.contextmanager
+    def held_at(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            if self._holders == 0:
+                self._limiter = _blas().limit(limits=threads)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if self._holders == 0:
+                    self._limiter.restore_original_limits()
+
+
+_blas_limit = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas_limit.reset)
+
+
+def each(function: Callable[[T], R], items: Sequence[T], operations: float) -> list[R]:
+    """``[function(item) for item in items]``, where one call takes about `operations` and releases the GIL."""
+    if operations < _WORTH_A_THREAD or not items:
+        return [function(item) for item in items]
+    workers = min(thread_count(), len(items))
+    share = thread_count() // workers
+    # Idle BLAS threads spin, which slows the core's next product by more than they save on a small matrix.
+    with _blas_limit.held_at(share if operations > 4 * _NOTICEABLE else 1):
+        if workers == 1 and operations < _NOTICEABLE:
+            return [function(item) for item in items]
+        return _on_threads(function, items, workers, share)
+
+
+def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, share: int) -> list[R]:
+    waiting = collections.deque(enumerate(items))
+    results: dict[int, R] = {}
+    failures: dict[int, BaseException] = {}
+
+    def work() -> None:
+        config(threads=share, progress=False)
+        with contextlib.suppress(IndexError):  # nothing is left
+            while not failures:
+                index, item = waiting.popleft()
+                try:
+                    results[index] = function(item)
+                except BaseException as error:
+                    failures[index] = error
+
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True) for _ in range(workers)
+    ]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(0.1)
+    finally:
+        waiting.clear()
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in range(len(items))]

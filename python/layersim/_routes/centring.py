@@ -1,0 +1,100 @@
+"""From sums over pairs of samples to the inner products of centred kernels."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from layersim._routes.grams import Grams, Kernel, Sums, Watch
+from layersim._routes.moments import inner
+from layersim._types import Floats, Pair
+
+
+class Alignment(NamedTuple):
+    """What CKA and HSIC are made of. Layer i's kernel K is 2**log_scales[i] times the one that these describe."""
+
+    products: dict[Pair, float]  # of the centred kernels, for i ≤ j; a layer's own is 0 if it is zero within rounding
+    traces: dict[int, float]  # tr(HKH), if not debiased
+    log_scales: dict[int, float]
+    effective_rows: dict[int, float]  # (Σ‖x̄‖²)² / Σ‖x̄‖⁴, for the linear kernel
+
+
+class Centred:
+    """The lines of one pass, centred by H or U-centred."""
+
+    def __init__(self, sums: Sums, kernels: Sequence[Kernel], pairs: Sequence[Pair], n: int, debiased: bool) -> None:
+        self.sums, self._n, self._debiased = sums, n, debiased
+        self._above = dict(zip(pairs, sums.products.tolist(), strict=True))
+        self._diagonals = sums.diagonals.copy()
+        for first, kernel in zip(first_lines(kernels), kernels, strict=True):
+            lines = self._diagonals[first : first + len(kernel.offsets)]
+            lines[0] += kernel.kind == "gaussian"
+            lines -= np.array(kernel.offsets)[:, None]
+            if kernel.effects is not None:
+                lines[0] -= 2 * kernel.effects
+        self._rows = sums.row_sums if debiased else sums.row_sums + self._diagonals
+        self._totals: list[float] = self._rows.sum(axis=1).tolist()
+
+    def uncentred(self, a: int, b: int) -> float:
+        above = self._above[(a, b) if (a, b) in self._above else (b, a)]
+        return 2 * above + (0 if self._debiased else inner(self._diagonals[a], self._diagonals[b]))
+
+    def product(self, a: int, b: int) -> float:
+        first, second = (self._n - 2, self._n - 1) if self._debiased else (self._n, self._n)
+        margins = 2 * inner(self._rows[a], self._rows[b]) - self._totals[a] * self._totals[b] / second
+        return self.uncentred(a, b) - margins / first
+
+    def trace(self, line: int) -> float:
+        return float(self._diagonals[line].sum()) - self._totals[line] / self._n
+
+    def cancels(self, line: int, tolerance: float) -> bool:
+        """Whether centring the line loses so many digits that its effects must be subtracted first."""
+        return self.uncentred(line, line) * 1e-14 > tolerance * self.product(line, line)
+
+    def effects(self, line: int) -> Floats:
+        """The e for which the centred entry (i, j) is the line's less eᵢ + eⱼ."""
+        first, second = (self._n - 2, self._n - 1) if self._debiased else (self._n, self._n)
+        effects: Floats = (self._rows[line] - self._totals[line] / (2 * second)) / first
+        return effects
+
+
+def first_lines(kernels: Sequence[Kernel]) -> list[int]:
+    return list(itertools.accumulate((len(kernel.offsets) for kernel in kernels), initial=0))[:-1]
+
+
+def centre(
+    grams: Grams,
+    kernels: Sequence[Kernel],
+    pairs: Sequence[Pair],
+    debiased: bool,
+    tolerance: float,
+    watches: Sequence[Watch] | None = None,
+) -> tuple[Centred, list[bool]]:
+    """Centre kernels of one line each, with a second pass if that cancels. Also tells which are zero within rounding."""
+    centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
+    lines = range(len(kernels))
+    # Entries are rounded relative to their size before the offset, and a product's relative to the diagonal.
+    sizes = [
+        centred.uncentred(line, line)
+        + (kernel.offsets[0] * grams.n) ** 2 * (kernel.kind != "gaussian" or kernel.offsets[0] < 0.5)
+        + inner(centred.sums.diagonals[line], centred.sums.diagonals[line]) * 1e-2
+        for line, kernel in enumerate(kernels)
+    ]
+    if any(centred.cancels(line, tolerance) for line in lines):
+        kernels = [dataclasses.replace(kernel, effects=centred.effects(line)) for line, kernel in enumerate(kernels)]
+        centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
+    return centred, [centred.product(line, line) <= 1e-27 * sizes[line] for line in lines]
+
+
+def aligned(
+    centred: Centred, vanishing: Sequence[bool], blocks: Sequence[Pair], log_scales: Sequence[float]
+) -> Alignment:
+    """For kernels of one line each, numbered like their layers."""
+    return Alignment(
+        {(i, j): 0.0 if vanishing[i] or vanishing[j] else centred.product(i, j) for i, j in blocks},
+        {i: centred.trace(i) for i in range(len(vanishing))},
+        dict(enumerate(log_scales)),
+        {},
+    )

@@ -1,0 +1,170 @@
+"""The linear kernel, by whichever route is cheaper and in the cheapest arithmetic that is exact enough."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from layersim._config import memory_limit, threads
+from layersim._inputs import Layer
+from layersim._memory import reserve, within_budget
+from layersim._native import core
+from layersim._progress import tracked
+from layersim._routes import centring, moments, precision, summary
+from layersim._routes.centring import Alignment
+from layersim._routes.grams import Grams, Kernel, framed
+from layersim._routes.moments import Moments, inner
+from layersim._routes.summary import Summary
+from layersim._types import Pair
+
+# Beyond this ratio of a layer's biased to its debiased norm, float32's errors would grow too large.
+_FLOAT32_CANCELLATION = 2.0
+
+
+def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], arithmetic: str = "float32") -> bool:
+    """The planner: whether multiplying over samples takes fewer cycles than over features, and fits."""
+    if n > 4 * sum(widths) and sum(widths) < 512:
+        return True
+    term = precision.CYCLES_PER_TERM[arithmetic]
+    over_samples = moments.terms(widths, blocks) * (n * term + 2)
+    over_features = n * (n + 32) / 2 * (sum(widths) * term + 0.5 * len(widths) + 0.2 * len(blocks))
+    if over_samples > over_features + 0.3 * n * sum(widths) + 2e5:
+        return False
+    # A grid can be done a few pairs at a time, but one pair's blocks must fit.
+    size = 8 * 3 * max(widths) ** 2
+    return within_budget(size) or (over_features > 4 * over_samples and size <= memory_limit())
+
+
+def alignment(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float) -> Alignment:
+    """`sensitivity` is how much more than a CKA the result feels rounding."""
+    n, widths = layers[0].n, [layer.width for layer in layers]
+    double = precision.needs_double(layers)
+    if takes_feature_route(n, widths, blocks, "float64" if double else "float32"):
+        ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1))
+        found = _over_samples(layers, blocks, debiased, sensitivity, ladder)
+        if found is not None:
+            return found
+    # Here a block of depth holds 256 features, and each sample is a lane.
+    ladder = precision.linear_ladder(double, max(256, min(widths)), n, sensitivity)
+    return _over_features(layers, blocks, debiased, sensitivity, ladder)
+
+
+def from_moments(found: Moments) -> Alignment:
+    """Biased."""
+    return _biased(
+        {pair: found.squared_norm(*pair) for pair in found.blocks},
+        found.quartics,
+        [margin.trace for margin in found.margins],
+        [margin.exponent for margin in found.margins],
+    )
+
+
+def from_summary(found: Summary, tolerance: float) -> tuple[Alignment, list[int]]:
+    """Debiased. Also gives the layers whose terms cancelled by more than the tolerance allows."""
+    products, sizes, exponents = found.u_centred()
+    doubtful = [i for i, size in sizes.items() if not size * 2e-15 <= tolerance * products[i, i]]
+    return Alignment(products, {}, {i: 2.0 * exponents[i] for i in sizes}, {}), doubtful
+
+
+def _biased(
+    norms: dict[Pair, float], quartics: dict[Pair, float], traces: Sequence[float], exponents: Sequence[int]
+) -> Alignment:
+    present = [i for i, j in norms if i == j]
+    return Alignment(
+        {(i, j): norm if traces[i] > 0 and traces[j] > 0 else 0.0 for (i, j), norm in norms.items()},
+        {i: traces[i] for i in present},
+        {i: 2.0 * exponents[i] for i in present},
+        {i: traces[i] ** 2 / quartics[i, i] for i in present if quartics[i, i] > 0},
+    )
+
+
+def _over_samples(
+    layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float, ladder: Sequence[str]
+) -> Alignment | None:
+    """The feature route. Gives nothing if a debiased score cancels too much for it."""
+    n, widths = layers[0].n, [layer.width for layer in layers]
+    divisible = len(blocks) > 3
+    lazy = any(layer.lazy for layer in layers)
+    if lazy and not debiased:
+        return from_moments(moments.collect(layers, blocks, rough=sensitivity == 1, divisible=divisible))
+    reserve(moments.working_bytes(layers, blocks), "the covariance of the layers", divisible=divisible)
+    tolerance = precision.tolerance(len(ladder) == 1)
+
+    if not lazy:
+        # The debiased formula needs each row's length about the exact mean.
+        sources = moments.centred_sources(layers) if debiased else [layer.source() for layer in layers]
+        for arithmetic in ladder:
+            with tracked(n * moments.terms(widths, blocks), "moments"):
+                margins, sums = moments.explained(layers, core.moment_norms, sources, blocks, arithmetic, threads())
+            exponents, traces, units = zip(*margins, strict=True)
+            norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
+            biased = _biased(norms, quartics, traces, exponents)
+            found = biased._replace(products=_u_centred(norms, quartics, traces, n)) if debiased else biased
+            if all(
+                _exact_enough(arithmetic, units[i], biased.products[i, i], found.products[i, i], sensitivity, tolerance)
+                for i in biased.traces
+            ):
+                return found
+
+    found, doubtful = from_summary(summary.collect(layers, blocks), tolerance)
+    return None if doubtful else found if lazy else found._replace(effective_rows=biased.effective_rows)
+
+
+def _u_centred(
+    norms: dict[Pair, float], quartics: dict[Pair, float], traces: Sequence[float], n: int
+) -> dict[Pair, float]:
+    return {
+        (i, j): norm - n / (n - 2) * quartics[i, j] + traces[i] * traces[j] / ((n - 1) * (n - 2))
+        for (i, j), norm in norms.items()
+    }
+
+
+def _exact_enough(arithmetic: str, unit: float, norm: float, left: float, sensitivity: float, tolerance: float) -> bool:
+    """`left` is what remains of a layer's squared `norm` once the diagonal has been subtracted, if it is."""
+    if norm == 0:
+        return True
+    cancellation = max(1.0, norm / left) if left > 0 else math.inf
+    if arithmetic == "float64":
+        return cancellation * 2e-15 <= tolerance
+    if cancellation > _FLOAT32_CANCELLATION:
+        return False
+    return precision.quiet_enough(
+        unit, norm, sensitivity * math.sqrt(cancellation) * (1 + 3 * math.sqrt(cancellation - 1))
+    )
+
+
+def _over_features(
+    layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float, ladder: Sequence[str]
+) -> Alignment:
+    """The sample route."""
+    sources = [framed(layer.resident(), "euclidean") for layer in layers]
+    kernels = [Kernel("linear", i) for i in range(len(layers))]
+    tolerance = precision.tolerance(len(ladder) == 1)
+    for arithmetic in ladder:
+        grams = Grams(sources, arithmetic, mixed=arithmetic == "int16" and not debiased, divisible=len(blocks) > 3)
+        if debiased:
+            centred, vanishing = centring.centre(grams, kernels, blocks, True, tolerance)
+            products = centring.aligned(centred, vanishing, blocks, ()).products
+        else:  # the features are centred, and so are their Gram matrices
+            sums = grams.sums(kernels, blocks, row_sums=False)
+            products = {
+                (i, j): 2 * above + inner(sums.diagonals[i], sums.diagonals[j])
+                for (i, j), above in zip(blocks, sums.products.tolist(), strict=True)
+            }
+        squares = [grams.squares(i) for i in range(len(layers))]
+        quartics = {(i, i): inner(a, a) for i, a in enumerate(squares)}
+        if arithmetic == "float64" or all(
+            _tiles_exact_enough(grams.unit(i), a, products[i, i], debiased, sensitivity) for i, a in enumerate(squares)
+        ):
+            break
+    return _biased(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
+
+
+def _tiles_exact_enough(unit: float, squares: np.ndarray, norm: float, debiased: bool, sensitivity: float) -> bool:
+    if not debiased or not squares.any():
+        return precision.quiet_enough(unit, norm, sensitivity)
+    # Entry (i, j) is rounded relative to ‖xᵢ‖‖xⱼ‖, however little of it U-centring leaves.
+    second, first = np.partition(squares, -2)[-2:]
+    if first * max(second, 0) > norm / 4:
+        return False
+    return precision.quiet_enough(unit, norm, sensitivity * (1 + inner(squares, squares) / norm) ** 0.25)

@@ -1,0 +1,126 @@
+"""The exact median of n² squared distances, without holding them.
+
+A sample of the distances brackets the median. A pass then counts those below the bracket and collects those within it.
+Should the bracket miss or hold too many, further passes narrow it, as in Floyd and Rivest's selection.
+"""
+
+import math
+
+import numpy as np
+
+from layersim._memory import workspace
+from layersim._routes.grams import TILE, Census, Grams, Watch
+from layersim._types import Floats
+
+_ALL = math.inf
+# The core recomputes a distance that is below this share of its samples' squared lengths, unless within the slack.
+_RELIABLE = {"float32": 2.0**-5, "float64": 2.0**-14}
+
+
+class Median:
+    """The search for one layer's median. Give each pass its `watch`, and `learn` from the census, until `value` is set."""
+
+    def __init__(self, n: int, sample: Census, whole: bool, capacity: int) -> None:
+        self._pairs = n * (n - 1) // 2
+        self._capacity = capacity
+        # The n² distances are n zeros and then each pair twice. Negative ranks are those zeros.
+        self._ranks = [(position - n) // 2 for position in ((n * n - 1) // 2, n * n // 2)]
+        self._found = {rank: 0.0 for rank in self._ranks if rank < 0}
+        self.least = sample.least
+        self.typical: Floats = sample.values[:: max(1, len(sample.values) // 512)].copy()
+        """A few of the distances that are not zero."""
+
+        share = self._ranks[1] / self._pairs
+        count = sample.at_low + sample.between
+        zeros = sample.at_low / count
+        margin = 0 if whole else 2.5 / math.sqrt(max(1, len(sample.values))) + 8 / n
+        low, self.estimate, high = (
+            _quantiles(sample.values, [(share + step - zeros) / (1 - zeros) for step in (-margin, 0, margin)], 0, _ALL)
+            if zeros < 1
+            else (0.0, 0.0, 0.0)
+        )
+        self.watch = self._watch(low, high, 2 * margin * self._pairs)
+        if whole:
+            self.learn(sample, Watch(low=0.0, high=_ALL))
+
+    @property
+    def value(self) -> float | None:
+        if all(rank in self._found for rank in self._ranks):
+            return sum(self._found[rank] / 2 for rank in self._ranks)
+        return None
+
+    def _watch(self, low: float, high: float, expected: float) -> Watch:
+        return Watch(low, low, high, max(1, math.ceil(1.5 * expected / self._capacity)), self._capacity)
+
+    def learn(self, census: Census, watch: Watch) -> None:
+        self.least = census.least
+        for rank in sorted(set(self._ranks) - set(self._found)):
+            inside = rank - census.below - census.at_low
+            if rank < census.below:
+                self.watch = self._watch(0.0, watch.low, census.below)
+            elif inside < 0:
+                self._found[rank] = watch.low
+            elif inside >= census.between + census.at_high:
+                self.watch = self._watch(watch.high, _ALL, self._pairs - census.below)
+            elif inside >= census.between:
+                self._found[rank] = watch.high
+            elif len(census.values) == census.between:
+                census.values.partition(inside)
+                self._found[rank] = float(census.values[inside])
+            elif len(census.values) == 0:
+                self.watch = self._watch(watch.low, watch.high, 2 * census.between)
+            else:
+                share, margin = inside / census.between, 2.5 / math.sqrt(len(census.values))
+                low, high = _quantiles(census.values, [share - margin, share + margin], watch.low, watch.high)
+                self.watch = self._watch(low, high, 2 * margin * census.between)
+
+
+def _quantiles(values: Floats, shares: list[float], least: float, most: float) -> list[float]:
+    """Members of `values`, which is reordered, so that a value that many distances share becomes a bound."""
+    found, done = [], 0
+    for share in shares:
+        place = math.floor(share * len(values))
+        if 0 <= place < len(values):
+            values[done:].partition(place - done)  # one place at a time is what NumPy vectorises
+            done = place
+        found.append(least if place < 0 else most if place >= len(values) else float(values[place]))
+    return found
+
+
+def start(grams: Grams) -> list[Median]:
+    """Sample each layer's distances. The rows must be in random order.
+
+    The sample is all pairs within small groups of rows. Every row counts equally in it, which makes it as good as that
+    many independent pairs, while a square of the matrix would be only as good as its rows are many.
+    """
+    n, layers = grams.n, range(len(grams))
+    capacity = max(workspace(200 * 2**20) // (24 * len(grams)), 2**16)
+    group = TILE * max(1, n // (100 * TILE))
+    count = n * (min(group, n) - 1) / 2
+    thinning = max(1, round(count / min(capacity / 2, max(2e4, n * n / 400))))
+    whole = n <= group
+
+    slacks = [_ALL] * len(grams)
+    while True:
+        watches = [Watch(slack, 0.0, _ALL, 1 if whole else thinning, 2 * capacity) for slack in slacks]
+        samples = grams.sums(watches=watches, group=group).censuses
+        medians = [Median(n, sample, whole, capacity) for sample in samples]
+        # Nothing is recomputed at first. That stands if the errors, which go with the lengths, are small beside the median.
+        lengths = [grams.squares(i).max() if whole else np.median(grams.squares(i)[:1001]) for i in layers]
+        doubtful = [
+            i for i in layers if slacks[i] and medians[i].estimate < 2 * _RELIABLE[grams.arithmetic] * lengths[i]
+        ]
+        if not doubtful:
+            return medians
+        for i in doubtful:
+            slacks[i] = 0.0
+
+
+def finish(grams: Grams, medians: list[Median]) -> list[float]:
+    """Make as many passes as it takes to find every median."""
+    while any(median.value is None for median in medians):
+        watches = [median.watch if median.value is None else Watch() for median in medians]
+        for median, watch, census in zip(medians, watches, grams.sums(watches=watches).censuses, strict=True):
+            if median.value is None:
+                median.learn(census, watch)
+    return [median.value or 0.0 for median in medians]

@@ -1,0 +1,53 @@
+"""Exact nearest neighbours."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim._inputs import Layer, Undefined
+from layersim._routes import precision
+from layersim._routes.grams import Grams, TooCoarse, framed, shuffled_order
+
+
+class Neighbors(NamedTuple):
+    indices: NDArray[np.int32]  # n × k, each row in increasing order
+    ties: int  # how many samples have a tie at the k-th place
+
+
+def check_count(layer: Layer, k: int) -> None:
+    if k >= layer.n:
+        raise ValueError(f"k = {k} neighbours need at least {k + 1} rows, but {layer.title} has {layer.n}")
+
+
+def find(layer: Layer, k: int, metric: str) -> Neighbors:
+    check_count(layer, k)
+    n = layer.n
+    # In random order, few of a sample's candidates are later displaced, however the data was sorted.
+    order = shuffled_order(n)
+    source = framed(layer.take(order), metric)
+    # Any screen gives the exact answer. With few features, neighbours lie too close together for a coarse one.
+    ladder = ["int16", "float32", "float64"][
+        0 if layer.width > 32 and precision.INT16_PAYS else 1 if layer.width > 2 else 2 :
+    ]
+    for arithmetic in ladder:
+        grams = Grams([source], arithmetic, extra_bytes=n * (16 * min(2 * k + 32, n) + 4 * k))
+        try:
+            found = Neighbors(*grams.neighbors(order, k))
+        except TooCoarse:
+            continue
+        if metric == "euclidean" and not grams.squares(0).any():
+            raise Undefined(layer, "is constant, so its samples have no nearest neighbours: check that it is alive")
+        return found
+    raise AssertionError("float64 is never too coarse")
+
+
+def shared(a: NDArray[np.int32], b: NDArray[np.int32]) -> NDArray[np.intp]:
+    """For each sample, how many neighbours two lists have in common."""
+    counts = np.empty(len(a), np.intp)
+    step = max(1, 2**18 // a.shape[1])
+    for start in range(0, len(a), step):
+        both = np.concatenate((a[start : start + step], b[start : start + step]), axis=1)
+        both.sort(axis=1)
+        counts[start : start + step] = np.count_nonzero(both[:, 1:] == both[:, :-1], axis=1)
+    return counts

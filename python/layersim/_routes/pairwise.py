@@ -1,0 +1,96 @@
+"""Kernels and dissimilarities that need no parameter: their alignments, and the matrices themselves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from layersim._inputs import Layer
+from layersim._routes import centring, precision
+from layersim._routes.centring import Alignment
+from layersim._routes.gaussian import distance_ladder
+from layersim._routes.grams import Grams, Kernel, TooCoarse, Watch, framed
+from layersim._types import Floats, Pair
+
+_STRIPE = 256
+
+
+def check_symmetric(layer: Layer, what: str) -> None:
+    if len(layer.shape) != 2 or layer.width != layer.n:
+        raise ValueError(f"{layer.title} has shape {layer.shape}, but a precomputed {what} must be square")
+    layer.require_finite()
+    worst, largest, place = 0.0, 0.0, (0, 0)
+    for i in range(0, layer.n, _STRIPE):
+        for j in range(i, layer.n, _STRIPE):
+            upper, lower = (
+                Layer(layer.data[r : r + _STRIPE, c : c + _STRIPE], layer.title, layer.bfloat16).values()
+                for r, c in ((i, j), (j, i))
+            )
+            largest = max(largest, upper.max(), -upper.min())
+            gaps = np.abs(upper - lower.T)
+            if gaps.max() > worst:
+                row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+                worst, place = gaps.max(), (i + int(row), j + int(column))
+    # A matrix that was computed in float32 is symmetric only to that rounding.
+    if worst > 1e-6 * largest:
+        raise ValueError(
+            f"{layer.title} is not symmetric, so it is no precomputed {what}: entries {place} and {place[::-1]} "
+            f"differ by {worst:.3g}"
+        )
+
+
+def precomputed(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool) -> Alignment:
+    layers = [layer.resident() for layer in layers]
+    for layer in layers:
+        check_symmetric(layer, "kernel")
+    grams = Grams([framed(layer, "precomputed") for layer in layers], "float64", given=[True] * len(layers))
+    kernels = [Kernel("linear", i) for i in range(len(layers))]
+    centred, vanishing = centring.centre(grams, kernels, blocks, debiased, precision.DOUBLE_TOLERANCE)
+    return centring.aligned(centred, vanishing, blocks, grams.exponents)
+
+
+def distances(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Alignment:
+    """Of the Euclidean distance matrices."""
+    sources = [framed(layer.resident(), "euclidean") for layer in layers]
+    kernels = [Kernel("distance", i) for i in range(len(layers))]
+    tolerance = precision.tolerance(precision.needs_double(layers))
+    for arithmetic in distance_ladder(layers):
+        grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
+        try:
+            return centring.aligned(*centring.centre(grams, kernels, blocks, False, tolerance), blocks, grams.exponents)
+        except TooCoarse:
+            continue
+    raise AssertionError("float64 is never too coarse")
+
+
+def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[Pair], debiased: bool) -> Alignment:
+    """Of the kernels (XXᵀ) ∘ (GGᵀ)."""
+    count = len(layers)
+    sources = [framed(layer.resident(), "uncentred") for layer in (*layers, *grads)]
+    kernels = [Kernel("product", i, count + i) for i in range(count)]
+    double = precision.needs_double((*layers, *grads))
+    for arithmetic in ["float64"] if double else ["float32", "float64"]:
+        grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
+        centred, vanishing = centring.centre(grams, kernels, blocks, debiased, precision.tolerance(double))
+        # Float32 entries are rounded relative to the uncentred kernel, which must not be much larger than the centred.
+        if all(
+            max(centred.uncentred(i, i), np.prod(np.partition(centred.sums.diagonals[i], -2)[-2:]))
+            <= 4 * centred.product(i, i)
+            for i in range(count)
+        ):
+            break
+    scales = [2.0 * (grams.exponents[i] + grams.exponents[count + i]) for i in range(count)]
+    return centring.aligned(centred, vanishing, blocks, scales)
+
+
+def matrix(grams: Grams, kernel: Kernel, slack: float = 0.0) -> Floats:
+    """The kernel of a single layer, whole. Its diagonal is right for linear and product kernels, and otherwise 0."""
+    n = grams.n
+    kernel.out = out = np.empty((n, n))
+    diagonal = grams.sums([kernel], watches=[Watch(slack)] * len(grams), row_sums=False).diagonals[0]
+    for start in range(0, n, 64):
+        stripe = slice(start, start + 64)
+        square = np.triu(out[stripe, stripe], 1)
+        out[stripe, stripe] = square + square.T
+        out[stripe, :start] = out[:start, stripe].T
+    np.fill_diagonal(out, diagonal)
+    return out

@@ -1,0 +1,142 @@
+"""A stream as named arrays, and those as a file. docs/streams.md gives the format."""
+
+import contextlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim._atomic import replacing
+from layersim._inputs import Cells, lay_out
+from layersim._memory import format_size
+from layersim._routes.moments import Margin, Moments
+from layersim._routes.summary import Summary
+from layersim._stream.state import Schema, State
+
+FORMAT_VERSION = 1
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+
+def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
+    plain_pairs = (
+        pairs
+        if isinstance(pairs, str)
+        else [[key if isinstance(key, str) else int(key) for key in pair] for pair in pairs]
+    )
+    header: dict[str, Any] = {"format": FORMAT_VERSION, "only_cka": rough, "pairs": plain_pairs}
+    arrays: dict[str, NDArray[Any]] = {}
+    if state is not None:
+        layout, totals = state.schema.layout, state.totals
+        bulk, held = (totals.bulk, totals.held) if isinstance(totals, Summary) else (totals, [])
+        header |= {
+            "rows": layout.rows,
+            "columns": None if layout.one_sided else layout.columns,
+            "widths": state.schema.widths,
+            "narrow": state.narrow,
+            "summed": bulk.n if bulk else 0,
+            "held": len(held[0]) if held else 0,
+        }
+        arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
+        if bulk is not None:
+            for i, margin in enumerate(bulk.margins):
+                arrays[f"exponents_{i}"] = np.append(margin.exponents, margin.exponent).astype(np.int32)
+                arrays[f"margin_{i}"] = np.stack([margin.shift, margin.offset, margin.squares])
+            arrays |= {f"block_{i}_{j}": block for (i, j), block in bulk.blocks.items()}
+            arrays |= {f"cubic_{i}_{j}": cubic for (i, j), cubic in (bulk.cubics or {}).items()}
+            arrays["quartics"] = np.array([bulk.quartics[pair] for pair in state.schema.blocks])
+    return {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
+
+
+def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
+    header = json.loads(arrays["header"].tobytes())
+    if header["format"] != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format {header['format']!r}, and this release reads {FORMAT_VERSION}: upgrade layersim"
+        )
+    rough, pairs = bool(header["only_cka"]), header["pairs"]
+    if "rows" not in header:
+        return rough, pairs, None
+
+    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), rough)
+    summed, held, widths = header["summed"], header["held"], schema.used_widths
+    counts = (summed, held, *schema.widths)
+    if any(type(count) is not int or not 0 <= count < 2**63 for count in counts) or 0 in schema.widths:
+        raise ValueError("its header holds a count that is not one")
+    schema.admit()
+
+    def get(name: str, *shape: int, dtype: type = np.float64) -> NDArray[Any]:
+        array = arrays[name]
+        if array.shape != shape or array.dtype.newbyteorder("=") != dtype or not np.isfinite(array).all():
+            raise ValueError(f"its array {name!r} is not finite {np.dtype(dtype)} of shape {shape}")
+        return np.ascontiguousarray(array, dtype)
+
+    bulk = None
+    if summed:
+        exponents = [get(f"exponents_{i}", width + 1, dtype=np.intc) for i, width in enumerate(widths)]
+        bulk = Moments(
+            summed,
+            [Margin(int(e[-1]), e[:-1], *get(f"margin_{i}", 3, widths[i])) for i, e in enumerate(exponents)],
+            {(i, j): get(f"block_{i}_{j}", widths[i], widths[j]) for i, j in schema.blocks},
+            dict(zip(schema.blocks, get("quartics", len(schema.blocks)).tolist(), strict=True)),
+            None
+            if rough
+            else {(i, j): get(f"cubic_{i}_{j}", widths[i]) for a, b in schema.blocks for i, j in ((a, b), (b, a))},
+        )
+    totals: Summary | Moments | None = bulk
+    if not rough and summed + held:
+        totals = Summary(schema.blocks, bulk, [get(f"held_{i}", held, width) for i, width in enumerate(widths)])
+    return rough, pairs, State(schema, totals, bool(header["narrow"]))
+
+
+def write(path: str | os.PathLike[str], arrays: Arrays) -> None:
+    with replacing(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+class _Archive(Mapping[str, NDArray[Any]]):
+    """The arrays of an .npz file. Unlike `numpy.load`, it trusts no size that the file states."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._size = os.fstat(file.fileno()).st_size
+        self._zip = zipfile.ZipFile(file)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        with self._zip.open(f"{name}.npy") as member:
+            np.lib.format.read_magic(member)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+            if (claimed := math.prod(shape) * dtype.itemsize) > self._size:
+                raise ValueError(
+                    f"its array {name!r} claims {format_size(claimed)}, in a file of {format_size(self._size)}"
+                )
+            member.seek(0)
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            # The checksum is tested only at the end of the member.
+            if member.read(1):
+                raise ValueError(f"its array {name!r} is longer than it claims")
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removesuffix(".npy") for name in self._zip.namelist())
+
+    def __len__(self) -> int:
+        return len(self._zip.namelist())
+
+
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[Arrays]:
+    """The file's arrays. Whatever goes wrong with them within the block is reported as damage to the file."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        try:
+            yield _Archive(file)
+        except MemoryError:
+            raise
+        except ValueError as error:
+            raise ValueError(f"cannot load a stream from {path}: {error}") from error
+        except Exception as error:  # zipfile and NumPy's header parser raise many kinds
+            cause = "it is truncated, corrupt or not a stream file"
+            raise ValueError(f"cannot load a stream from {path}: {cause} ({error})") from error

@@ -1,0 +1,186 @@
+"""The public stream."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, Literal, overload
+
+from layersim._compare import grids
+from layersim._grid import Grid
+from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_layers
+from layersim._measures.request import requests_for
+from layersim._measures.study import Study
+from layersim._measures.table import measure_named
+from layersim._stream import storage
+from layersim._stream.state import Full, Schema, State
+from layersim._stream.study import StreamStudy, placeholder
+from layersim._types import Pair
+
+
+class Stream:
+    """Compares layers whose samples arrive in batches, in memory that does not grow with their number.
+
+    The scores equal those of `compare` on all the rows, however they were batched or streams were added. An update that
+    is refused or interrupted changes nothing. Several threads may update one stream.
+
+    Parameters
+    ----------
+    measure : str, optional
+        By default the stream serves every measure of second moments: cka and hsic with the linear kernel, debiased
+        too, cosine, the CCA family, regression_r2 and procrustes. "cka" serves only biased CKA, several times faster.
+    pairs : "all", "matched" or list of (row, column)
+        As in `compare`. Memory goes with the number of pairs.
+
+    Examples
+    --------
+    >>> stream = Stream()
+    >>> for a, b in batches:
+    ...     stream.update(a, b)
+    >>> stream.compare(measure="cca")
+    """
+
+    def __init__(self, measure: str | None = None, /, *, pairs: Cells = "all") -> None:
+        if measure is not None:
+            _check_streams(measure, {})
+        self._rough = measure is not None and measure_named(measure).name == "cka"
+        self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
+        if isinstance(pairs, str):
+            lay_out(["0"], None, pairs)
+        self._state: State | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def n(self) -> int:
+        """The number of samples so far."""
+        state = self._state
+        return state.n if state else 0
+
+    def update(self, a: Any, b: Any = None, /) -> None:
+        """Add a batch of any size. `a` and `b` take the forms of `compare`, with the same layers every time."""
+        sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
+        with self._lock:
+            state = self._state or State(self._schema_of(sides))
+            layers = _in_order(state.schema, sides)
+            check_same_rows(layers)
+            try:
+                try:
+                    self._state = state.with_batch(layers)
+                except Full:
+                    self._state = state = state.drained()
+                    self._state = state.with_batch(layers)
+            except Undefined as error:
+                raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
+
+    def _schema_of(self, sides: Sequence[dict[str, Layer]]) -> Schema:
+        layout = lay_out(sides[0], sides[1] if len(sides) > 1 else None, self._pairs)
+        schema = Schema(layout, tuple(layer.width for side in sides for layer in side.values()), self._rough)
+        schema.admit()
+        return schema
+
+    @overload
+    def compare(self, measure: str = "cka", **options: Any) -> Grid: ...
+    @overload
+    def compare(self, measure: list[str] | tuple[str, ...], **options: Any) -> dict[str, Grid]: ...
+    def compare(self, measure: Any = "cka", **options: Any) -> Any:
+        """The grid of all the rows so far. `measure` and the options are those of `layersim.compare`."""
+        requests = _check_streams(measure, options)
+        if self._rough and any(each.measure.name != "cka" or each.options["debiased"] for each in requests):
+            raise ValueError(
+                "Stream('cka') serves only biased CKA: use Stream(), which serves every second-moment measure"
+            )
+        state = self._settled()
+        if state is None or state.totals is None:
+            raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
+        schema, totals = state.schema, state.totals
+        layers = [placeholder(schema.title(i), state.n, width, state.narrow) for i, width in enumerate(schema.widths)]
+
+        def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
+            return StreamStudy([layers[i] for i in chosen], among, totals)
+
+        return grids(layers, schema.layout, requests, study_of, several=isinstance(measure, list | tuple))
+
+    def _settled(self) -> State | None:
+        """The state with no row waiting, and no share in the space that later updates write to."""
+        with self._lock:
+            if self._state is None:
+                return None
+            self._state = state = self._state.drained()
+        return State(state.schema, state.totals, state.narrow)
+
+    def __add__(self, other: Stream | Literal[0]) -> Stream:
+        """A new stream with the rows of both. Adding 0 copies, so that ``sum(streams)`` works."""
+        if not isinstance(other, Stream):
+            return self._holding(self._settled()) if isinstance(other, int) and other == 0 else NotImplemented
+        if self._rough != other._rough:
+            raise ValueError("Stream('cka') and Stream() keep different totals, and cannot be added")
+        ours, theirs = self._settled(), other._settled()
+        if ours is None or theirs is None:
+            return self._holding(ours) if theirs is None else other._holding(theirs)
+        return self._holding(ours.joined(theirs))
+
+    __radd__ = __add__
+
+    def _holding(self, state: State | None) -> Stream:
+        stream = Stream("cka" if self._rough else None, pairs=self._pairs)
+        stream._state = state
+        return stream
+
+    def save(self, path: str | os.PathLike[str], /) -> None:
+        """Write the stream to a file, which replaces any old one only once it is complete."""
+        storage.write(path, self.__getstate__())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], /) -> Stream:
+        """Read a stream that `save` wrote. It runs no code from the file, and raises ValueError for a damaged one."""
+        stream = cls.__new__(cls)
+        with storage.reading(path) as arrays:
+            stream.__setstate__(arrays)
+        return stream
+
+    def __getstate__(self) -> storage.Arrays:
+        return storage.to_arrays(self._rough, self._pairs, self._settled())
+
+    def __setstate__(self, arrays: storage.Arrays) -> None:
+        self._rough, self._pairs, self._state = storage.from_arrays(arrays)
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        kind, state = "'cka'" if self._rough else "", self._state
+        if state is None:
+            return f"Stream({kind}) with no batches yet"
+        layout = state.schema.layout
+        return f"Stream({kind}) of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
+
+
+def _check_streams(measure: Any, options: dict[str, Any]) -> list[Any]:
+    requests = requests_for(measure, options)
+    for request in requests:
+        if request.needs_samples:
+            name = request.measure.name + (f" with kernel={options['kernel']!r}" if request.measure.streams else "")
+            raise ValueError(
+                f"a stream cannot serve {name}, which needs all pairs of samples, and a stream keeps only second "
+                "moments: save the activations and pass them to compare, memory-mapped if they are large"
+            )
+    return requests
+
+
+def _in_order(schema: Schema, sides: Sequence[dict[str, Layer]]) -> list[Layer]:
+    """The batch's layers that the stream uses, once they are known to be those of earlier batches."""
+    layout = schema.layout
+    if len(sides) != (1 if layout.one_sided else 2):
+        raise ValueError(
+            f"earlier batches had {'a alone' if layout.one_sided else 'both a and b'}, and so must this one"
+        )
+    layers: list[Layer] = []
+    for side, names, argument in zip(sides, (layout.rows, layout.columns), "ab", strict=False):
+        if len(side) != len(names) or any(name not in side for name in names):
+            raise ValueError(f"this batch's {argument} has the layers {list(side)}, but earlier ones had {list(names)}")
+        layers += [side[name] for name in names]
+    for layer, width in zip(layers, schema.widths, strict=True):
+        if layer.width != width:
+            raise ValueError(
+                f"{layer.title} has shape {layer.shape}, so its width is {layer.width}, but earlier batches had {width} features"
+            )
+    return [layers[i] for i in schema.used]

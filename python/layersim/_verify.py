@@ -1,0 +1,74 @@
+"""Checks a score against the plain float64 reference."""
+
+import dataclasses
+import math
+from typing import Any
+
+from layersim._compare import pair_layers, score_pair
+from layersim._measures.request import requests_for
+from layersim._memory import reserve
+from layersim._routes import precision
+
+
+@dataclasses.dataclass(frozen=True)
+class Verification:
+    """A score beside its reference.
+
+    Attributes
+    ----------
+    value, reference : float
+    error : float
+        Their distance. HSIC's is relative to √(HSIC(x, x) HSIC(y, y)).
+    tolerance : float
+        The error that the library promises not to exceed for this measure and input.
+    ok : bool
+    """
+
+    value: float
+    reference: float
+    error: float
+    tolerance: float
+    ok: bool
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(x: Any, y: Any, /, *, measure: str = "cka", **options: Any) -> Verification:
+    """Compute a score twice: with the core, and with `layersim.reference`.
+
+    The reference copies the layers as float64 and, for measures of pairs of samples, builds n × n matrices. If they do
+    not fit, verify a subset of the rows. `measure` and the options are those of `compare`.
+    """
+    _admit(x, y, measure, options)
+    return check(score_pair(measure, x, y, options, advise=False), x, y, measure, **options)
+
+
+def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
+    (request,) = requests_for(measure, options)
+    if request.varied:
+        raise TypeError(f"verify takes one {request.varied}, not a sequence")
+    layers = pair_layers(x, y, options)
+    n, width = max(layer.n for layer in layers), sum(layer.width for layer in layers)
+    side = n if request.needs_samples and request.measure.name != "neighborhood_overlap" else min(n, width)
+    reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
+
+
+def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verification:
+    """As `verify`, for a score that has been computed already."""
+    _admit(x, y, measure, options)
+    (request,) = requests_for(measure, options)
+    entry, layers = request.measure, pair_layers(x, y, options)
+    first, second = (layer.values() for layer in layers)
+
+    def reference(a: Any, b: Any) -> float:
+        return float(entry.reference(a, b, **options))
+
+    expected = reference(first, second)
+    error = abs(value - expected)
+    tolerance = entry.double_tolerance if precision.needs_double(layers) else precision.NARROW_TOLERANCE
+    if entry.name == "hsic":
+        error /= math.sqrt(reference(first, first)) * math.sqrt(reference(second, second)) or 1.0
+    elif entry.name == "imd":
+        tolerance = 0.1 + 0.02 * expected
+    return Verification(value, expected, error, tolerance, error <= tolerance)
