@@ -1,0 +1,146 @@
+"""The seeded cases of the sweep. Case i depends only on the seed and i, so any slice can be run again alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+CORRELATIONS = ("cca", "svcca", "pwcca", "regression_r2")
+STREAMED = ("cka", "hsic", "procrustes", *CORRELATIONS)
+SAMPLE_PAIRS = ("gradient_cka", "neighborhood_overlap", "imd", "distance_correlation", "rsa")
+# Repeats make the commonest uses the likeliest draws.
+MEASURES = {
+    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *SAMPLE_PAIRS),
+    "grid": ("cka", "cka", "cka", "cca", "neighborhood_overlap", "cosine", *STREAMED, *SAMPLE_PAIRS),
+    "stream": ("cka", "cka", *STREAMED),
+    "drop-in": ("feature_space_linear_cka", "gram_rbf", "get_cca_similarity", "cov", "corrcoef", "msid_score"),
+    "command": ("cka", "cka", "cca", "procrustes", "neighborhood_overlap"),
+}
+INTERFACES = {"pair": 0.47, "grid": 0.22, "stream": 0.17, "drop-in": 0.1, "command": 0.04}
+DTYPES = {"float32": 8, "float64": 4, "float16": 2, "bfloat16": 2, "uint8": 1, "int8": 1, "int16": 0.5, "int32": 0.5,
+          "int64": 0.5, "bool": 1}  # fmt: skip
+LAYOUTS = {"C": 4, "Fortran": 2, "row slice": 1, "column slice": 1, "strided": 1, "memory map": 2}
+# The ranges of n and p, drawn log-uniformly.
+SHAPES = {
+    "small": ((50, 1000), (1, 256)),
+    "ordinary": ((500, 50_000), (32, 2048)),
+    "tall": ((100_000, 5_000_000), (1, 128)),
+    "wide": ((50, 2000), (8192, 200_000)),
+    "language model": ((200, 20_000), (2048, 8192)),
+}
+SHAPE_WEIGHTS = {"small": 2, "ordinary": 4, "tall": 2, "wide": 2, "language model": 2}
+# What each drop-in costs like.
+_LIKE = {"feature_space_linear_cka": "cka", "gram_rbf": "gram", "get_cca_similarity": "cca", "cov": "covariance",
+         "corrcoef": "covariance", "msid_score": "imd"}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    index: int
+    interface: str
+    measure: str
+    n: int
+    widths: tuple[tuple[int, ...], tuple[int, ...]]
+    dtype: str
+    layout: str
+    batch: int | None = None
+    options: dict = field(default_factory=dict)
+
+    @property
+    def like(self) -> str:
+        """The measure of layersim that does this case's work."""
+        return _LIKE.get(self.measure, self.measure)
+
+    def __str__(self) -> str:
+        options = ", ".join(f"{name}={value}" for name, value in self.options.items())
+        widths = " | ".join(",".join(map(str, side)) for side in self.widths)
+        interface = self.interface + (f" by {self.batch}" if self.batch else "")
+        return (
+            f"{self.measure}{options and f'({options})'}, {interface}, {self.n} × {widths}, {self.dtype}, {self.layout}"
+        )
+
+
+def _weighted(rng: np.random.Generator, weights: dict[str, float]) -> str:
+    return str(rng.choice(list(weights), p=np.divide(list(weights.values()), sum(weights.values()))))
+
+
+def _log_uniform(rng: np.random.Generator, low: int, high: int) -> int:
+    return int(math.exp(rng.uniform(math.log(low), math.log(high + 1))))
+
+
+def _options(rng: np.random.Generator, interface: str, measure: str, shape: str) -> dict:
+    options: dict = {}
+    if measure in ("cka", "hsic", "gram") and interface != "stream" and shape != "tall" and rng.random() < 0.4:
+        options |= {"kernel": "rbf", "bandwidth": float(rng.choice([0.2, 0.5, 0.5, 1.0]))}
+    if measure in ("cka", "hsic") and interface != "stream" and rng.random() < 0.3:
+        options["debiased"] = True
+    if measure == "svcca" and shape in ("wide", "language model"):
+        options["components"] = 20
+    if measure == "neighborhood_overlap":
+        options |= {"k": int(rng.choice([5, 10, 30])), "metric": str(rng.choice(["euclidean", "euclidean", "cosine"]))}
+    if measure == "rsa":
+        options["method"] = str(rng.choice(["spearman", "pearson"]))
+    return options
+
+
+def _uses_sample_pairs(case: Case) -> bool:
+    return case.like in (*SAMPLE_PAIRS, "gram") or "kernel" in case.options
+
+
+def _is_defined(case: Case) -> bool:
+    widths = [width for side in case.widths for width in side]
+    if case.like in CORRELATIONS and "components" not in case.options:
+        return case.n >= 4 * max(widths)
+    if case.like == "rsa" or case.options.get("metric") == "cosine":  # rows must differ in more than length
+        return min(widths) >= (64 if case.dtype == "bool" else 8)
+    return not (_uses_sample_pairs(case) and case.dtype == "bool") or min(widths) >= 64
+
+
+def numpy_seconds(case: Case) -> float:
+    """A rough time for NumPy on two fast cores. It only bounds the draws, so it is the same on every machine."""
+    (p, q), n = case.widths, case.n
+    widths, cells = p + q, len(p) * len(q)
+    is_double = case.dtype in ("float64", "int32", "int64") or case.like in (*CORRELATIONS, "covariance", "gram")
+    rate = 1.6e11 if is_double else 3.2e11
+    seconds = n * sum(width + 4 for width in widths) * (6e-9 if case.like == "gradient_cka" else 3e-9)
+    over_samples = n * n * (sum(widths) / rate + (len(widths) + cells) * 5e-10)
+    over_features = n * (2 * sum(p) * sum(q) + sum(width**2 for width in widths)) / rate
+    over_features += (sum(p) * sum(q) + sum(width**2 for width in widths)) * (6e-9 if case.batch else 2e-9)
+    if _uses_sample_pairs(case):
+        seconds += 2 * over_samples + n * n * len(widths) * (3e-8 if case.like == "rsa" else 6e-9)
+    elif case.like in (*CORRELATIONS, "procrustes"):
+        seconds += min(over_features, over_samples) if case.like in ("svcca", "procrustes") else over_features
+        sizes = widths if case.batch else [min(width, n) for width in widths]
+        seconds += max(sizes) ** 3 * (len(widths) + cells) * (4e-10 if case.interface == "drop-in" else 1.2e-10)
+    elif case.like != "cosine":
+        seconds += over_features if case.batch or case.like == "covariance" else min(over_features, over_samples)
+    return seconds + (n / case.batch * 1e-5 if case.batch else 0)
+
+
+def _candidates(rng: np.random.Generator, seed: int, index: int) -> Iterator[Case]:
+    """Cases of one interface and measure, trying many sizes of a shape before giving that shape up."""
+    interface = _weighted(rng, INTERFACES)
+    measure = str(rng.choice(MEASURES[interface]))
+    layout = "memory map" if interface == "command" else _weighted(rng, LAYOUTS)
+    while (dtype := _weighted(rng, DTYPES)) == "bfloat16" and interface in ("drop-in", "command"):
+        pass  # neither .npy nor the published scripts know it
+    while True:
+        shape = _weighted(rng, SHAPE_WEIGHTS)
+        options = _options(rng, interface, measure, shape)
+        n_range, p_range = SHAPES[shape]
+        for _ in range(100):
+            depths = rng.integers(2, 7, 2) if interface == "grid" else (1, 1)
+            shared = _log_uniform(rng, *p_range) if measure == "cosine" or rng.random() < 0.4 else None
+            widths = tuple(tuple(shared or _log_uniform(rng, *p_range) for _ in range(depth)) for depth in depths)
+            batch = _log_uniform(rng, 1, 10_000) if interface == "stream" else None
+            yield Case(
+                seed, index, interface, measure, _log_uniform(rng, *n_range), widths, dtype, layout, batch, options
+            )
+
+
+def draw(seed: int, index: int, limit: float) -> Case:
+    """Case `index` of a sweep whose cases each take NumPy at most about `limit` seconds."""
+    candidates = _candidates(np.random.default_rng([seed, index]), seed, index)
+    return next(case for case in candidates if _is_defined(case) and numpy_seconds(case) <= limit)
