@@ -82,7 +82,7 @@ def test_a_dead_first_unit_is_a_feature(read):
 
 
 def test_one_column(read):
-    np.testing.assert_array_equal(read(NAMED[["a"]].to_csv(index=False)), X[:, :1])
+    np.testing.assert_array_equal(read(NAMED[["a"]].to_csv(index=False)), X[:, 0])
 
 
 def without_header(values, index=None):
@@ -102,9 +102,9 @@ def without_header(values, index=None):
         ("3,17,42,5\n" + CLEAN, "--no-header", {"header": False}, np.vstack([[3, 17, 42, 5], X])),
         ("0.5,1.0,1.5,2.0\n" + CLEAN, "--header", {"header": True}, X),
         (pd.DataFrame(COUNTS).to_csv(index=False), "--header", {"header": True}, COUNTS),
-        (NUMBERED[[0]].to_csv(index=False), "--header", {"header": True}, X[:, :1]),
+        (NUMBERED[[0]].to_csv(index=False), "--header", {"header": True}, X[:, 0]),
         ("1,250;2,500\n3,125;4,750\n", "--decimal ,", {"decimal": ","}, [[1.25, 2.5], [3.125, 4.75]]),
-        ("1,5\n-0,25\n2,05\n", "--decimal ,", {"decimal": ","}, [[1.5], [-0.25], [2.05]]),
+        ("1,5\n-0,25\n2,05\n", "--decimal ,", {"decimal": ","}, [1.5, -0.25, 2.05]),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith("--") else "",
 )

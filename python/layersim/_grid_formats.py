@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from layersim._measures.table import MEASURES
+
 if TYPE_CHECKING:
     from layersim._grid import Grid
 
@@ -28,8 +30,9 @@ def printable(name: str) -> str:
 
 
 def title(grid: Grid, separator: str = ", ") -> str:
-    """The measure, the number of samples and the options, as in ``cka, n = 20,480, debiased=True``."""
-    options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value is not None)
+    """The measure, the number of samples and the options that were changed, as in ``cka, n = 900, debiased=True``."""
+    defaults = MEASURES[grid.measure].options if grid.measure in MEASURES else {}
+    options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value != defaults.get(name))
     return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options]))
 
 

@@ -59,7 +59,7 @@ def _read(path: Path, hints: CsvHints) -> Any:
         raise ValueError("it is not UTF-8 text: save it with that encoding (in Excel, as CSV UTF-8)") from error
     values = data.view(np.float64).reshape(-1, len(layout.features))
     if not layout.labels:
-        return values
+        return values if values.shape[1] > 1 else values[:, 0]
     index = [" ".join(map(str.strip, row)) for row in zip(*labels.values(), strict=True)]
     _refuse_summary_row(values, index[-1])
     if hints.index_columns is None:

@@ -1,0 +1,42 @@
+"""``layersim compare``."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from layersim._cli import inputs, output
+from layersim._cli.verification import verify_grids
+from layersim._compare import compare
+from layersim._config import config
+from layersim._grid import Grid
+
+_RESOURCES = ("threads", "memory", "precision", "progress")
+
+
+def run(arguments: Namespace) -> None:
+    for path in arguments.out:
+        output.check_writable(path, inputs.input_files(arguments))
+    measures = list(dict.fromkeys(arguments.measure or ["cka"]))
+    options = inputs.measure_options(arguments, measures)
+    pairs: Any = [tuple(pair) for pair in arguments.pair] if arguments.pair else arguments.pairs or "all"
+
+    with config(**{name: getattr(arguments, name) for name in _RESOURCES}):
+        a, b = inputs.read_sides(arguments)
+        options |= inputs.read_gradients(arguments, a, b)
+        grids = compare(a, b, measure=measures, pairs=pairs, **options)
+        _require_a_score(grids)
+        try:
+            for path in arguments.out:
+                output.write(grids, path, inputs.title(arguments.a), inputs.title(arguments.b or arguments.a))
+        finally:  # a file that cannot be written must not cost the result
+            print(output.as_json(grids) if arguments.json else output.as_tables(grids), flush=True)
+        if arguments.verify:
+            verify_grids(grids, a, b, options)
+
+
+def _require_a_score(grids: Mapping[str, Grid]) -> None:
+    if all(np.isnan(grid.values).all() for grid in grids.values()):
+        causes = {f"layer {name!r}: {cause}": None for grid in grids.values() for name, cause in grid.undefined.items()}
+        raise ValueError(f"no score is defined: {'; '.join(list(causes)[:3])}")
