@@ -62,14 +62,7 @@ def features(
            [8., 9.]])
     """
     layer = _as_layer(layer)
-    recipe = Recipe(tuple(layer.shape), how, channel_axis, mask, segments, size)
-    if hasattr(layer, "__dask_graph__"):
-        return _on_dask(layer, recipe)
-    in_memory = _is_tensor(layer) or (isinstance(layer, np.ndarray) and not isinstance(layer, np.memmap))
-    if recipe.only_rearranges and (in_memory or (isinstance(layer, np.memmap) and recipe.is_view_of(layer))):
-        return recipe.apply(layer, 0)
-    rows = LazyFeatures(layer, recipe)
-    return rows[:] if in_memory or how in ("mean", "last") else rows
+    return Recipe(tuple(layer.shape), how, channel_axis, mask, segments, size).run(layer)
 
 
 class Recipe:
@@ -145,12 +138,22 @@ class Recipe:
             raise ValueError(f"sample {counts.argmin()} has no position left for {self.how!r}: all are masked")
         return np.ones_like(counts)
 
-    @property
-    def only_rearranges(self) -> bool:
-        return self.axis is None or (self.how != "mean" and self.kept is None and self.size is None)
+    def run(self, layer: Any) -> Any:
+        """The rows of a whole layer, in the form that `features` promises."""
+        if hasattr(layer, "__dask_graph__"):
+            return _on_dask(layer, self)
+        in_memory = _is_tensor(layer) or (isinstance(layer, np.ndarray) and not isinstance(layer, np.memmap))
+        averages = self.how == "mean" or self.size is not None or self.words is not None
+        rearranges = self.axis is None or (not averages and self.kept is None)
+        if (in_memory and not averages) or (rearranges and (in_memory or self._is_view_of(layer))):
+            return self.apply(layer, 0)
+        rows = LazyFeatures(layer, self)
+        return rows[:] if in_memory or self.how in ("mean", "last") else rows
 
-    def is_view_of(self, layer: NDArray[Any]) -> bool:
-        """Whether rearranging this array is sure to copy nothing."""
+    def _is_view_of(self, layer: Any) -> bool:
+        """Whether rearranging this layer is sure to copy nothing."""
+        if not isinstance(layer, np.ndarray):
+            return False
         moved = layer if self.axis is None or self.how == "flatten" else np.moveaxis(layer, self.axis, -1)
         return self.how == "last" or layer.ndim <= 2 or moved.flags.c_contiguous
 

@@ -1,0 +1,10 @@
+"""Compare PyTorch models, or record their activations. Needs the extra `layersim[torch]`."""
+
+from layersim._errors import require
+
+require("torch", "torch")
+
+from layersim.torch._capture import Activations, capture  # noqa: E402
+from layersim.torch._compare import compare_models  # noqa: E402
+
+__all__ = ["Activations", "capture", "compare_models"]

@@ -1,0 +1,103 @@
+"""The forms that a batch can take, and how a model is called on each."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, IterableDataset
+
+from layersim._progress import progress
+
+Result = TypeVar("Result")
+_LABEL_KEYS = ("label", "labels")
+
+
+def as_batches(batches: Any) -> Iterable[Any]:
+    """Iterating over a tensor or a data set would yield samples, whose first axis would then pass for the batch."""
+    if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
+        return [batches]
+    if isinstance(batches, Dataset) and not isinstance(batches, IterableDataset):
+        raise TypeError("batches is a data set of single samples: wrap it in a torch.utils.data.DataLoader")
+    if not isinstance(batches, Iterable) or isinstance(batches, str):
+        raise TypeError(f"batches must be a DataLoader or another iterable of batches, not {type(batches).__name__}")
+    return batches
+
+
+def results(run: Callable[[Any], Result | None], batches: Iterable[Any]) -> Iterator[tuple[Result, int]]:
+    """Each batch's result, if it has one, and how many such batches to plan for from that one on.
+
+    Only the first batch looks ahead, which is enough to refuse a job early. Later ones vary in length, and should not
+    end a job that would have fitted.
+    """
+    try:
+        total = len(batches)  # type: ignore[arg-type]
+    except TypeError:  # generators, and loaders of an IterableDataset
+        total = None
+    first = True
+    for batch in progress(batches, total=total, description="batches"):
+        if (result := run(batch)) is not None:
+            yield result, (total or 1) if first else 1
+            first = False
+        del result  # or it would be held through the next batch
+    if first:
+        raise ValueError("batches holds no samples (a generator or an iterator can be used only once)")
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """The tensors within nested tuples, lists and mappings, in order, without the scalars."""
+    if isinstance(value, torch.Tensor):
+        if value.ndim:
+            yield value
+    elif isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(item)
+
+
+def map_arrays(change: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of nested tuples, lists and mappings with each tensor and numeric array changed."""
+    if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufc"):
+        return change(value)
+    if isinstance(value, Mapping):
+        # A shallow copy keeps what a tokeniser's result knows beyond its items, such as word_ids.
+        changed = copy.copy(value) if isinstance(value, MutableMapping) else dict(value)
+        for key, item in value.items():
+            changed[key] = map_arrays(change, item)
+        return changed
+    if isinstance(value, tuple | list):
+        items = [map_arrays(change, item) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    return value
+
+
+def prepared(batch: Any, preprocess: Callable[[Any], Any] | None, device: torch.device | None) -> Any:
+    """One model's own copy of a batch, so that work done in place reaches neither the other model nor the caller."""
+    batch = map_arrays(lambda array: array.copy() if isinstance(array, np.ndarray) else array.detach().clone(), batch)
+    if preprocess is not None:
+        batch = preprocess(batch)
+    return map_arrays(lambda array: torch.as_tensor(array, device=device), batch)
+
+
+def input_of(batch: Any) -> Any:
+    """The part of a batch that goes to the model."""
+    given = batch[0] if isinstance(batch, tuple | list) and batch else batch
+    if next(tensors_in(given), None) is None:
+        raise TypeError(
+            f"a batch's input is of type {type(given).__name__} and holds no tensor: batches must be tensors, "
+            "(input, label) pairs or dicts of tensors, or become one of those through preprocess="
+        )
+    return given
+
+
+def call(model: torch.nn.Module, given: Any) -> Any:
+    """Run the model on the input of a batch."""
+    if isinstance(given, tuple | list):
+        return model(*given)
+    if not isinstance(given, Mapping):
+        return model(given)
+    parameters = inspect.signature(model.forward).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    keywords = {key: item for key, item in given.items() if key in parameters or (takes_any and key not in _LABEL_KEYS)}
+    return model(**keywords) if keywords else model(given)

@@ -1,0 +1,110 @@
+"""Exact scores over all batches in bounded memory: from a stream, from rows in memory, or from rows on disk."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim._compare import compare
+from layersim._config import config, memory_limit, settings
+from layersim._grid import Grid
+from layersim._inputs import Layout, as_layer
+from layersim._measures.request import Request
+from layersim._measures.table import GRADIENTS
+from layersim._memory import within_budget, workspace
+from layersim._routes import moments
+from layersim._stream import Stream
+from layersim.torch._store import FileStore, MemoryStore, size_of
+
+#: Rows by the number that a layout gives their layer. Its gradients, if any, are under the number's complement, ~i.
+Numbered: TypeAlias = dict[int, NDArray[Any]]
+
+_ALWAYS_HELD = 32 * 2**20  # a stream's own buffer is as large
+# An update holds the old totals, the new ones and pending rows, and the first also the rows held until then.
+_STREAM_COPIES = 3.5
+
+
+def title(layout: Layout, i: int) -> str:
+    return f"layer {layout.names[i]!r} of {'model_a' if i < len(layout.rows) else 'model_b'}"
+
+
+class ExactScores:
+    """Keeps the rows while they are smaller than their moments, or while the measures or the memory allow no stream."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        requests: Sequence[Request],
+        options: Mapping[str, Any],
+        spill_dir: str | os.PathLike[str] | None,
+        cleanup: ExitStack,
+    ) -> None:
+        self._layout, self._requests, self._options = layout, requests, options
+        self._spill_dir, self._cleanup = spill_dir, cleanup
+        self._limit = memory_limit()
+        self._kept: MemoryStore[int] | FileStore[int] | Stream = MemoryStore()
+        self._seen = 0  # bytes
+
+    def add(self, layers: Numbered, batches_ahead: int) -> None:
+        ahead = size_of(layers) * batches_ahead
+        total, self._seen = self._seen + ahead, self._seen + size_of(layers)
+        if not isinstance(self._kept, Stream) and self._stream_pays(layers, total):
+            rough = all(each.measure.name == "cka" and not each.options["debiased"] for each in self._requests)
+            self._move_to(Stream("cka" if rough else None, pairs=self._cells()), 0)
+        elif isinstance(self._kept, MemoryStore) and not (within_budget(2 * total) and 2 * total <= self._limit):
+            self._move_to(self._files(layers), total)
+        self._keep(layers, ahead)
+
+    def grids(self) -> dict[str, Grid]:
+        names = [each.measure.name for each in self._requests]
+        if isinstance(self._kept, Stream):
+            return self._kept.compare(names, **self._options)
+        allowed, held = settings().memory, self._seen if isinstance(self._kept, MemoryStore) else 0
+        layers = self._kept.finish()
+        gradients = {~i: rows for i, rows in layers.items() if i < 0}
+        options = dict(zip(GRADIENTS, self._sides(gradients, "the gradient of ") if gradients else (), strict=False))
+        with config(memory=allowed and allowed - held):
+            return compare(*self._sides(layers), measure=names, pairs=self._cells(), **self._options, **options)
+
+    def _stream_pays(self, layers: Numbered, total: int) -> bool:
+        if any(each.needs_samples for each in self._requests):
+            return False
+        widths = [layers[i].shape[1] if i in layers else 0 for i in range(len(self._layout.names))]
+        size = 8 * moments.entries(widths, moments.with_diagonal(self._layout.pairs))
+        return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
+
+    def _files(self, layers: Numbered) -> FileStore[int]:
+        # Windows cannot delete a file that is mapped, as it still is while an exception holds the arrays.
+        folder = tempfile.TemporaryDirectory(prefix="layersim-", dir=self._spill_dir, ignore_cleanup_errors=True)
+        path = Path(self._cleanup.enter_context(folder))
+        return FileStore({i: path / f"{i}.npy" for i in layers}, remedy="pass spill_dir= on a larger disk")
+
+    def _move_to(self, place: FileStore[int] | Stream, expected: int) -> None:
+        assert not isinstance(self._kept, Stream)
+        earlier, self._kept = self._kept.finish(), place
+        if earlier:
+            self._keep(earlier, expected)
+
+    def _keep(self, layers: Numbered, expected: int) -> None:
+        if isinstance(self._kept, Stream):
+            self._kept.update(*self._sides(layers))
+        elif isinstance(self._kept, FileStore):
+            self._kept.append(layers, expected)
+        else:
+            self._kept.append(layers)
+
+    def _cells(self) -> list[tuple[str, str]]:
+        return [(self._layout.rows[row], self._layout.columns[column]) for row, column in self._layout.cells]
+
+    def _sides(self, layers: Numbered, prefix: str = "") -> list[dict[str, Any]]:
+        """The arguments of `compare`. A layer that no cell uses has no rows, and is there for its name alone."""
+        layout, unused = self._layout, np.empty((0, 1), np.float32)
+        named = [
+            (name, as_layer(layers.get(i, unused), prefix + title(layout, i))) for i, name in enumerate(layout.names)
+        ]
+        return [dict(side) for side in (named[: len(layout.rows)], named[len(layout.rows) :]) if side]

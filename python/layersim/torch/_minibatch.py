@@ -1,0 +1,68 @@
+"""The minibatch CKA of Nguyen, Raghu and Kornblith (2021): debiased HSIC within each batch, averaged over batches."""
+
+import math
+
+import numpy as np
+
+from layersim._compare import _labelled, compare
+from layersim._errors import UndefinedScoreWarning, warn
+from layersim._grid import Grid
+from layersim._inputs import Layout, as_layer
+from layersim._measures.study import Scores
+from layersim._routes.moments import with_diagonal
+from layersim.torch._exact import Numbered, title
+from layersim.torch._store import MemoryStore
+
+NAME = "minibatch_cka"
+_LEAST_ROWS = 4  # of a debiased HSIC
+
+
+class MinibatchCKA:
+    """Batches too short for an HSIC of their own are gathered until they have one; a short rest joins the last."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._totals = dict.fromkeys(with_diagonal(layout.pairs), 0.0)
+        self._undefined: dict[int, str] = {}
+        self._latest: Numbered = {}  # the last full batch, which waits in case a short rest follows
+        self._short = MemoryStore[int]()
+        self._short_rows = self._n = 0
+
+    def add(self, layers: Numbered) -> None:
+        rows = len(next(iter(layers.values())))
+        self._n += rows
+        if self._short_rows or rows < _LEAST_ROWS:
+            self._short.append(layers)
+            self._short_rows += rows
+            if self._short_rows < _LEAST_ROWS:
+                return
+            layers, self._short_rows = self._short.finish(), 0
+        self._count(self._latest)
+        self._latest = layers
+
+    def _count(self, layers: Numbered) -> None:
+        pairs = [pair for pair in self._totals if self._undefined.keys().isdisjoint(pair)]
+        if layers and pairs:
+            titled = {i: as_layer(rows, title(self._layout, i)) for i, rows in layers.items()}
+            grid = compare(titled, measure="hsic", debiased=True, pairs=pairs)
+            self._undefined |= {int(name): cause for name, cause in grid.undefined.items()}
+            for i, j in pairs:
+                self._totals[i, j] += grid[str(i), str(j)]
+
+    def grid(self) -> Grid:
+        if self._n < _LEAST_ROWS:
+            raise ValueError(f"{NAME} needs at least {_LEAST_ROWS} rows, but the batches gave {self._n}")
+        rest = self._short.finish()
+        self._count({i: np.concatenate([rows, rest[i]]) for i, rows in self._latest.items()} if rest else self._latest)
+
+        scores, totals = Scores(undefined=self._undefined), self._totals
+        if flat := [i for i, j in totals if i == j and totals[i, i] <= 0]:
+            cause = "is constant within every batch, so the score is undefined: check that the layer is alive"
+            scores.undefined |= dict.fromkeys(flat, cause)
+            names = " and ".join(title(self._layout, i) for i in flat)
+            warn(f"some cells are NaN, because {names} {cause}", UndefinedScoreWarning)
+        for i, j in self._layout.pairs:
+            if scores.undefined.keys().isdisjoint((i, j)):
+                value = totals[min(i, j), max(i, j)] / math.sqrt(totals[i, i]) / math.sqrt(totals[j, j])
+                scores.values[i, j], scores.chance[i, j] = max(-1.0, min(1.0, value)), 0.0
+        return _labelled(scores, self._layout, self._n, NAME, {})
