@@ -1,0 +1,57 @@
+"""The functions of the CKA notebook by Kornblith, Norouzi, Lee and Hinton (2019). Examples are in rows.
+
+Results are float64 whatever the input, and where the notebook would give NaN these raise ValueError with the cause.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from layersim import _descriptors
+from layersim._compare import score_pair
+from layersim._inputs import as_layer
+from layersim._routes.pairwise import check_symmetric
+from layersim._types import Floats
+
+__all__ = ["center_gram", "cka", "feature_space_linear_cka", "gram_linear", "gram_rbf"]
+
+
+def gram_linear(x: Any) -> Floats:
+    """The n × n matrix of inner products between the rows of `x`, not centred."""
+    return _descriptors.gram(x, center=False)
+
+
+def gram_rbf(x: Any, threshold: float = 1.0) -> Floats:
+    """The n × n Gaussian kernel of the rows of `x`, with σ equal to `threshold` times their median distance."""
+    return _descriptors.gram(x, kernel="rbf", center=False, bandwidth=threshold)
+
+
+def center_gram(gram: Any, unbiased: bool = False) -> Floats:
+    """A centred copy of a symmetric matrix: HKH, or with `unbiased` the U-centred matrix of debiased HSIC."""
+    layer = as_layer(gram, "gram").resident()
+    check_symmetric(layer, "kernel")
+    n, least = layer.n, 3 if unbiased else 1
+    if n < least:
+        raise ValueError(f"centring with unbiased={unbiased} needs at least {least} rows, but gram has {n}")
+    centred = layer.values()
+    if unbiased:
+        np.fill_diagonal(centred, 0)
+    sums = centred.sum(axis=1)
+    effects = (sums - sums.sum() / (2 * (n - 1))) / (n - 2) if unbiased else (sums - sums.mean() / 2) / n
+    for start in range(0, n, 32):
+        centred[start : start + 32] -= effects[start : start + 32, None] + effects
+    if unbiased:
+        np.fill_diagonal(centred, 0)
+    return centred
+
+
+def cka(gram_x: Any, gram_y: Any, debiased: bool = False) -> np.float64:
+    """The CKA of two Gram matrices. `layersim.cka` gives the same from the features, with no n × n matrix."""
+    options = {"kernel": "precomputed", "debiased": bool(debiased)}
+    return np.float64(score_pair("cka", gram_x, gram_y, options, titles=("gram_x", "gram_y")))
+
+
+def feature_space_linear_cka(features_x: Any, features_y: Any, debiased: bool = False) -> np.float64:
+    """The linear CKA of two layers. Unlike the notebook's, it is also fast when features outnumber examples."""
+    titles = ("features_x", "features_y")
+    return np.float64(score_pair("cka", features_x, features_y, {"debiased": bool(debiased)}, titles=titles))
