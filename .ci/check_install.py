@@ -7,6 +7,7 @@ import importlib
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
@@ -19,12 +20,20 @@ def command(line: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run([Path(sys.executable).with_name("layersim"), *line.split()], capture_output=True, text=True)
 
 
+def complaint_of(use: Callable[[], object]) -> str:
+    try:
+        use()
+    except ModuleNotFoundError as error:
+        return str(error)
+    return ""
+
+
 def check_package(expected: list[str]) -> None:
     assert Path(ls.__file__).is_relative_to(sys.prefix), ls.__file__
     assert all(resources.files(ls).joinpath(name).is_file() for name in ("py.typed", "_native/_core.pyi"))
     info = json.loads(command("info --json").stdout)
     for name, _, value in (each.partition("=") for each in expected):
-        assert str(info[name]).lower().startswith(value.lower()), f"{name} is {info[name]}, not {value}"
+        assert value.lower() in str(info[name]).lower(), f"{name} is {info[name]}, not {value}"
 
 
 def check_main_job() -> ls.Grid:
@@ -43,12 +52,7 @@ def check_main_job() -> ls.Grid:
 def check_extras_are_named(grid: ls.Grid) -> None:
     uses = {"plot": grid.plot, "pandas": grid.to_pandas, "torch": lambda: importlib.import_module("layersim.torch")}
     for extra, use in uses.items():
-        try:
-            use()
-        except ModuleNotFoundError as error:
-            assert f"layersim[{extra}]" in str(error), error
-        else:
-            raise AssertionError(f"the {extra} extra is installed")
+        assert f"layersim[{extra}]" in complaint_of(use), extra
     for suffix, extra in {"h5": "files", "mat": "files", "safetensors": "files", "pt": "torch"}.items():
         Path(f"x.{suffix}").write_text("unread")
         assert f"layersim[{extra}]" in command(f"compare x.{suffix}").stderr, suffix

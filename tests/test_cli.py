@@ -1,6 +1,7 @@
 """The command line gives the library's numbers, and one line for anything that goes wrong."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
 import layersim as ls
 from layersim._cli import compare as compare_command
@@ -278,3 +280,26 @@ def test_as_a_program_it_imports_no_extra(run):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"matplotlib", "pandas", "scipy", "torch", "h5py"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts every allocation against RLIMIT_DATA")
+@pytest.mark.parametrize("name", ["big.npy", "big.npz", "big.safetensors", "big.h5"])
+def test_an_input_twice_the_size_of_memory(run, name):
+    copies, limit = 4000, 600 * 2**20
+    wide = np.tile(Y, (1, 128))  # repeating rows or columns leaves CKA as it is
+    big = np.tile(wide, (copies, 1))
+    assert big.nbytes > 1.9 * limit
+    np.save("tall.npy", np.tile(X, (copies, 1)))
+    if name == "big.h5":
+        with h5py.File(name, "w") as file:
+            file["big"] = big
+    elif name == "big.safetensors":
+        safetensors.numpy.save_file({"big": big}, name)
+    else:
+        (np.save if name == "big.npy" else np.savez)(name, big)
+    line = f'ulimit -d {limit // 1024}; exec "$0" -m layersim compare tall.npy {name} --json --threads 2'
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # it reserves a buffer for each core
+    result = subprocess.run(["bash", "-c", line, sys.executable], env=environment, capture_output=True, text=True)
+    Path(name).unlink()
+    assert_close(Outcome(result.returncode, result.stdout, result.stderr).values(), ls.cka(X, Y))
