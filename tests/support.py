@@ -76,9 +76,14 @@ class Measure:
         if self.name == "imd":
             return abs(value - expected) / (0.1 + 0.02 * expected)
         if self.name == "hsic":
-            scale = math.sqrt(self.expected(x, x)) * math.sqrt(self.expected(y, y))
-            return abs(value - expected) / scale if scale else math.inf
+            return abs(value - expected) / max(self._hsic_scale(x, y, expected), sys.float_info.min)
         return abs(value - expected)
+
+    def _hsic_scale(self, x, y, expected):
+        """√(HSIC(x, x) HSIC(y, y)). Either factor alone may leave the range of float64, so HSIC / CKA stands for it."""
+        if expected == 0:
+            return math.sqrt(self.expected(x, x)) * math.sqrt(self.expected(y, y))
+        return expected / reference.cka(x, y, **self.options)
 
     def check(self, x, y, *values):
         """Every value keeps the accuracy promise."""
@@ -170,9 +175,9 @@ def rows_of(layers, rows):
     return layers[rows]
 
 
-def streamed(a, b, batch, **settings):
+def streamed(a, b, batch, measure=None, **settings):
     """A stream that has seen two layers, or two dicts of layers, in batches."""
-    stream = ls.Stream(**settings)
+    stream = ls.Stream(measure, **settings)
     n = len(next(iter(a.values())) if isinstance(a, dict) else a)
     for start in range(0, n, batch):
         rows = slice(start, start + batch)

@@ -70,10 +70,11 @@ def hsic(
     divisor = n * (n - 3) if debiased else (n - 1) ** 2
 
     def score(bandwidth: float | None, sigma: float | None) -> float:
-        if is_constant(x) or is_constant(y):
-            return 0.0
         products, exponent, factor = _products(x, y, kernel, debiased, bandwidth, sigma)
-        return float(restored(products.kl * factor / divisor, exponent))
+        value = float(restored(products.kl * factor / divisor, exponent))
+        if math.isinf(value):
+            raise ValueError("the HSIC of x and y is too large for float64: scale them down")
+        return value
 
     scores = [score(*width) for width in _widths(kernel, bandwidth, sigma)]
     return np.array(scores) if np.ndim(bandwidth) or np.ndim(sigma) else scores[0]
@@ -137,6 +138,8 @@ def _products(x: Array, y: Array, kernel: str, debiased: bool, bandwidth: float 
 
 def _rbf_exponents(x: Array, name: str, bandwidth: float | None, sigma: float | None) -> Array:
     """d² / (2σ²) for every pair of rows."""
+    if is_constant(x):
+        return np.zeros((len(x), len(x)))
     x, exponent = rescaled_variation(x)
     distances = squared_distances(x)
     if bandwidth is None:

@@ -1,0 +1,347 @@
+"""Random cases on which the core must agree with the reference, and a command that runs any number of them.
+
+    python tests/differential.py --cases 5000 --seed 1
+    LAYERSIM_ISA=avx2 python tests/differential.py --cases 100 --seed 2 --size tall
+
+It prints each measure's worst error, and each failing case as an expression that `evaluate` takes.
+"""
+
+import argparse
+import json
+import math
+import random
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from support import Measure
+
+import layersim as ls
+
+# Each kind of values is a function of a generator and of Gaussian values that the two layers partly share.
+KINDS = {
+    "gaussian": lambda rng, z: z,
+    "relu": lambda rng, z: np.maximum(z, 0),
+    "layer norm": lambda rng, z: (z - z.mean(1, keepdims=True)) / (z.std(1, keepdims=True) + 1e-5),
+    "graded columns": lambda rng, z: z * np.geomspace(1, 1e-4, z.shape[1]),
+    "decaying spectrum": lambda rng, z: np.cumsum(z, axis=1),
+    "low rank": lambda rng, z: z[:, :3] @ rng.standard_normal((z[:, :3].shape[1], z.shape[1])),
+    "weak directions": lambda rng, z: z[:, :1] + z * 10 ** rng.uniform(-4, -1),
+    "dead columns": lambda rng, z: np.where(rng.random(z.shape[1]) < 0.3, 0.1, z),
+    "repeated columns": lambda rng, z: z[:, rng.integers(z.shape[1], size=z.shape[1])],
+    "repeated rows": lambda rng, z: z[rng.integers(len(z) // 3 + 2, size=len(z)) % len(z)],
+    # The rest are built against products in reduced precision.
+    "one-hot": lambda rng, z: (z == z.max(1, keepdims=True)) * 1.0,
+    "sparse": lambda rng, z: z * (z > 2),
+    "two values": lambda rng, z: np.where(z > rng.uniform(-1, 1), 0.7, -0.3),
+    "few values": lambda rng, z: np.round(z) / 3,
+    "one repeated factor": lambda rng, z: np.sign(z[:, :1]) * np.ones(z.shape[1]) + z * 1e-3,
+    "heavy tails": lambda rng, z: z / (np.abs(rng.standard_normal(z.shape)) + 1e-4),
+    "heavy rows": lambda rng, z: z * np.exp(2 * z[:, :1].clip(-4, 4)),
+    "near-duplicate rows": lambda rng, z: z[np.arange(len(z)) % 7] + z * 10 ** rng.uniform(-6, -2),
+    "far clusters": lambda rng, z: z + 10 ** rng.uniform(1, 4) * np.sign(z[:, :1]),
+    "drift": lambda rng, z: z + np.linspace(0, 10 ** rng.uniform(0, 4), len(z))[:, None],
+    "nearly orthogonal rows": lambda rng, z: np.eye(*z.shape) + z * 10 ** rng.uniform(-4, -1),
+}
+
+LAYOUTS = {
+    "C": lambda x: x,
+    "Fortran": np.asfortranarray,
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "every other": lambda x: x.repeat(2, axis=0).repeat(2, axis=1)[::2, ::2],
+    "swapped bytes": lambda x: x.astype(x.dtype.newbyteorder()),
+    "unaligned": lambda x: np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+}
+
+# The ranges of rows and of columns. All but the first reach the kernels of reduced precision.
+SIZES = {
+    "small": ((4, 300), (1, 100)),
+    "tall": ((2_000, 30_000), (2, 200)),
+    "wide": ((20, 300), (2_000, 12_000)),
+    "square": ((700, 2_500), (30, 800)),
+}
+
+FLOATS = ["float64", "float32", "float16"]
+INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
+
+STATUSES = ["scored", "undefined", "no promise", "failed"]
+
+
+@dataclass(frozen=True)
+class Layer:
+    width: int
+    kind: str
+    dtype: str
+    layout: str
+    offset: float
+    scale: float
+    outlier: str | None
+
+    def build(self, rng, factors, outlying_row):
+        n = len(factors)
+        shared = factors @ rng.standard_normal((factors.shape[1], self.width)) / 2
+        x = np.array(KINDS[self.kind](rng, (shared + rng.standard_normal((n, self.width))) / 1.4), order="C")
+        places = {"row": outlying_row, "first row": 0, "rows": np.s_[::128], "column": np.s_[:, 0], "entry": (-1, -1)}
+        if self.outlier:
+            x[places[self.outlier]] *= 3000
+        return self.converted((x + self.offset) * self.scale)
+
+    def converted(self, x):
+        if self.dtype == "bool":
+            return x > np.median(x)
+        if self.dtype in FLOATS:
+            largest = np.finfo(self.dtype).max
+            return x.clip(-largest, largest).astype(self.dtype)
+        limits = np.iinfo(self.dtype)
+        return np.round(x * 20 / self.scale).clip(limits.min, min(limits.max, 2**53)).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Case:
+    measure: Measure
+    n: int
+    x: Layer
+    y: Layer
+    relation: str
+    sort: bool
+    interface: str
+    batch: int
+    threads: int
+    precision: str | None
+    seed: int
+
+    def layers(self):
+        rng = np.random.default_rng(self.seed)
+        factors, row = rng.standard_normal((self.n, 4)), rng.integers(self.n)
+        x = self.x.build(np.random.default_rng([self.seed, 0]), factors, row)
+        if self.relation == "independent":
+            factors, row = rng.standard_normal((self.n, 4)), rng.integers(self.n)
+        y = self.y.build(np.random.default_rng([self.seed, self.relation != "same noise"]), factors, row)
+        order = np.argsort(x[:, 0], kind="stable") if self.sort else slice(None)
+        return LAYOUTS[self.x.layout](x[order]), LAYOUTS[self.y.layout](y[order])
+
+    def score(self, x, y):
+        with ls.config(threads=self.threads, **({"precision": self.precision} if self.precision else {})):
+            if self.interface == "pair":
+                return self.measure.pair(x, y)
+            if self.interface == "grid":
+                return self.measure.grid(x, y)
+            stream = ls.Stream("cka" if self.interface == "cka stream" else None)
+            other = ls.Stream("cka" if self.interface == "cka stream" else None)
+            for start in range(0, self.n, self.batch):
+                receiver = other if self.interface == "merged streams" and 2 * start >= self.n else stream
+                receiver.update({"x": x[start : start + self.batch]}, {"y": y[start : start + self.batch]})
+            return (other + stream).compare(self.measure.name, **self.measure.options)["x", "y"]
+
+
+def draw_measure(source, n, size):
+    def kernel_options():
+        return {"debiased": True} if source.random() < 0.5 else {}
+
+    from_moments = [
+        lambda: Measure("cka"),
+        lambda: Measure("cka", {"debiased": True}),
+        lambda: Measure("hsic", kernel_options()),
+        lambda: Measure(source.choice(["cca", "cca_r2"]), source.choice([{}, {}, {"ridge": 1e-3}, {"ridge": 1.0}])),
+        lambda: Measure(
+            source.choice(["svcca", "svcca_r2"]), source.choice([{}, {"variance": 0.8}, {"components": 3}])
+        ),
+        lambda: Measure("pwcca"),
+        lambda: Measure("regression_r2"),
+        lambda: Measure("procrustes"),
+        lambda: Measure("cosine"),
+    ]
+    bandwidth = source.choice([0.5, 0.5, 0.02, 0.1, 0.2, 2.0, 1000.0])
+    k = source.randint(1, min(n - 1, 40))
+    from_pairs = [
+        lambda: Measure("cka", {"kernel": "rbf", "bandwidth": bandwidth, **kernel_options()}),
+        lambda: Measure(source.choice(["cka", "hsic"]), {"kernel": "rbf", "bandwidth": bandwidth, **kernel_options()}),
+        lambda: Measure("gradient_cka", kernel_options()),
+        lambda: Measure("neighborhood_overlap", {"k": k, "metric": source.choice(["euclidean", "cosine"])}),
+        lambda: Measure("imd", {"k": min(n - 1, source.choice([5, 5, 2, 10]))}),
+        lambda: Measure("distance_correlation"),
+        lambda: Measure(
+            "rsa",
+            {"method": source.choice(["spearman", "pearson"]), "metric": source.choice(["correlation", "euclidean"])},
+        ),
+    ]
+    return source.choice(from_moments if size == "tall" else from_moments + from_pairs)()
+
+
+def draw_layer(source, width, dtype):
+    exponent = {"float64": 100, "float32": 20}.get(dtype, 0)
+    return Layer(
+        width=width,
+        kind=source.choice(list(KINDS)),
+        dtype=dtype,
+        layout=source.choice(["C"] * 4 + list(LAYOUTS)),
+        offset=source.choice([0.0, 0.0, 0.0, 1.0, 100.0] + ([1e4] if exponent else [])),
+        scale=10.0 ** source.choice([0, 0, -exponent, exponent]),
+        outlier=source.choice([None] * 8 + ["row", "first row", "rows", "column", "entry"]),
+    )
+
+
+def draw_case(source, size):
+    """A case of one of `SIZES`, from anything with the methods of `random.Random`."""
+
+    def spread_over(low, high):
+        return round(low * (high / low) ** source.random())
+
+    def draw_dtype():
+        common = ["float64", "float32"] if size == "small" else ["float32"] * 5 + ["float64"]
+        return source.choice(common if source.random() < 0.8 else FLOATS + INTEGERS)
+
+    rows, columns = SIZES[size]
+    n = spread_over(*rows)
+    measure = draw_measure(source, n, size)
+    x = draw_layer(source, spread_over(*columns), draw_dtype())
+    width = x.width if measure.name == "cosine" or source.random() < 0.3 else spread_over(*columns)
+    y = draw_layer(source, width, x.dtype if source.random() < 0.8 else draw_dtype())
+    if source.random() < 0.4:  # Errors that the two layers share are the ones that add up.
+        y = Layer(**{**vars(y), "kind": x.kind, "outlier": x.outlier})
+    interfaces = ["pair", "grid"]
+    if measure.streams and size != "wide":
+        interfaces += ["stream", "merged streams"] + ["cka stream"] * 2 * (measure == Measure("cka"))
+    return Case(
+        measure=measure,
+        n=n,
+        x=x,
+        y=y,
+        relation=source.choice(["shared factors", "shared factors", "independent", "same noise"]),
+        sort=source.random() < 0.2,
+        interface=source.choice(interfaces),
+        batch=spread_over(n // 100 + 1, n),
+        threads=source.choice([1, 2, 2, 3, 8]),
+        precision="double" if source.random() < 0.05 else None,
+        seed=source.randrange(2**31),
+    )
+
+
+def singular_values(x, *, unit_columns):
+    x = x.astype(np.float64)
+    x = x[:, (x != x[0]).any(axis=0)]
+    x = x - x.mean(axis=0)
+    x -= x.mean(axis=0)
+    if unit_columns:
+        x /= np.linalg.norm(x, axis=0)
+    values = np.linalg.svd(x, compute_uv=False)
+    return values / values[0] if len(values) else np.ones(1)
+
+
+def outside_the_promise(case, x, y, tolerance):
+    """Why no accuracy is promised for this case of the CCA family, or None."""
+    measure = case.measure
+    if not measure.whitens:
+        return None
+    principal = measure.name.startswith("svcca")
+    for layer in [y] if measure.name == "regression_r2" else [x, y]:
+        values = singular_values(layer, unit_columns=not principal)
+        kept = np.count_nonzero(values > 1e-6)
+        if principal:
+            held = np.cumsum(values**2) / np.sum(values**2)
+            variance = measure.options.get("variance", 0.99)
+            kept = min(kept, measure.options.get("components", 1 + np.count_nonzero(held < variance)))
+            gap = values[kept - 1] ** 2 - np.append(values, 0)[kept] ** 2
+            if gap < min(1e-7, values[kept - 1] ** 2 / 100) or np.abs(held - variance).min() < 1e-12:
+                return "the last principal component kept ties with the next"
+            values = values[: measure.options.get("components", kept)]
+        if ((values > 1e-6 / 3) & (values < 3e-6)).any():
+            return "a singular value lies within a factor of three of the cut"
+        if tolerance < 5e-6 and values[kept - 1] < 1e-4:
+            return "the condition number exceeds 1e4"
+    return undetermined_weights(x, y) if measure.name == "pwcca" else None
+
+
+def undetermined_weights(x, y):
+    try:
+        result = ls.reference.cca(x, y)
+    except ValueError:
+        return None
+    gaps = -np.diff(result.correlations)
+    if ((gaps > 1e-8 / 3) & (gaps < 3e-8)).any():
+        return "two correlations lie at the edge of a tie"
+    if result.ranks[0] > result.ranks[1] and result.correlations[-1] < 1e-8:
+        return "a correlation of zero leaves its canonical variable free"
+    return None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One of `STATUSES`, with the evidence. "undefined" means that the core and the reference both say so."""
+
+    status: str
+    tolerance: float
+    error: float = 0.0
+    detail: str = ""
+
+
+def evaluate(case):
+    x, y = case.layers()
+    tolerance = case.measure.tolerance(*(layer.astype(np.float64) if case.precision else layer for layer in (x, y)))
+
+    def attempt(score):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error")
+                warnings.simplefilter("ignore", ls.InterpretationWarning)
+                return score(x, y), ""
+        except ValueError as error:
+            return math.nan, f" ({error})"
+
+    (value, refusal), (expected, cause) = attempt(case.score), attempt(case.measure.expected)
+    if math.isnan(value) and math.isnan(expected) and (refusal or case.interface != "pair"):
+        return Outcome("undefined", tolerance)
+    error = math.nan if math.isnan(value + expected) else case.measure.error(value, x, y, expected)
+    in_range = case.measure.name in ("hsic", "imd") or abs(value) <= 1
+    if error <= tolerance and in_range:
+        return Outcome("scored", tolerance, error)
+    if (in_range or math.isnan(value)) and (reason := outside_the_promise(case, x, y, tolerance)):
+        return Outcome("no promise", tolerance, error, reason)
+    return Outcome("failed", tolerance, error, f"got {value}{refusal}, expected {expected}{cause}")
+
+
+def label(case, outcome):
+    """The row of the report: the measure, its options that change the arithmetic, and the promise."""
+    options = case.measure.options
+    words = [case.measure.name.removesuffix("_r2") if "cca" in case.measure.name else case.measure.name]
+    words += [options["kernel"]] if "kernel" in options else []
+    words += [option for option in ("debiased", "ridge") if option in options]
+    return f"{' '.join(words):<24}{outcome.tolerance:>8.0e}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--size", choices=SIZES, default="small")
+    parser.add_argument("--totals", type=Path, help="a JSON file that gathers the results of several runs")
+    arguments = parser.parse_args()
+
+    totals = json.loads(arguments.totals.read_text()) if arguments.totals and arguments.totals.exists() else {}
+    source = random.Random(f"{arguments.size} {arguments.seed}")
+    for _ in range(arguments.cases):
+        case = draw_case(source, arguments.size)
+        try:
+            outcome = evaluate(case)
+        except Exception as error:
+            error.args = (*error.args, case)
+            raise
+        row = totals.setdefault(label(case, outcome), dict.fromkeys([*STATUSES, "worst error"], 0))
+        row[outcome.status] += 1
+        if outcome.status in ("scored", "failed") and outcome.error > row["worst error"]:
+            row["worst error"] = outcome.error
+        if outcome.status == "failed":
+            print(f"FAILED by {outcome.error:.1e}: {outcome.detail}\n  {case}", flush=True)
+    if arguments.totals:
+        arguments.totals.write_text(json.dumps(totals))
+
+    print(f"{'measure':<24}{'promise':>8}", *(f"{heading:>11}" for heading in [*STATUSES, "worst error"]))
+    for name, row in sorted(totals.items()):
+        print(name, *(f"{row[status]:>11}" for status in STATUSES), f"{row['worst error']:>11.1e}")
+    return int(any(row["failed"] for row in totals.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

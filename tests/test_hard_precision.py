@@ -1,0 +1,187 @@
+"""Values on which careless arithmetic loses digits, each through the pair call, the grid and the stream."""
+
+import numpy as np
+import pytest
+from support import (
+    ALL_MEASURES,
+    CKA,
+    DEBIASED_CKA,
+    RBF_CKA,
+    SECOND_MOMENT_MEASURES,
+    Measure,
+    check_everywhere,
+    each,
+    interfaces,
+    related,
+    rotation,
+    streamed,
+)
+
+import layersim as ls
+from layersim import reference
+
+LINEAR = [measure for measure in SECOND_MOMENT_MEASURES if not measure.whitens]
+
+# Small layers take float64 products whatever their type, so each input also comes tall and wide.
+SHAPED = pytest.mark.parametrize(
+    ("measure", "shape"),
+    [(measure, (120, 10)) for measure in ALL_MEASURES]
+    + [(measure, (6000, 40)) for measure in SECOND_MOMENT_MEASURES]
+    + [(measure, (70, 5000)) for measure in (CKA, DEBIASED_CKA, RBF_CKA, Measure("procrustes"))],
+    ids=str,
+)
+
+
+def check(measure, x, y):
+    if x.shape[1] > len(x):  # A stream would need p × p moments.
+        measure.check(x, y, measure.pair(x, y), measure.grid(x, y))
+    else:
+        check_everywhere(measure, x, y)
+
+
+@SHAPED
+@pytest.mark.parametrize(("mean", "spread"), [(1e4, 1), (0.5, 1e-4)])
+def test_a_mean_far_above_the_spread(measure, shape, mean, spread):
+    check(measure, *((mean + spread * layer).astype(np.float32) for layer in related(*shape)))
+
+
+@SHAPED
+@pytest.mark.parametrize(("dtype", "scale"), [(np.float32, 1e20), (np.float64, 1e100)])
+def test_opposite_extreme_scales(measure, shape, dtype, scale):
+    x, y = related(*shape)
+    check(measure, (x * scale).astype(dtype), (y / scale).astype(dtype))
+
+
+@each([measure for measure in LINEAR if measure.name == "hsic"])
+def test_an_hsic_beyond_float64_is_refused(measure):
+    x, y = related(60, 5)
+    for score in [*interfaces(measure), measure.expected]:
+        with pytest.raises(ValueError, match="too large"):
+            score(x * 1e100, y * 1e100)
+
+
+@each([measure for measure in ALL_MEASURES if measure.name != "hsic"])
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e37), ("f4", 1e-41), ("f8", 1e307), ("f8", 1e-310)])
+def test_the_ends_of_the_floating_point_range(measure, dtype, scale):
+    x, y = related(60, 5)
+    check(measure, (x * scale).astype(dtype), y.astype(dtype))
+
+
+NARROW_TYPES = {
+    "float16 near 60,000": lambda x: (60_000 + 300 * x).astype(np.float16),
+    "bfloat16": lambda x: x.astype(pytest.importorskip("ml_dtypes").bfloat16),
+    "uint8": lambda x: (100 + 30 * x).clip(0, 255).astype(np.uint8),
+    "int64": lambda x: (1e15 + 1e3 * x).astype(np.int64),
+    "bool": lambda x: x > 1,
+}
+
+
+@each(ALL_MEASURES)
+@pytest.mark.parametrize("kind", NARROW_TYPES)
+def test_other_types(measure, kind):
+    check(measure, *map(NARROW_TYPES[kind], related(3000 if measure.streams else 100, 24)))
+
+
+@SHAPED
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("place", [np.s_[:, 3], np.s_[0], np.s_[-9]], ids=["feature", "first sample", "late sample"])
+def test_one_feature_or_sample_3000_times_the_rest(measure, shape, dtype, place):
+    x, y = related(*shape, dtype=dtype)
+    x[place] *= 3000
+    y[place] *= 3000
+    check(measure, x, y)
+
+
+@pytest.mark.parametrize("name", ["cka", "hsic"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("debiased", [False, True])
+@pytest.mark.parametrize("bandwidth", [0.02, 0.1, 1000])
+def test_extreme_bandwidths(name, dtype, debiased, bandwidth, rng):
+    x, noise = rng.standard_normal((2, 300, 256)).astype(dtype)
+    measure = Measure(name, {"kernel": "rbf", "bandwidth": bandwidth, "debiased": debiased})
+    check_everywhere(measure, x, x + noise / 4)
+
+
+@each(SECOND_MOMENT_MEASURES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_stream_sorted_by_class(measure, dtype, rng):
+    classes = np.arange(6000) // 1000
+    x, y = ((layer + 300 * rng.standard_normal((6, 12))[classes]).astype(dtype) for layer in related(6000, 12))
+    measure.check(x, y, measure.stream(x, y, batch=250), measure.pair(x, y))
+
+
+@each(SECOND_MOMENT_MEASURES)
+@pytest.mark.parametrize("first", [0, 1e-30, 1e3])
+def test_a_stream_whose_first_batch_has_another_scale(measure, first):
+    x, y = related(5000, 8, dtype=np.float32)
+    x[:2500] *= first
+    measure.check(x, y, measure.stream(x, y, batch=2500), measure.pair(x, y))
+
+
+@pytest.mark.parametrize("kind", ["plain", "offset", "outlier", "two values"])
+def test_a_stream_for_cka_alone(kind):
+    x, y = related(9000, 48, dtype=np.float32)
+    x = {"plain": x, "offset": x + 1e4, "outlier": np.r_[x[:1] * 3000, x[1:]], "two values": np.sign(x) / 3}[kind]
+    CKA.check(x, y, streamed(x, y, 256, measure="cka").compare("cka")[0, 0])
+
+
+@each([measure for measure in ALL_MEASURES if measure.name not in ("hsic", "imd") and "ridge" not in measure.options])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_layer_against_itself_or_its_rotation(measure, dtype):
+    x = related(4000 if measure.streams else 100, 20)[0]
+    turns = measure.name not in ("cosine", "gradient_cka", "rsa")
+    for other in [x, x @ rotation(20)] if turns else [x]:
+        pair = x.astype(dtype), other.astype(dtype)
+        for score in interfaces(measure):
+            assert 1 - measure.tolerance(*pair) <= score(*pair) <= 1
+
+
+@each(LINEAR)
+def test_double_precision_on_request(measure):
+    x, y = related(6000, 40, dtype=np.float32)
+    with ls.config(precision="double"):
+        values = [score(x, y) for score in interfaces(measure)]
+    measure.check(x.astype(np.float64), y.astype(np.float64), *values)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(5000, 30), (40, 4000)])
+def test_matrices_are_exact_for_any_type(dtype, shape):
+    x = (related(*shape)[0] * np.geomspace(1e-2, 10, shape[1]) + 100).astype(dtype)
+    x[5] *= 100
+    name = "covariance" if shape[0] > shape[1] else "gram"
+    expected = getattr(reference, name)(x)
+    scale = np.sqrt(np.outer(np.diag(expected), np.diag(expected)))
+    assert (np.abs(getattr(ls, name)(x) - expected) <= 1e-10 * scale).all()
+
+
+def test_a_debiased_stream_of_tiny_values_of_which_half_are_equal():
+    x, y = np.array([2.0, -1, 1, -1]) * 1e-100, np.array([1.0, -1, 0, 0]) * 1e-100
+    DEBIASED_CKA.check(x, y, *(DEBIASED_CKA.stream(x, y, batch) for batch in (1, 2, 4)))
+
+
+@pytest.mark.parametrize("n", [4, 40])
+@pytest.mark.parametrize("debiased", [False, True])
+def test_a_wide_kernel_on_rows_that_are_nearly_all_equal(n, debiased):
+    x, y = related(n, 3)
+    y = 1 + 1e-5 * y
+    y[2] = -1
+    check_everywhere(Measure("cka", {"kernel": "rbf", "bandwidth": 1000, "debiased": debiased}), x, y)
+
+
+def test_procrustes_of_wide_layers_of_deficient_rank(rng):
+    for _ in range(20):
+        x, y = (np.eye(60)[rng.integers(12, size=15)] + 1e4 for _ in range(2))
+        check_everywhere(Measure("procrustes"), x, y)
+
+
+@pytest.mark.parametrize("method", ["spearman", "pearson"])
+@pytest.mark.parametrize("width", [2, 9])
+def test_correlations_between_rows_whose_mean_is_far_above_their_spread(method, width):
+    x, y = related(150, width, 6)
+    check_everywhere(Measure("rsa", {"method": method}), 1e4 + 1e-6 * x, y)
+
+
+def test_rounding_does_not_part_tied_distances_of_close_rows(rng):
+    x = rng.integers(0, 30, 300) + 4321 * rng.integers(0, 7, 300) ** 2
+    check_everywhere(Measure("rsa", {"metric": "euclidean"}), x, x + rng.integers(0, 9, 300))

@@ -1,0 +1,57 @@
+"""Multiplying over samples and multiplying over features give the same scores."""
+
+import numpy as np
+import pytest
+from support import SECOND_MOMENT_MEASURES, Measure, each, related
+
+import layersim as ls
+from layersim._routes import linear, subspaces
+
+CENTRED = [measure for measure in SECOND_MOMENT_MEASURES if measure.name != "cosine"]
+
+
+@pytest.fixture(params=["feature route", "sample route"])
+def _forced_route(request, monkeypatch):
+    over_samples, asked = request.param == "feature route", []
+    monkeypatch.setattr(linear, "takes_feature_route", lambda *_: asked.append(True) or over_samples)
+    monkeypatch.setattr(subspaces, "is_wide", lambda _: asked.append(True) or not over_samples)
+    yield
+    assert asked, "the planner was never consulted, so no route was forced"
+
+
+def of_rank_12(n, p, q, dtype):
+    """Integer weights keep the rank exact in float32, so that the CCA family is defined at any width."""
+    rng = np.random.default_rng(0)
+    return (
+        ((8 * z).round() @ rng.integers(-4, 5, (12, w))).astype(dtype)
+        for z, w in zip(related(n, 12), (p, q), strict=True)
+    )
+
+
+@pytest.mark.usefixtures("_forced_route")
+@each(CENTRED)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(200, 1, 7), (200, 30, 20), (60, 60, 59), (40, 250, 3), (40, 200, 250)], ids=str)
+def test_either_route_keeps_the_promise(measure, shape, dtype):
+    x, y = of_rank_12(*shape, dtype)
+    measure.check(x, y, measure.pair(x, y), measure.grid(x, y))
+
+
+@pytest.mark.usefixtures("_forced_route")
+@pytest.mark.parametrize("measure", ["cka", "cca_r2"])
+def test_either_route_gives_the_chance_level(measure):
+    x, y = of_rank_12(50, 70, 9, np.float64)
+    kx, ky = ls.reference.gram(x), ls.reference.gram(y)
+    expected = {"cka": np.trace(kx) * np.trace(ky) / np.linalg.norm(kx) / np.linalg.norm(ky), "cca_r2": 12}[measure]
+    assert ls.compare(x, y, measure=measure).chance[0, 0] == pytest.approx(expected / 49, abs=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("shape", "measure"),
+    [((300_000, 4), "cka"), ((300_000, 4), "cca"), ((16, 100_000), "cka"), ((16, 100_000), "procrustes")],
+)
+def test_the_planner_avoids_the_square_that_would_not_fit(shape, measure):
+    x, y = related(*shape, dtype=np.float32)
+    with ls.config(memory="50MB"):
+        score = Measure(measure).pair(x, y)
+    Measure(measure).check(x, y, score)
