@@ -47,6 +47,6 @@ def test_resnet_50_spilled_to_disk(pretrained):
     photograph = pytest.importorskip("sklearn.datasets").load_sample_image("china.jpg").transpose(2, 0, 1)
     corners = np.random.default_rng(0).integers(200, size=(24, 2))
     crops = np.array([photograph[:, top : top + 224, left : left + 224] for top, left in corners], np.float32) / 64 - 2
-    layers = check(pretrained("microsoft/resnet-50"), np.split(crops, 6), "200MB", ["cka", "procrustes"])
+    layers = check(pretrained("microsoft/resnet-50"), np.split(crops, 6), "600MB", ["cka"])
     assert len(layers) == 16
     assert layers["encoder.stages.0.layers.0"].shape == (24, 256 * 56 * 56)

@@ -363,6 +363,19 @@ def test_hugging_face_models():
     assert list(capture(transformers.ResNetModel(config), {"pixel_values": IMAGES})) == blocks
 
 
+def test_a_decoder_goes_by_its_own_mask():
+    transformers = pytest.importorskip("transformers")
+    model = transformers.T5Model(transformers.T5Config(vocab_size=30, d_model=8, d_kv=4, d_ff=8, num_layers=2))
+    source, target = padded(TEXTS), padded(TEXTS[::-1])
+    batch = {key: source[key] for key in ("input_ids", "attention_mask")}
+    batch |= {f"decoder_{key}": target[key] for key in batch}
+    found = capture(model, batch, layers=["encoder", "decoder"])
+    with torch.no_grad():
+        output = model.eval()(**batch)
+    assert_allclose(found["encoder"], output.encoder_last_hidden_state[source["attention_mask"] == 1], atol=1e-6)
+    assert_allclose(found["decoder"], output.last_hidden_state[target["attention_mask"] == 1], atol=1e-6)
+
+
 # Measures
 
 

@@ -193,7 +193,11 @@ class _Pass:
         # An added zero has the layer's own gradient, even in a frozen model or before an in-place ReLU.
         output.probe = values.new_zeros(()).expand(values.shape).requires_grad_()
         zero = output.probe.transpose(0, 1) if swapped else output.probe
-        return _batches.map_arrays(lambda each: torch.add(each, zero) if each is tensor else each, result)
+
+        def probed(each: torch.Tensor) -> torch.Tensor:
+            return each + zero if each is tensor else each
+
+        return _batches.map_arrays(probed, result)
 
     def _recipe(self, name: str, shape: tuple[int, ...]) -> Recipe:
         choices, mask, is_tokens = self._choices, self._mask, len(shape) == 3
