@@ -231,8 +231,10 @@ def singular_values(x, *, unit_columns):
 
 
 def outside_the_promise(case, x, y, tolerance):
-    """Why no accuracy is promised for this case of the CCA family, or None."""
+    """Why no accuracy is promised for this case, or None."""
     measure = case.measure
+    if measure.options.get("metric") == "cosine":
+        return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
     if not measure.whitens:
         return None
     principal = measure.name.startswith("svcca")
@@ -252,6 +254,19 @@ def outside_the_promise(case, x, y, tolerance):
         if tolerance < 5e-6 and values[kept - 1] < 1e-4:
             return "the condition number exceeds 1e4"
     return undetermined_weights(x, y) if measure.name == "pwcca" else None
+
+
+def tie_among_parallel_rows(x, k):
+    """Scaling rows to unit length rounds them by 1e-16, which is more than 40 bits of a small angle can absorb."""
+    x = x.astype(np.float64)
+    if k + 1 == len(x) or not x.any(axis=1).all() or (x == x[0]).all():
+        return None
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    for row in x:
+        last, following = np.sort(np.linalg.norm(x - row, axis=1))[k : k + 2]
+        if 1e-15 < last < 1e-2 and following - last < 1e-15:
+            return "the k-th cosine ties with the next among nearly parallel rows"
+    return None
 
 
 def undetermined_weights(x, y):
@@ -325,9 +340,8 @@ def main():
         case = draw_case(source, arguments.size)
         try:
             outcome = evaluate(case)
-        except Exception as error:
-            error.args = (*error.args, case)
-            raise
+        except Exception as error:  # One crash should not hide the other cases.
+            outcome = Outcome("failed", math.nan, math.nan, repr(error))
         row = totals.setdefault(label(case, outcome), dict.fromkeys([*STATUSES, "worst error"], 0))
         row[outcome.status] += 1
         if outcome.status in ("scored", "failed") and outcome.error > row["worst error"]:
