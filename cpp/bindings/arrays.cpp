@@ -87,6 +87,19 @@ BoundSource bind_array(const py::array& array, const std::optional<Contiguous<In
   return bound;
 }
 
+std::optional<BoundSource> source_in(py::handle object) {
+  // A subclass may carry a mask or labels.
+  if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) {
+    return py::isinstance<BoundSource>(object) ? std::optional(object.cast<BoundSource>()) : std::nullopt;
+  }
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  const py::dtype dtype = array.dtype();
+  // Types that other packages define, such as 8-bit floats, have numbers from 256.
+  const bool plain = std::string_view("fiub").find(dtype.kind()) != std::string_view::npos && dtype.num() < 256;
+  if (!plain || dtype.itemsize() > 8 || array.ndim() == 0 || array.size() == 0) return std::nullopt;
+  return bind_array(array, std::nullopt, false);
+}
+
 View dense_view(const py::array& array) {
   constexpr Index size = sizeof(double);
   require(py::isinstance<py::array_t<double>>(array) && array.ndim() == 2 && array.size() > 0,

@@ -30,6 +30,9 @@ struct BoundSource {
 // Axes after the first are flattened. `rows` chooses rows, and `bfloat16` says what 16-bit integers really hold.
 BoundSource bind_array(const py::array& array, const std::optional<Contiguous<Index>>& rows, bool bfloat16);
 
+// The source that the object is, or that reads it if it is a plain array that needs no explaining.
+std::optional<BoundSource> source_in(py::handle object);
+
 // Checks that the array is a matrix of doubles with contiguous rows.
 View dense_view(const py::array& array);
 
@@ -61,6 +64,7 @@ auto run(int threads, Work work) {
 }
 
 void bind_sources(py::module_& module);
+void bind_inbox(py::module_& module);
 void bind_feature_route(py::module_& module);
 void bind_sample_route(py::module_& module);
 void bind_solvers(py::module_& module);

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "bindings/bindings.hpp"
+#include "engine/framing.hpp"
 #include "reductions/elementwise.hpp"
 #include "reductions/moments.hpp"
 
@@ -22,6 +23,8 @@ std::vector<Source> checked_sources(const BoundSources& bound, const std::vector
   }
   return sources;
 }
+
+double trace(const LayerMoments& layer) { return std::reduce(layer.squares.begin(), layer.squares.end()); }
 
 Moments find_moments(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
                      std::uint64_t seed, bool keep_blocks, int threads) {
@@ -53,8 +56,7 @@ py::tuple moment_norms(const BoundSources& bound, const std::vector<Pair>& pairs
   const Moments result = find_moments(bound, pairs, arithmetic, 0, false, threads);
   py::list layers;
   for (const LayerMoments& layer : result.layers) {
-    layers.append(py::make_tuple(layer.source.frame->exponent, std::reduce(layer.squares.begin(), layer.squares.end()),
-                                 layer.unit));
+    layers.append(py::make_tuple(layer.source.frame->exponent, trace(layer), layer.unit));
   }
   py::list blocks;
   for (std::size_t k = 0; k < pairs.size(); ++k)
@@ -62,9 +64,36 @@ py::tuple moment_norms(const BoundSources& bound, const std::vector<Pair>& pairs
   return py::make_tuple(layers, blocks);
 }
 
+// For two small, plain, finite arrays: n, three squared norms, two traces and two row-squares products. Otherwise None.
+// Taken step by step, a call of that size would spend longer in Python than in the product.
+py::object small_pair_norms(py::handle x, py::handle y, bool in_double, int threads) {
+  const auto first = source_in(x);
+  const auto second = source_in(y);
+  if (!first || !second) return py::none();
+  const Index n = first->source.rows();
+  const Index p = first->source.columns() + second->source.columns();
+  if (second->source.rows() != n || n < 2 || p > std::max<Index>(160, n) || p > 512 || n * p > 400'000)
+    return py::none();
+
+  const bool narrow = !in_double && first->source.view.fits_float() && second->source.view.fits_float();
+  constexpr Pair pairs[] = {{0, 0}, {0, 1}, {1, 1}};
+  try {
+    const Moments found = run(threads, [&](Team team) {
+      return moments({first->source, second->source}, pairs, {narrow ? Arithmetic::float32 : Arithmetic::float64},
+                     false, team);
+    });
+    return py::make_tuple(n, found.norms[0], found.norms[1], found.norms[2], trace(found.layers[0]),
+                          trace(found.layers[1]), found.blocks[0].row_squares_product,
+                          found.blocks[2].row_squares_product);
+  } catch (const BadValue&) {
+    return py::none();
+  }
+}
+
 }  // namespace
 
 void bind_feature_route(py::module_& module) {
+  module.def("small_pair_norms", small_pair_norms);
   module.def("moment_blocks", moment_blocks);
   module.def("moment_norms", moment_norms);
 

@@ -80,6 +80,7 @@ PYBIND11_MODULE(LAYERSIM_MODULE, module) {
   });
 
   bind_sources(module);
+  bind_inbox(module);
   bind_feature_route(module);
   bind_sample_route(module);
   bind_solvers(module);

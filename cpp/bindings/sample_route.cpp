@@ -68,7 +68,7 @@ Kernel kernel_from(py::handle spec, Index layers, Index n) {
 }
 
 py::object sum_kernels(const std::vector<BoundGram*>& grams,
-                       const std::vector<std::tuple<double, double, double, Index, Index>>& watches,
+                       const std::vector<std::tuple<double, double, double, Index, Index, double>>& watches,
                        const py::list& kernels, const std::vector<Pair>& pairs, bool with_row_sums, int threads,
                        Index band, Index group, Index split) {
   require(!grams.empty() && watches.size() == grams.size(), "expected a watch for each layer");
@@ -77,9 +77,9 @@ py::object sum_kernels(const std::vector<BoundGram*>& grams,
     require(each != nullptr && each->gram.size() == grams[0]->gram.size(), "the layers differ in samples");
     job.layers.push_back(&each->gram);
   }
-  for (const auto& [slack, low, high, thinning, capacity] : watches) {
+  for (const auto& [slack, low, high, thinning, capacity, reliable] : watches) {
     require(thinning > 0 && low <= high, "a watch is malformed");
-    job.watches.push_back({slack, low, high, thinning, capacity});
+    job.watches.push_back({slack, low, high, thinning, capacity, reliable});
   }
   Index lines = 0;
   for (const py::handle spec : kernels) {

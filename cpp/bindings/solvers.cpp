@@ -1,6 +1,7 @@
 #include "bindings/bindings.hpp"
 #include "solve/graph_spectrum.hpp"
 #include "solve/singular.hpp"
+#include "solve/symmetric.hpp"
 #include "solve/whiten.hpp"
 
 namespace layersim {
@@ -13,6 +14,24 @@ void bind_solvers(py::module_& module) {
     if (!whitener) return py::none();
     return py::make_tuple(to_numpy(std::move(whitener->weights)), whitener->condition);
   });
+
+  py::class_<Spectrum>(module, "Spectrum", py::module_local())
+      .def(py::init([](const py::array& symmetric, int threads) {
+        const View view = dense_view(symmetric);
+        require(view.rows.size == view.columns.size, "expected a square matrix");
+        return run(threads, [&](Team team) {
+          Matrix matrix(view.rows.size, view.columns.size);
+          std::fill_n(matrix.row(0), matrix.rows * matrix.stride, 0.);
+          for (Index i = 0; i < matrix.rows; ++i)
+            std::memcpy(matrix.row(i), view.data + view.rows.at(i), (i + 1) * sizeof(double));
+          return Spectrum(std::move(matrix), team);
+        });
+      }))
+      .def_property_readonly("values", [](const Spectrum& self) { return to_numpy(self.values()); })
+      .def("vectors", [](const Spectrum& self, Index count, int threads) {
+        require(count > 0 && count <= std::ssize(self.values()), "the count is out of range");
+        return to_numpy(run(threads, [&](Team team) { return self.vectors(count, team); }));
+      });
 
   module.def("singular_values", [](const py::array& matrix, Index count, double tolerance, int threads) {
     const View view = dense_view(matrix);

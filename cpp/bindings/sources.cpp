@@ -29,12 +29,19 @@ py::array column_exponents(const Frame& frame, Index columns) {
   return out;
 }
 
-template <class T>
-bool copy_into(const BoundSource& self, Index first, py::array& out, int threads) {
-  const Range rows{first, first + out.shape(0)};
-  require(first >= 0 && rows.end <= self.source.rows(), "the rows are out of range");
-  T* to = static_cast<T*>(out.mutable_data());
-  return run(threads, [&](Team team) { return copy_rows(self.source, rows, to, team); });
+bool copy_into(const BoundSource& self, Index first_row, py::array& out, int threads, Index first_column) {
+  require(out.ndim() == 2, "the destination must be a matrix");
+  const Range rows{first_row, first_row + out.shape(0)};
+  const Range columns{first_column, first_column + out.shape(1)};
+  require(
+      rows.begin >= 0 && rows.end <= self.source.rows() && columns.begin >= 0 && columns.end <= self.source.columns(),
+      "the rows or columns are out of range");
+  const auto into = [&]<class T>(T* to) {
+    require(py::isinstance<py::array_t<T, py::array::c_style>>(out), "the destination must be contiguous floats");
+    return run(threads, [&](Team team) { return copy_rows(self.source, rows, columns, to, team); });
+  };
+  return out.itemsize() == sizeof(float) ? into(static_cast<float*>(out.mutable_data()))
+                                         : into(static_cast<double*>(out.mutable_data()));
 }
 
 }  // namespace
@@ -76,14 +83,7 @@ void bind_sources(py::module_& module) {
            [](const BoundSource& self, int threads) {
              return column_values(self, run(threads, [&](Team team) { return column_squares(self.source, team); }));
            })
-      .def("copy_into", [](const BoundSource& self, Index first, py::array& out, int threads) {
-        require(out.ndim() == 2 && out.shape(1) == self.source.columns(), "the destination has the wrong shape");
-        if (py::isinstance<py::array_t<float, py::array::c_style>>(out))
-          return copy_into<float>(self, first, out, threads);
-        require(py::isinstance<py::array_t<double, py::array::c_style>>(out),
-                "the destination must be contiguous floats");
-        return copy_into<double>(self, first, out, threads);
-      });
+      .def("copy_into", copy_into, "first_row"_a, "out"_a, "threads"_a, "first_column"_a = 0);
 
   module.def("choose_exponents", [](const Contiguous<double>& log_ranges, const Contiguous<double>& log_sizes) {
     const auto count = static_cast<std::size_t>(log_ranges.size());

@@ -1,5 +1,6 @@
 #include "engine/accumulate.hpp"
 
+#include "engine/thin.hpp"
 #include "kernels/quantise.hpp"
 
 namespace layersim {
@@ -55,6 +56,7 @@ Index panel_depth(std::span<const Operand> operands, std::span<const Block> bloc
 // Threads pack one panel of every operand together, and then each owns tiles of the totals.
 std::vector<Tally> share_tiles(std::span<const Operand> operands, std::span<Block> blocks, Recipe recipe, Range depth,
                                Team team) {
+  if (are_thin(operands)) return accumulate_thin(operands, blocks, depth, team);
   const Index capacity = std::min(depth.size(), panel_depth(operands, blocks, recipe.arithmetic));
   const bool by_rows = operands[0].axis == Lanes::features;
 

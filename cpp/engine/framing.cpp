@@ -265,7 +265,8 @@ Source with_unit_rows(Source source, bool remove_mean, Team team) {
   const Index p = source.columns();
   require_finite(source.view, team);
 
-  RowFrame frame{std::vector<double>(all.size()), std::vector<double>(all.size()), std::vector<double>(all.size())};
+  const std::vector<double> zeros(all.size());
+  RowFrame frame{zeros, zeros, zeros, zeros};
   const Index height = std::clamp<Index>(Index{1 << 14} / p, 1, 256);
   team.sized_for(static_cast<double>(all.size() * padded(p))).for_each(all.pieces(height), [&](Index task) {
     const Range rows = all.piece(task, height);
@@ -275,8 +276,7 @@ Source with_unit_rows(Source source, bool remove_mean, Team team) {
       double* row = &values[(i - rows.begin) * padded(p)];
       Vec<double> peaks{};
       for (Index j = 0; j < p; j += width<double>) peaks = larger(peaks, magnitude(load<double>(row + j)));
-      double peak = 0;
-      for (int k = 0; k < width<double>; ++k) peak = std::max(peak, peaks[k]);
+      const double peak = greatest(peaks);
       const double scale = std::ldexp(1., -layer_exponent(std::logb(peak)));
 
       // Measured from the first value, a constant row is exactly zero.
@@ -285,7 +285,8 @@ Source with_unit_rows(Source source, bool remove_mean, Team team) {
       const double mean = remove_mean ? std::reduce(row, row + p) / static_cast<double>(p) : 0;
       for (Index j = 0; j < p; ++j) row[j] -= mean;
       frame.scale[i] = scale;
-      frame.shift[i] = first + mean;
+      frame.shift[i] = first;
+      frame.residual[i] = mean;
       frame.gain[i] = 1 / std::sqrt(dot(row, row, round_up(p, width<double>)));
     }
   });

@@ -1,5 +1,6 @@
 #include "engine/memory.hpp"
 
+#include <atomic>
 #include <new>
 
 #ifdef __linux__
@@ -7,24 +8,78 @@
 #endif
 
 namespace layersim {
+namespace {
 
-void Release::operator()(const void* /*aligned*/) const noexcept { ::operator delete(block); }
+constexpr std::size_t huge_page = std::size_t{1} << 21U;
+
+// A few large blocks are kept for the next call. The system would take them back, and clearing them again costs up to a
+// tenth of a product. No thread ever waits for the lock, so a fork while it is held merely turns the pool off.
+class Pool {
+ public:
+  void* take(std::size_t bytes) {
+    if (busy_.test_and_set(std::memory_order_acquire)) return nullptr;
+    void* found = nullptr;
+    Release* const end = kept_ + count_;
+    if (Release* match = std::ranges::find(kept_, end, bytes, &Release::bytes); match != end) {
+      found = match->block;
+      remove(match);
+    }
+    busy_.clear(std::memory_order_release);
+    return found;
+  }
+
+  bool keep(Release block) {
+    if (block.bytes > capacity / 2 || busy_.test_and_set(std::memory_order_acquire)) return false;
+    while (bytes_ + block.bytes > capacity) {
+      ::operator delete(kept_[0].block);
+      remove(kept_);
+    }
+    kept_[count_++] = block;
+    bytes_ += block.bytes;
+    busy_.clear(std::memory_order_release);
+    return true;
+  }
+
+ private:
+  static constexpr std::size_t capacity = 32 * huge_page;
+
+  void remove(Release* entry) {
+    bytes_ -= entry->bytes;
+    std::copy(entry + 1, kept_ + count_--, entry);
+  }
+
+  std::atomic_flag busy_;
+  Release kept_[capacity / huge_page];  // oldest first
+  std::size_t count_ = 0, bytes_ = 0;
+};
+
+constinit Pool pool;
+
+}  // namespace
+
+void Release::operator()(void* /*aligned*/) const noexcept {
+  if (bytes < huge_page || !pool.keep(*this)) ::operator delete(block);
+}
 
 std::unique_ptr<void, Release> allocate(std::size_t bytes) {
-  constexpr std::size_t huge_page = std::size_t{1} << 21U;
-  const bool huge = bytes >= huge_page;
+#ifdef __SANITIZE_ADDRESS__
+  const bool huge = false;  // slack and reuse would hide overruns
+#else
+  const bool huge = bytes >= huge_page / 2;
+#endif
   const std::size_t alignment = huge ? huge_page : 64;
   bytes = (bytes + alignment - 1) / alignment * alignment;
 
   // Aligned by hand, because the allocator reuses plain blocks far better than aligned ones.
   std::size_t space = bytes + alignment;
-  void* const block = ::operator new(space);
+  void* const reused = huge ? pool.take(bytes) : nullptr;
+  void* const block = reused != nullptr ? reused : ::operator new(space);
   void* aligned = block;
   std::align(alignment, bytes, aligned, space);
 #ifdef __linux__
-  if (huge) madvise(aligned, bytes, MADV_HUGEPAGE);
+  if (huge && reused == nullptr) madvise(aligned, bytes, MADV_HUGEPAGE);
 #endif
-  return {aligned, Release{block}};
+  return {aligned, Release{block, huge ? bytes : 0}};
 }
 
 }  // namespace layersim

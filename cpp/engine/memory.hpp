@@ -9,7 +9,8 @@ namespace layersim {
 
 struct Release {
   void* block = nullptr;
-  void operator()(const void* aligned) const noexcept;
+  std::size_t bytes = 0;
+  void operator()(void* aligned) const noexcept;
 };
 
 // Aligned to a cache line, and on huge pages when large: faulting in small pages can cost more than the products.

@@ -169,7 +169,7 @@ void Panel::add_to(Tally& tally) const {
     for (Index j = 0; j < lanes_; j += width<float>) {
       unit = larger(unit, load<float>(&units_[j * blocks_ + block * width<float>]));
     }
-    for (int k = 0; k < width<float>; ++k) tally.unit = std::max<double>(tally.unit, unit[k]);
+    tally.unit = std::max<double>(tally.unit, greatest(unit));
   }
 }
 
@@ -213,15 +213,20 @@ void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* o
     std::fill(row + (r < live_rows.size() ? live_columns.size() : 0), row + padded(columns.size()), 0.);
   }
 
-  for_each_piece({0, divide_up(depth_.size(), Format::terms)}, max_steps, [&](Range steps) {
-    for_each_piece(live_columns, Format::strips * n, [&](Range group) {
-      for (Index row = live_rows.begin; row < live_rows.end; row += tile_rows<Format>) {
-        const Index column = this == &other ? std::max(group.begin, row / n * n) : group.begin;
-        if (column >= group.end) break;
-        multiply_strips<Format>(
-            (group.end - column) / n, strips_of(*this, row, steps.begin), strips_of(other, column, steps.begin),
-            steps.size(), out + (row - rows.begin) * stride + (column - columns.begin), stride, add || steps.begin > 0);
-      }
+  // A pass reads 384 kB of the rows, which leaves room in the second-level cache for the columns and totals.
+  constexpr Index height = 768 / sizeof(Word);
+  for_each_piece(live_rows, height, [&](Range band) {
+    for_each_piece({0, divide_up(depth_.size(), Format::terms)}, max_steps, [&](Range steps) {
+      for_each_piece(live_columns, Format::strips * n, [&](Range group) {
+        for (Index row = band.begin; row < band.end; row += tile_rows<Format>) {
+          const Index column = this == &other ? std::max(group.begin, row / n * n) : group.begin;
+          if (column >= group.end) break;
+          multiply_strips<Format>((group.end - column) / n, strips_of(*this, row, steps.begin),
+                                  strips_of(other, column, steps.begin), steps.size(),
+                                  out + (row - rows.begin) * stride + (column - columns.begin), stride,
+                                  add || steps.begin > 0);
+        }
+      });
     });
   });
 }

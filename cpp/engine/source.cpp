@@ -38,8 +38,8 @@ class Framer {
   const Affine<Real>* affine_;
 };
 
-// Gives a pointer to each line of a patch as Real values, in place if they are stored that way.
-template <class Real>
+// Gives a pointer to each line of a patch as values of type Held, in place if they are stored that way.
+template <class Held>
 class Lines {
  public:
   Lines(const Source& source, bool are_rows)
@@ -49,46 +49,56 @@ class Lines {
         are_rows_(are_rows),
         contiguous_(along_.offsets == nullptr && (along_.stride == source.view.item_size || along_.size == 1)),
         in_place_(contiguous_ && !source.view.swapped && !source.row_frame &&
-                  source.view.dtype == (std::is_same_v<Real, float> ? DType::float32 : DType::float64)) {}
+                  source.view.dtype == (std::is_same_v<Held, float> ? DType::float32 : DType::float64)) {}
 
-  void fetch(Range lines, Range range, Index last_line) {
+  void fetch(Range lines, Range range) {
     const View& view = source_.view;
     const Index first = contiguous_ ? range.begin * view.item_size : 0;
     const Index overread = padded(range.size()) * view.item_size;
+    // Short lines are fetched from further ahead, to be as early.
+    const Index ahead = lines.size() * (overread < 512 ? 4 : 1);
     bool in_place = in_place_;
     for (Index l = 0; l < lines.size(); ++l) {
       line_[l] = view.data + across_.at(lines.begin + l) + first;
-      next_[l] = view.data + across_.at(std::min(lines.begin + l + patch_lines, last_line)) + first;
-      in_place = in_place && view.limit - line_[l] >= overread;
+      next_[l] = view.data + across_.at(std::min(lines.begin + l + ahead, across_.size - 1)) + first;
+      in_place &= view.limit - line_[l] >= overread;
     }
     next_step_ = contiguous_ ? view.item_size : 0;
     if (in_place) return;
 
-    decoder_for<Real>(view)(line_, lines.size(), along_, contiguous_ ? Range{0, range.size()} : range, &decoded_[0][0],
-                            patch_length + padding);
+    // Decoding a whole vector's worth is quicker than stopping short, and the surplus is never used.
+    bool whole = contiguous_;
+    for (Index l = 0; l < lines.size(); ++l) whole &= view.limit - line_[l] >= overread;
+    const Range decoded = contiguous_ ? Range{0, whole ? padded(range.size()) : range.size()} : range;
+    decoder_for<Held>(view)(line_, lines.size(), along_, decoded, &decoded_[0][0], patch_length + padding);
     for (Index l = 0; l < lines.size(); ++l) {
-      std::fill_n(decoded_[l] + range.size(), padding, Real{0});
+      if (!whole) std::fill_n(decoded_[l] + range.size(), padding, Held{0});
       line_[l] = reinterpret_cast<const char*>(decoded_[l]);
     }
-    if constexpr (std::is_same_v<Real, double>) {
+    if constexpr (std::is_same_v<Held, double>) {
       if (source_.row_frame) frame_rows(*source_.row_frame, lines, range);
     }
   }
 
   template <int N>
-  [[nodiscard]] LAYERSIM_INLINE Vec<Real, N> at(Index line, Index i) const {
+  [[nodiscard]] LAYERSIM_INLINE Vec<Held, N> at(Index line, Index i) const {
     // A patch is too short for the hardware to learn its pattern, so ask for the next one as this one is read.
     __builtin_prefetch(next_[line] + i * next_step_);
-    return load<Real, N>(line_[line] + i * static_cast<Index>(sizeof(Real)));
+    return load<Held, N>(line_[line] + i * static_cast<Index>(sizeof(Held)));
   }
 
  private:
   void frame_rows(const RowFrame& frame, Range lines, Range range) {
     for (Index l = 0; l < lines.size(); ++l) {
+      double* __restrict values = decoded_[l];
       const auto framed = [&](Index i, Index row) {
-        decoded_[l][i] = (decoded_[l][i] * frame.scale[row] - frame.shift[row]) * frame.gain[row];
+        values[i] = ((values[i] * frame.scale[row] - frame.shift[row]) - frame.residual[row]) * frame.gain[row];
       };
-      for (Index i = 0; i < range.size(); ++i) framed(i, are_rows_ ? lines.begin + l : range.begin + i);
+      if (are_rows_) {
+        for (Index i = 0; i < range.size(); ++i) framed(i, lines.begin + l);
+      } else {
+        for (Index i = 0; i < range.size(); ++i) framed(i, range.begin + i);
+      }
     }
   }
 
@@ -99,26 +109,27 @@ class Lines {
   Index next_step_ = 0;
   const char* line_[patch_lines];
   const char* next_[patch_lines];
-  alignas(64) Real decoded_[patch_lines][patch_length + padding];
+  alignas(64) Held decoded_[patch_lines][patch_length + padding];
 };
 
+// Values are decoded to Held, framed as Real and written as T.
 // `AreRows`: a line is a row of the layer. `Transpose`: a line is a lane of the target.
-template <class Real, class T, bool AreRows, bool Transpose>
+template <class Held, class Real, class T, bool AreRows, bool Transpose>
 void read_lines(const Source& source, const Affine<Real>* affine, Range all_lines, Range all_along, Target<T> target) {
   constexpr int n = width<T>;
   const Framer<Real, n> framer(affine);
-  Lines<Real> patch(source, AreRows);
+  Lines<Held> patch(source, AreRows);
 
   for_each_piece(all_along, patch_length, [&](Range along) {
     for_each_piece(all_lines, patch_lines, [&](Range lines) {
-      patch.fetch(lines, along, all_lines.end - 1);
+      patch.fetch(lines, along);
       const Index first_line = lines.begin - all_lines.begin;
       for (Index i = 0; i < along.size(); i += n) {
         const Index position = along.begin - all_along.begin + i;
         const Index left = along.size() - i;
         const auto of_columns = framer.template at<true>(AreRows ? along.begin + i : 0);
         const auto framed = [&](Index l) {
-          const auto x = patch.template at<n>(l, i);
+          const auto x = convert<Real>(patch.template at<n>(l, i));
           return convert<T>(AreRows ? of_columns(x) : framer.template at<false>(lines.begin + l)(x));
         };
 
@@ -144,18 +155,18 @@ void read_lines(const Source& source, const Affine<Real>* affine, Range all_line
   });
 }
 
-template <class Real, class T>
+template <class Held, class Real, class T>
 void read_as(const Source& source, const Affine<Real>* affine, Lanes axis, Range lanes, Range depth, Target<T> target) {
   if (axis == Lanes::features) {
     if (source.view.row_major() || depth.size() == 1) {
-      read_lines<Real, T, true, false>(source, affine, depth, lanes, target);
+      read_lines<Held, Real, T, true, false>(source, affine, depth, lanes, target);
     } else {
-      read_lines<Real, T, false, true>(source, affine, lanes, depth, target);
+      read_lines<Held, Real, T, false, true>(source, affine, lanes, depth, target);
     }
   } else if (source.view.row_major()) {
-    read_lines<Real, T, true, true>(source, affine, lanes, depth, target);
+    read_lines<Held, Real, T, true, true>(source, affine, lanes, depth, target);
   } else {
-    read_lines<Real, T, false, false>(source, affine, depth, lanes, target);
+    read_lines<Held, Real, T, false, false>(source, affine, depth, lanes, target);
   }
 }
 
@@ -166,11 +177,14 @@ void read(const Source& source, Lanes axis, Range lanes, Range depth, Target<T> 
   const Frame* frame = source.frame.get();
   if constexpr (std::is_same_v<T, float>) {
     if (source.reads_as_float()) {
-      read_as<float>(source, frame != nullptr ? &frame->narrow : nullptr, axis, lanes, depth, target);
+      read_as<float, float>(source, frame != nullptr ? &frame->narrow : nullptr, axis, lanes, depth, target);
       return;
     }
+  } else if (source.view.fits_float() && !source.row_frame) {
+    read_as<float, double>(source, frame != nullptr ? &frame->wide : nullptr, axis, lanes, depth, target);
+    return;
   }
-  read_as<double>(source, frame != nullptr ? &frame->wide : nullptr, axis, lanes, depth, target);
+  read_as<double, double>(source, frame != nullptr ? &frame->wide : nullptr, axis, lanes, depth, target);
 }
 
 template void read(const Source&, Lanes, Range, Range, Target<float>);

@@ -29,10 +29,10 @@ struct Frame {
   bool has_narrow = true;  // whether `narrow` is set; if not, floats are computed as doubles and then rounded
 };
 
-// Row i becomes (x · scale_i − shift_i) · gain_i before the frame applies. Cosine and correlation distances are
-// Euclidean distances between such rows.
+// Row i becomes ((x · scale_i − shift_i) − residual_i) · gain_i before the frame applies. Cosine and correlation
+// distances are Euclidean distances between such rows.
 struct RowFrame {
-  std::vector<double> scale, shift, gain;
+  std::vector<double> scale, shift, residual, gain;
 };
 
 struct Source {

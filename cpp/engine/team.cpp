@@ -1,6 +1,7 @@
 #include "engine/team.hpp"
 
 #include <algorithm>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
 
@@ -35,27 +36,67 @@ Team Team::sized_for(double cycles) const {
   return {static_cast<int>(std::clamp<double>(cycles / cycles_per_thread, 1, threads_)), *interruption_};
 }
 
+namespace {
+
+int threads_in_region() {
+#ifdef _OPENMP
+  return omp_get_num_threads();
+#else
+  return 1;
+#endif
+}
+
+// OpenMP's own barrier spins for milliseconds. If a thread has lost its core, to another library's spinning threads or
+// another process, the others must sleep instead, so that it can have one of theirs.
+class Rendezvous {
+ public:
+  void arrive_and_wait(int threads) {
+    if (++arrived_ == threads) {
+      const std::scoped_lock lock(mutex_);
+      all_here_.notify_all();
+      return;
+    }
+    const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (arrived_ < threads && std::chrono::steady_clock::now() < patience) {
+    }
+    if (arrived_ == threads) return;
+    std::unique_lock lock(mutex_);
+    all_here_.wait(lock, [&] { return arrived_ == threads; });
+  }
+
+ private:
+  std::atomic<int> arrived_ = 0;
+  std::mutex mutex_;
+  std::condition_variable all_here_;
+};
+
+}  // namespace
+
 void Team::run_parallel(Index count, const std::function<void(Index)>& task) const {
   std::atomic<Index> next = 0;
   std::mutex mutex;
   std::exception_ptr failure;
   bool abandoned = false;
+  Rendezvous end;
 
 #ifdef _OPENMP
 #pragma omp parallel num_threads(threads_)
 #endif
-  try {
-    for (Index i = next++; i < count; i = next++) {
-      check();
-      task(i);
+  {
+    try {
+      for (Index i = next++; i < count; i = next++) {
+        check();
+        task(i);
+      }
+    } catch (const Interruption::Stopped&) {
+      const std::scoped_lock lock(mutex);
+      abandoned = true;
+    } catch (...) {
+      const std::scoped_lock lock(mutex);
+      if (!failure) failure = std::current_exception();
+      interruption_->stop();
     }
-  } catch (const Interruption::Stopped&) {
-    const std::scoped_lock lock(mutex);
-    abandoned = true;
-  } catch (...) {
-    const std::scoped_lock lock(mutex);
-    if (!failure) failure = std::current_exception();
-    interruption_->stop();
+    end.arrive_and_wait(threads_in_region());
   }
 
   if (failure) std::rethrow_exception(failure);

@@ -27,6 +27,7 @@ inline Words pair_dot(Words sums, Words a, Words b) {
   asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
+inline Doubles widen(__m256 floats) { return _mm512_maskz_cvtps_pd(0xff, floats); }
 inline unsigned at_most(Doubles a, Doubles b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
 
 #elif defined(__AVX2__)
@@ -37,6 +38,7 @@ using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
 using Doubles = double __attribute__((vector_size(vector_bytes)));
 
 inline Words pair_dot(Words sums, Words a, Words b) { return sums + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
+inline Doubles widen(__m128 floats) { return _mm256_cvtps_pd(floats); }
 inline unsigned at_most(Doubles a, Doubles b) { return _mm256_movemask_pd(Doubles(a <= b)); }
 
 #elif defined(__SSE2__)

@@ -49,27 +49,51 @@ struct Strips {
 
 namespace detail {
 
-template <class Format, int Rows, int Count>
-LAYERSIM_INLINE void multiply_run(const typename Format::Word* a, const typename Format::Word* b, Index b_stride,
-                                  Index steps, Vec<typename Format::Word> (&sums)[Rows][Count]) {
+// One run, added to `subtotals` unless it is the first. This is a function of its own, and a plain loop, so that the
+// compiler finds nothing to keep in registers but the sums.
+template <class Format, int Count>
+[[gnu::noinline, gnu::flatten]] void multiply_run(const Strips<Format>& a, const Strips<Format>& b, Index first,
+                                                  Index steps, Vec<typename Format::Real> (*subtotals)[Count]) {
   using Word = typename Format::Word;
-#pragma GCC unroll 2
-  for (const Word* end = a + steps * width<Word>; a != end; a += width<Word>, b += width<Word>) {
+  constexpr int rows = tile_rows<Format>;
+  constexpr Index lanes = width<Word>;
+  const Word* left = a.words + first * lanes;
+  const Word* right = b.words + first * lanes;
+  const Word* const end = left + steps * lanes;
+  const Index stride = b.word_stride;
+
+  Vec<Word> sums[rows][Count];
+  unrolled<rows * Count>([&](int k) { sums[k / Count][k % Count] = Vec<Word>{}; });
+  do {
+    __builtin_prefetch(left + 16 * lanes);
     Vec<Word> columns[Count];
-#pragma GCC unroll 8
-    for (int s = 0; s < Count; ++s) columns[s] = load<Word>(b + s * b_stride);
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r) {
-      const Vec<Word> row = splat(a[r]);
-#pragma GCC unroll 8
-      for (int s = 0; s < Count; ++s) {
+    unrolled<Count>([&](int s) { columns[s] = load<Word>(right + s * stride); });
+    unrolled<rows>([&](int r) {
+      const Vec<Word> row = splat(left[r]);
+      unrolled<Count>([&](int s) {
         if constexpr (std::is_same_v<Format, Int16>) {
           sums[r][s] = isa::pair_dot(sums[r][s], row, columns[s]);
         } else {
           sums[r][s] += row * columns[s];
         }
-      }
+      });
+    });
+    left += lanes;
+    right += lanes;
+  } while (left != end);
+
+  const auto real = [&](int r, int s) {
+    if constexpr (std::is_same_v<Format, Int16>) {
+      const Index at = first / Format::run * lanes;
+      return convert<float>(sums[r][s]) * (a.units[at + r] * load<float>(b.units + s * b.unit_stride + at));
+    } else {
+      return sums[r][s];
     }
+  };
+  if (first == 0) {
+    unrolled<rows * Count>([&](int k) { subtotals[k / Count][k % Count] = real(k / Count, k % Count); });
+  } else {
+    unrolled<rows * Count>([&](int k) { subtotals[k / Count][k % Count] += real(k / Count, k % Count); });
   }
 }
 
@@ -77,45 +101,33 @@ LAYERSIM_INLINE void multiply_run(const typename Format::Word* a, const typename
 
 // Multiplies the first tile_rows lanes of `a` by `Count` strips of `b`, and stores the result in `out` or adds it.
 template <class Format, int Count>
-[[gnu::noinline]] void multiply_registers(Strips<Format> a, Strips<Format> b, Index steps, double* out,
-                                          Index out_stride, bool add) {
-  using Word = typename Format::Word;
+LAYERSIM_INLINE void multiply_registers(const Strips<Format>& a, const Strips<Format>& b, Index steps, double* out,
+                                        Index out_stride, bool add) {
   constexpr int rows = tile_rows<Format>;
-  constexpr Index lanes = width<Word>;
-
-  for (int r = 0; r < rows; ++r) {
-    for (Index c = 0; c < Count * lanes; c += 8) __builtin_prefetch(out + r * out_stride + c, 1, 2);
-  }
+  constexpr Index lanes = width<typename Format::Word>;
 
   Vec<typename Format::Real> subtotals[rows][Count];
-  for (Index step = 0; step == 0 || step < steps; step += Format::run) {
-    Vec<Word> sums[rows][Count] = {};
-    detail::multiply_run<Format>(a.words + step * lanes, b.words + step * lanes, b.word_stride,
-                                 std::min<Index>(Format::run, steps - step), sums);
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r) {
-#pragma GCC unroll 8
-      for (int s = 0; s < Count; ++s) {
-        auto value = convert<typename Format::Real>(sums[r][s]);
-        if constexpr (std::is_same_v<Format, Int16>) {
-          const Index at = step / Format::run * lanes;
-          value *= a.units[at + r] * load<float>(b.units + s * b.unit_stride + at);
-        }
-        subtotals[r][s] = step == 0 ? value : subtotals[r][s] + value;
-      }
+  // The totals are fetched a few rows before each run. All at once, the requests would queue and stall the first.
+  constexpr int share = std::max<int>(1, rows * Format::run / max_steps);
+  Index step = 0;
+  int fetched = 0;
+  do {
+    for (const int until = std::min(rows, fetched + share); fetched < until; ++fetched) {
+      for (Index c = 0; c < Count * lanes; c += 8) __builtin_prefetch(out + fetched * out_stride + c, 1, 2);
     }
-  }
-
+    detail::multiply_run<Format, Count>(a, b, step, std::min<Index>(Format::run, steps - step), subtotals);
+    step += Format::run;
+  } while (step < steps);
+#pragma GCC unroll 1
   for (int r = 0; r < rows; ++r) {
-#pragma GCC unroll 8
-    for (int s = 0; s < Count; ++s) deposit(out + r * out_stride + s * lanes, subtotals[r][s], add);
+    unrolled<Count>([&](int s) { deposit(out + r * out_stride + s * lanes, subtotals[r][s], add); });
   }
 }
 
 // The same, for a count of strips known only at run time.
 template <class Format, int Most = Format::strips>
-LAYERSIM_INLINE void multiply_strips(Index count, Strips<Format> a, Strips<Format> b, Index steps, double* out,
-                                     Index out_stride, bool add) {
+LAYERSIM_INLINE void multiply_strips(Index count, const Strips<Format>& a, const Strips<Format>& b, Index steps,
+                                     double* out, Index out_stride, bool add) {
   if constexpr (Most > 1) {
     if (count < Most) {
       multiply_strips<Format, Most - 1>(count, a, b, steps, out, out_stride, add);

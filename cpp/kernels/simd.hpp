@@ -55,7 +55,17 @@ LAYERSIM_INLINE Vec<T, N> splat(T value) {
 
 template <class To, class V>
 LAYERSIM_INLINE Vec<To, lanes_of<V>> convert(V v) {
+#if defined(__AVX2__) && !defined(__clang__)
+  // GCC 12 would widen in two halves and join them.
+  if constexpr (std::is_same_v<To, double> && std::is_same_v<V, Vec<float, width<double>>>) return isa::widen(v);
+#endif
   return __builtin_convertvector(v, Vec<To, lanes_of<V>>);
+}
+
+// Calls step(0), ..., step(Count − 1) with no loop.
+template <int Count, class Step>
+LAYERSIM_INLINE void unrolled(Step step) {
+  [&]<int... K>(std::integer_sequence<int, K...>) { (step(K), ...); }(std::make_integer_sequence<int, Count>{});
 }
 
 // The vector (lane(0), lane(1), ...).
@@ -136,6 +146,15 @@ LAYERSIM_INLINE ElementOf<V> sum(V v) {
     return v[0];
   } else {
     return sum<V, Span / 2>(v + shuffle<detail::partner<Span>>(v, v));
+  }
+}
+
+template <class V, int Span = lanes_of<V> / 2>
+LAYERSIM_INLINE ElementOf<V> greatest(V v) {
+  if constexpr (Span == 0) {
+    return v[0];
+  } else {
+    return greatest<V, Span / 2>(larger(v, shuffle<detail::partner<Span>>(v, v)));
   }
 }
 

@@ -98,21 +98,25 @@ std::vector<double> column_squares(const Source& source, Team team) {
 }
 
 template <class T>
-bool copy_rows(const Source& source, Range rows, T* out, Team team) {
+bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team) {
   const Patches patches(source.view);
   const Index height = patches.task_rows(source.view);
   std::atomic<bool> finite = true;
   team_for(source.view, rows.size(), team).for_each(rows.pieces(height), [&](Index task) {
     alignas(64) T values[Patches::capacity];
     Vec<T> zeros[2] = {};  // x · 0 is NaN unless x is finite
-    patches.for_each(rows.piece(task, height), {0, source.columns()}, [&](Range r, Range c) {
-      const Index stride = round_up(c.size(), width<T>);
-      read(source, Lanes::features, c, r, Target<T>::row_major(values, stride));
-      for (Index k = 0; k < r.size() * stride; k += width<T>) {
-        zeros[0] = std::exchange(zeros[1], zeros[0] + load<T>(values + k) * T{0});
-      }
+    patches.for_each(rows.piece(task, height), columns, [&](Range r, Range c) {
+      T* const to = out + (r.begin - rows.begin) * columns.size() + (c.begin - columns.begin);
+      // Whole vectors can go straight to their place.
+      const bool direct = c.size() % width<T> == 0;
+      const Index length = round_up(c.size(), width<T>);
+      const Target<T> target = direct ? Target<T>::row_major(to, columns.size()) : Target<T>::row_major(values, length);
+      read(source, Lanes::features, c, r, target);
       for (Index i = 0; i < r.size(); ++i) {
-        std::copy_n(values + i * stride, c.size(), out + (r.begin - rows.begin + i) * source.columns() + c.begin);
+        const T* row = target.data + i * target.step;
+        for (Index k = 0; k < length; k += width<T>)
+          zeros[0] = std::exchange(zeros[1], zeros[0] + load<T>(row + k) * T{0});
+        if (!direct) std::copy_n(row, c.size(), to + i * columns.size());
       }
     });
     if (std::isnan(sum(zeros[0] + zeros[1]))) finite = false;
@@ -120,7 +124,7 @@ bool copy_rows(const Source& source, Range rows, T* out, Team team) {
   return finite;
 }
 
-template bool copy_rows(const Source&, Range, float*, Team);
-template bool copy_rows(const Source&, Range, double*, Team);
+template bool copy_rows(const Source&, Range, Range, float*, Team);
+template bool copy_rows(const Source&, Range, Range, double*, Team);
 
 }  // namespace layersim

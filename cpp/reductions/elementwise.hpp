@@ -18,8 +18,8 @@ void row_squares(const Source& source, double* out, Team team);
 // Each column's squared length, padded.
 std::vector<double> column_squares(const Source& source, Team team);
 
-// Writes the rows to `out`, which has no padding, and tells whether every value is finite.
+// Writes these rows and columns to `out`, which has no padding, and tells whether every value is finite.
 template <class T>
-bool copy_rows(const Source& source, Range rows, T* out, Team team);
+bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team);
 
 }  // namespace layersim

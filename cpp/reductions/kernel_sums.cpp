@@ -120,11 +120,11 @@ class RunReducer {
   }
 
   // d² = ‖x‖² + ‖y‖² − 2⟨x, y⟩ loses digits when the samples are much nearer each other than the centre.
-  void find_distances(Index layer, const Segment& segment) {
+  [[gnu::noinline]] void find_distances(Index layer, const Segment& segment) {
     const Gram& source = *job_.layers[layer];
     const Watch& watch = job_.watches[layer];
     Census& census = partial_.censuses[layer];
-    const double reliable = shared_.precise() ? 0x1p-14 : 0x1p-5;
+    const double reliable = watch.reliable;
     const double own = source.squares()[segment.row];
     const double* others = source.squares().data() + segment.whole.begin;
     const double* products = gram(layer, segment.row, segment.whole.begin);
@@ -165,7 +165,7 @@ class RunReducer {
       }
     }
     census.below += below;
-    for (int lane = 0; lane < lanes; ++lane) census.least = std::min(census.least, least[lane]);
+    census.least = -greatest(-least);
   }
 
   static void collect(double distance, const Watch& watch, Census& census) {
@@ -235,7 +235,7 @@ class RunReducer {
     }
   }
 
-  void add_to_sums(Index i, const Segment& segment) {
+  [[gnu::noinline]] void add_to_sums(Index i, const Segment& segment) {
     double* columns = &partial_.column_sums[i * padded(run_.columns.size()) + segment.whole.begin - run_.columns.begin];
     Vec<double> total{};
     for (Index k = 0; k < segment.whole.size(); k += lanes) {

@@ -36,6 +36,8 @@ struct Watch {
   // Distances strictly between the bounds are collected: one in `thinning`, and none if that makes over `capacity`.
   double low = -1, high = -1;
   Index thinning = 1, capacity = 0;
+  // Cancellation has spoilt a distance that is under this share of its samples' squared lengths.
+  double reliable = 0;
 };
 
 struct Census {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/framing.hpp"
+#include "engine/thin.hpp"
 #include "kernels/mix.hpp"
 
 namespace layersim {
@@ -139,7 +140,7 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
     }
     result.layers.push_back({std::move(sources[i]), std::move(sums), std::move(squares), unit});
   }
-  finish(result, recipe.mixed, keep_blocks, n, team);
+  finish(result, recipe.mixed && !are_thin(operands), keep_blocks, n, team);
   return result;
 }
 

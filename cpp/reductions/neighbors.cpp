@@ -41,6 +41,13 @@ struct Candidate {
   [[nodiscard]] double upper() const { return lower + spread; }
 };
 
+struct Offer {
+  std::int32_t to;
+  Candidate candidate;
+};
+
+constexpr Index offer_capacity = 2 * (tile_side * tile_side + 1);
+
 class Search {
  public:
   Search(const Gram& gram, const std::int32_t* order, Index k)
@@ -64,38 +71,48 @@ class Search {
   [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
 
   // The tile offers its columns to its rows, and its rows to its columns.
-  void take_tile(Range rows, Range columns, Gram::Tile tile) {
+  void take_tile(Range rows, Range columns, Gram::Tile tile, Offer* scratch) {
     Side across(*this, rows);
     Side down(*this, columns);
-    thread_local std::vector<Offer> offers[2];
-    offers[0].clear();
-    offers[1].clear();
+    Offer* const to_rows = scratch;
+    Offer* const to_columns = scratch + offer_capacity / 2;
+    Index row_offers = 0;
+    Index column_offers = 0;
+    alignas(64) double lower[tile_side];
 
     for (Index i = 0; i < rows.size(); ++i) {
       const Index first = rows == columns ? i + 1 : 0;
       const double cross = bound_.cross * across.lengths[i];
       const double own = across.lowered[i] - bound_.floor;
       const Vec<double> limit = splat(across.limits[i]);
-      for (Index j = first / width<double> * width<double>; j < columns.size(); j += width<double>) {
-        const Vec<double> lower = (own + load<double>(down.lowered + j)) - 2 * load<double>(tile.row(i) + j) -
-                                  cross * load<double>(down.lengths + j);
-        unsigned near = isa::at_most(lower, larger(limit, load<double>(down.limits + j)));
+      for_each_piece({first / 64 * 64, columns.size()}, 64, [&](Range word) {
+        std::uint64_t near = 0;
+        for (Index j = word.begin; j < word.end; j += width<double>) {
+          const Vec<double> bound = (own + load<double>(down.lowered + j)) - 2 * load<double>(tile.row(i) + j) -
+                                    cross * load<double>(down.lengths + j);
+          store(lower + j, bound);
+          near |= std::uint64_t{isa::at_most(bound, larger(limit, load<double>(down.limits + j)))} << (j - word.begin);
+        }
+        near &= ~std::uint64_t{0} >> (64 - word.size());
+        if (first > word.begin) near &= ~std::uint64_t{0} << (first - word.begin);
+
         for (; near != 0; near &= near - 1) {
-          const Index c = j + std::countr_zero(near);
-          if (c < first || c >= columns.size()) continue;
-          const double value = lower[c - j];
+          const Index j = word.begin + std::countr_zero(near);
           const double error =
-              cross * down.lengths[c] + bound_.own * (across.squares[i] + down.squares[c]) + bound_.floor;
+              cross * down.lengths[j] + bound_.own * (across.squares[i] + down.squares[j]) + bound_.floor;
           const float spread = static_cast<float>(2.001 * error) + std::numeric_limits<float>::min();
           const auto row = static_cast<std::int32_t>(rows.begin + i);
-          const auto column = static_cast<std::int32_t>(columns.begin + c);
-          if (value <= across.limits[i]) offers[0].push_back({row, {value, spread, column}});
-          if (value <= down.limits[c]) offers[1].push_back({column, {value, spread, row}});
+          const auto column = static_cast<std::int32_t>(columns.begin + j);
+          // Written in any case and kept if wanted, since a branch could not be predicted.
+          to_rows[row_offers] = {row, {lower[j], spread, column}};
+          row_offers += lower[j] <= across.limits[i] ? 1 : 0;
+          to_columns[column_offers] = {column, {lower[j], spread, row}};
+          column_offers += lower[j] <= down.limits[j] ? 1 : 0;
         }
-      }
+      });
     }
-    accept(rows, offers[0]);
-    accept(columns, offers[1]);
+    accept(rows, {to_rows, to_rows + row_offers});
+    accept(columns, {to_columns, to_columns + column_offers});
   }
 
   // Writes the sample's neighbours, and tells whether the k-th place is tied.
@@ -109,11 +126,6 @@ class Search {
   }
 
  private:
-  struct Offer {
-    std::int32_t to;
-    Candidate candidate;
-  };
-
   // The figures of a tile's rows or columns. The limits only ever fall, so a stale copy is safe.
   struct Side {
     const double* squares;
@@ -137,6 +149,9 @@ class Search {
 
   void accept(Range samples, std::span<const Offer> offers) {
     const std::scoped_lock lock(locks_[samples.begin / tile_side]);
+    for (const Offer& offer : offers.first(std::min<std::size_t>(offers.size(), 512))) {
+      __builtin_prefetch(&candidates_[offer.to * capacity_ + counts_[offer.to]], 1);
+    }
     for (const auto& [i, candidate] : offers) {
       if (candidate.lower > limits_[i]) continue;
       candidates_[i * capacity_ + counts_[i]++] = candidate;
@@ -149,9 +164,10 @@ class Search {
   // Lowers the sample's limit to its k-th upper bound, and drops the candidates beyond it.
   void prune(Index i) {
     const std::span<Candidate> all = list(i);
-    thread_local std::vector<double> uppers;
-    uppers.resize(all.size());
-    std::ranges::transform(all, uppers.begin(), &Candidate::upper);
+    thread_local std::vector<double> storage;
+    storage.resize(std::max(storage.size(), all.size()));
+    const std::span<double> uppers(storage.data(), all.size());
+    for (std::size_t c = 0; c < all.size(); ++c) uppers[c] = all[c].upper();
     const double limit = limits_[i] = kth_smallest(uppers, k_ - 1);
     std::int32_t kept = 0;
     for (const Candidate candidate : all) {
@@ -251,13 +267,15 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t
   Search search(gram, order, k);
   const Team searchers = team.sized_for(4 * static_cast<double>(all.size() * all.size()));
   const PerThread<double> scratch(searchers, Gram::scratch_size);
+  const PerThread<Offer> offers(searchers, offer_capacity);
 
   Gram* const layers[] = {&gram};
   for_each_round(layers, tour, team, [&](std::span<const Run> runs) {
     searchers.for_each(std::ssize(runs), [&](Index task) {
       for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
         if (search.hopeless()) return;
-        search.take_tile(runs[task].rows, columns, gram.tile(runs[task].rows, columns, scratch.mine(), team));
+        search.take_tile(runs[task].rows, columns, gram.tile(runs[task].rows, columns, scratch.mine(), team),
+                         offers.mine());
       });
     });
     return !search.hopeless();

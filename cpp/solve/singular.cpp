@@ -22,7 +22,7 @@ Eigen::VectorXd stable_singular_values(const Eigen::MatrixXd& matrix) {
 std::vector<double> singular_values(const View& matrix, Index count, double tolerance, Team team) {
   // The eigenvalues of MᵀM take a tenth of the time of an SVD, but their roots lose digits near zero.
   const View tall = matrix.rows.size >= matrix.columns.size ? matrix : transposed(matrix);
-  std::vector<double> values = symmetric_eigenvalues(product(tall, tall, team), team);
+  std::vector<double> values = Spectrum(product(tall, tall, team), team).values();
   const double noise = 8 * std::numeric_limits<double>::epsilon() * values.front();
   values.resize(count);
   double error = 0;

@@ -1,4 +1,4 @@
-// The eigenvalues of a symmetric matrix.
+// The eigenvalues of a symmetric matrix, and its leading eigenvectors.
 #pragma once
 
 #include <vector>
@@ -8,8 +8,30 @@
 
 namespace layersim {
 
-// In decreasing order, each within a few roundings of the largest. The matrix is one that `product` made, so its
-// padding holds zeros.
-std::vector<double> symmetric_eigenvalues(Matrix matrix, Team team);
+struct Tridiagonal {
+  std::vector<double> diagonal;
+  std::vector<double> left, squared_left;  // each row's entry left of the diagonal, which is 0 for the first
+};
+
+class Spectrum {
+ public:
+  // The matrix's padding must be finite.
+  Spectrum(Matrix matrix, Team team);
+
+  // In decreasing order, each within a few roundings of the largest.
+  [[nodiscard]] const std::vector<double>& values() const { return values_; }
+
+  // The first `count` eigenvectors, in columns. Each is found on its own, so two of them are orthogonal only to the
+  // rounding of the largest value over the gap between theirs. The caller must see that this is enough.
+  [[nodiscard]] Matrix vectors(Index count, Team team) const;
+
+ private:
+  void tridiagonalise(Team team);
+  void reflect_back(Vec<double>* vectors) const;
+
+  Matrix reflectors_;  // row m holds the u of I − τ u uᵀ, which acts on the first m entries
+  std::vector<double> taus_, values_;
+  Tridiagonal form_;
+};
 
 }  // namespace layersim

@@ -26,17 +26,21 @@ from layersim._functions import (
     svcca,
 )
 from layersim._grid import Grid
+from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
 from layersim._stream import Stream
 from layersim._verify import Verification, verify
 from layersim._version import __version__ as __version__
 
 __all__ = [
     "CCA",
+    "ConfidenceInterval",
     "Grid",
     "InterpretationWarning",
+    "PermutationTest",
     "Stream",
     "UndefinedScoreWarning",
     "Verification",
+    "bootstrap",
     "cca",
     "cka",
     "compare",
@@ -53,6 +57,7 @@ __all__ = [
     "label_overlap",
     "neighborhood_overlap",
     "neighbors",
+    "permutation_test",
     "plot",
     "procrustes",
     "pwcca",

@@ -14,8 +14,9 @@ from layersim._compare import conclude, pair_layers, pair_study
 from layersim._inputs import as_layer
 from layersim._measures import canonical
 from layersim._measures.request import requests_for
+from layersim._routes.bases import Basis
+from layersim._routes.linalg import product
 from layersim._routes.moments import Margin
-from layersim._routes.subspaces import Basis, product
 from layersim._types import Floats
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class CCA:
         return np.ldexp(self._weights[1], -self._margins[1].exponents[:, None])
 
     def transform(self, x: Any, y: Any, /) -> tuple[Floats, Floats]:
-        """The canonical variables of these samples, which may be new ones: each layer less its fitted mean, times its weights."""
+        """The canonical variables of any samples: each layer less its fitted mean, times its weights."""
         return self._variables(x, "x", 0), self._variables(y, "y", 1)
 
     def _variables(self, data: Any, title: str, side: int) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Layout, Undefined, as_layer, check_same_rows, lay_out, named_layers
-from layersim._measures import advice
+from layersim._measures import advice, alignment
 from layersim._measures.request import Request, requests_for
 from layersim._measures.study import Scores, Study
 from layersim._measures.table import GRADIENTS
@@ -64,6 +64,19 @@ def score_pair(
     study = pair_study(request, layers)
     values = conclude(study, request, request.score(study), advise=advise)
     return np.array(values) if request.varied else values[0]
+
+
+_LINEAR_CKA = requests_for("cka", {})[0]
+
+
+def linear_cka(x: Any, y: Any) -> float:
+    """`score_pair` for the commonest call, with a short cut for small arrays."""
+    found = alignment.small_cka(x, y)
+    if isinstance(found, float):
+        return found
+    study = pair_study(_LINEAR_CKA, pair_layers(x, y, {}))
+    scores = _LINEAR_CKA.score(study) if found is None else [alignment.cosines(study, found, debiased=False)]
+    return conclude(study, _LINEAR_CKA, scores)[0]
 
 
 @overload
@@ -140,7 +153,9 @@ def grids(
     used = sorted({i for pair in layout.pairs for i in pair})
     for request in requests:
         request.check_rows([layers[i] for i in used])
-    totals = [[Scores() for _ in (request.varied and request.options[request.varied]) or [None]] for request in requests]
+    totals = [
+        [Scores() for _ in (request.varied and request.options[request.varied]) or [None]] for request in requests
+    ]
     _fill(layers, layout.pairs, list(zip(requests, totals, strict=True)), study_of)
 
     results: dict[str, Grid] = {}
@@ -148,7 +163,7 @@ def grids(
     undefined: dict[str, None] = {}
     for request, variants in zip(requests, totals, strict=True):
         for (key, options), scores in zip(request.variants().items(), variants, strict=False):
-            results[key] = _labelled(scores, layout, layers[used[0]].n, request.measure.name, options)
+            results[key] = labelled(scores, layout, layers[used[0]].n, request.measure.name, options)
             concerns += advice.concerns(layers, key, scores)
             undefined |= {f"{layers[i].title} {cause}": None for i, cause in sorted(scores.undefined.items())}
     if undefined:
@@ -161,7 +176,7 @@ def grids(
 def _fill(
     layers: Sequence[Layer], pairs: Sequence[Pair], work: Sequence[tuple[Request, list[Scores]]], study_of: StudyOf
 ) -> None:
-    """Add these pairs' scores to each request's totals, without the layers that prove undefined, and in parts if need be."""
+    """Add these pairs' scores to each request's totals, leaving out undefined layers, and in parts if need be."""
     if not pairs:
         return
     chosen = sorted({i for pair in pairs for i in pair})
@@ -188,7 +203,7 @@ def _fill(
                 advice.add_linear_chance(study, request, scores)
                 _add(total, scores, chosen)
             continue
-        # Whatever stopped this measure is likely to stop the rest, which can then still share their passes.
+        # What is too large for this measure is likely so for the rest, which can share their passes in each part.
         rest = [each for each in work if each[1] is totals or (len(parts) > 1 and not each[1][0].values.keys() & pairs)]
         study.cache.clear()
         for part in parts:
@@ -227,7 +242,7 @@ def _add(total: Scores, part: Scores, chosen: Sequence[int]) -> None:
             whole.update({chosen[i]: rank for i, rank in ranks.items()})
 
 
-def _labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict[str, Any]) -> Grid:
+def labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict[str, Any]) -> Grid:
     values, chance = np.full((2, len(layout.rows), len(layout.columns)), np.nan)
     for cell, pair in zip(layout.cells, layout.pairs, strict=True):
         values[cell], chance[cell] = scores.values.get(pair, np.nan), scores.chance.get(pair, np.nan)

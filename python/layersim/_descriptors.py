@@ -82,7 +82,7 @@ def gram(
     layer = as_layer(x, "x")
     _check_rows(layer, 2, "gram")
     reserve(8 * layer.n**2, f"the Gram matrix of {layer.n:,} samples", "call the measure, which needs none")
-    layer = layer.resident()
+    layer = layer if layer.distributed else layer.resident()
 
     if kernel == "linear":
         grams = Grams([framed(layer, "euclidean" if center else "uncentred")], "float64")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._cca import CCA, analyse
-from layersim._compare import conclude, pair_layers, pair_study, score_pair
+from layersim._compare import conclude, linear_cka, pair_layers, pair_study, score_pair
 from layersim._measures import graphs
 from layersim._measures.request import requests_for
 from layersim._types import Floats
@@ -63,6 +63,8 @@ def cka(
     >>> round(cka(x, 3 * x[:, ::-1]), 6)
     1.0
     """
+    if kernel == "linear" and debiased is False and bandwidth is None and sigma is None:
+        return linear_cka(x, y)
     return score_pair("cka", x, y, {"kernel": kernel, "debiased": debiased, "bandwidth": bandwidth, "sigma": sigma})
 
 

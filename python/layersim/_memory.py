@@ -59,9 +59,10 @@ def workspace(wanted: int) -> int:
 
 def reserve(size: float, what: str, remedy: str = "", *, divisible: bool = False) -> None:
     """Refuse work that needs too much memory. `divisible` work is refused sooner, to be done in parts."""
-    if divisible and not within_budget(size):
-        raise TooLarge(f"{what} needs {format_size(size)} at once")
-    if (size > _TRIVIAL or settings().memory) and size > (limit := memory_limit()):
+    if size <= _TRIVIAL and not settings().memory:
+        return
+    limit = memory_limit()
+    if size > limit or (divisible and not within_budget(size)):
         raise TooLarge(
             f"{what} needs {format_size(size)} of memory, over the limit of {format_size(limit)}: "
             f"{remedy + ', or ' if remedy else ''}allow more with config(memory=...)"

@@ -18,7 +18,8 @@ from layersim._config import config, thread_count
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WORTH_A_THREAD = 4e6  # operations
+_WAKES_BLAS = 4e4  # operations
+_WORTH_A_THREAD = 6e6
 _NOTICEABLE = 2e9
 
 
@@ -30,7 +31,7 @@ def _blas() -> Any:
 
 
 class _BlasLimit:
-    """NumPy's BLAS has one limit for the whole process. Of overlapping callers, the first sets it and the last lifts it."""
+    """BLAS has one limit for the whole process. Of overlapping callers, the first sets it and the last lifts it."""
 
     def __init__(self) -> None:
         self.reset()
@@ -61,9 +62,9 @@ if hasattr(os, "register_at_fork"):
 
 def each(function: Callable[[T], R], items: Sequence[T], operations: float) -> list[R]:
     """``[function(item) for item in items]``, where one call takes about `operations` and releases the GIL."""
-    if operations < _WORTH_A_THREAD or not items:
+    if operations < _WAKES_BLAS or not items:
         return [function(item) for item in items]
-    workers = min(thread_count(), len(items))
+    workers = min(thread_count(), len(items)) if operations * len(items) >= 2 * _WORTH_A_THREAD else 1
     share = thread_count() // workers
     # Idle BLAS threads spin, which slows the core's next product by more than they save on a small matrix.
     with _blas_limit.held_at(share if operations > 4 * _NOTICEABLE else 1):

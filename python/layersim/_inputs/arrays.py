@@ -7,7 +7,11 @@ import numpy as np
 
 
 def is_distributed(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+    """Whether it is a Dask array and a cluster is active. Without one, it is read a block at a time like any other."""
+    if not hasattr(data, "__dask_graph__") or "distributed" not in sys.modules:
+        return False
+    scheduler = sys.modules["dask.base"].get_scheduler()
+    return isinstance(getattr(scheduler, "__self__", None), sys.modules["distributed"].Client)
 
 
 def to_array(value: Any, title: str) -> tuple[Any, bool]:
@@ -39,7 +43,7 @@ def _check_dtype(dtype: np.dtype[Any], title: str) -> None:
 
 def _is_stored_elsewhere(value: Any) -> bool:
     """Whether it is like an h5py, zarr or Dask array, which NumPy would load whole."""
-    in_memory = ("__array_interface__", "__dlpack__", "iloc", "dims", "nnz")
+    in_memory = ("__array_interface__", "__dlpack__", "iloc", "coords", "nnz")
     return (
         isinstance(getattr(value, "dtype", None), np.dtype)
         and hasattr(value, "shape")

@@ -63,7 +63,7 @@ class Layer:
 
     def take(self, rows: NDArray[np.intp]) -> Layer:
         """These rows, in this order, without a copy."""
-        taken = copy.copy(self.resident())
+        taken = copy.copy(self if self.distributed else self.resident())
         taken.rows = np.asarray(rows, np.intp) if taken.rows is None else taken.rows[rows]
         taken.n = len(rows)
         taken.gradient = self.gradient and self.gradient.take(rows)
@@ -112,6 +112,11 @@ class Layer:
         return Layer(np.asarray(spilled), self.title, first.bfloat16)
 
     def require_finite(self) -> None:
+        if self.distributed:
+            from layersim._dask import cluster
+
+            cluster.each_part([self], lambda part: part[0].require_finite())
+            return
         step = block_rows([self]) if self.lazy else max(self.n, 1)
         for start in range(0, self.n, step):
             block = self.block(start, start + step)

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 from layersim._inputs import Layer
 from layersim._measures.request import Request
-from layersim._measures.study import Scores, Study
-
-HIGH_CHANCE = 0.25
-FEW_ROWS = 0.02
+from layersim._measures.study import FEW_ROWS, HIGH_CHANCE, Scores, Study
 
 
 def add_linear_chance(study: Study, request: Request, scores: Scores) -> None:

@@ -12,7 +12,9 @@ from layersim._config import threads
 from layersim._measures import options
 from layersim._measures.study import Scores, Study
 from layersim._native import core
-from layersim._routes.subspaces import Basis, Reduction, Subspaces, product
+from layersim._routes.bases import Reduction
+from layersim._routes.linalg import leading_eigenpairs, product
+from layersim._routes.subspaces import Subspaces
 from layersim._types import Floats, Pair
 
 T = TypeVar("T")
@@ -115,8 +117,11 @@ def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[S
     return [scores]
 
 
-def _projection_weighted(cosines: Floats, basis: Basis) -> float:
-    vectors, values = _left_singular(cosines)
+def _projection_weighted(found: Subspaces, pair: Pair) -> float:
+    basis, partner = found.bases(pair)
+    vectors, values = _left_singular(found.cosines(pair), found.accuracy)
+    # Ties at 1 are exact, but a stream cannot refine an ill-conditioned basis, whose errors would part them.
+    values[values > 1 - 1e-15 * max(basis.condition, partner.condition) ** 2] = 1
     loadings = basis.loadings(basis.combined(vectors))
     starts = np.flatnonzero(np.diff(values, prepend=np.inf) < -_TIE)
     sizes = np.diff(starts, append=len(values))
@@ -126,21 +131,19 @@ def _projection_weighted(cosines: Floats, basis: Basis) -> float:
     return float((weights * np.add.reduceat(values, starts) / sizes).sum() / weights.sum())
 
 
-def _left_singular(matrix: Floats) -> tuple[Floats, Floats]:
-    """The left singular vectors and the values: from MMᵀ, in a third of the time, unless some values lie too close."""
-    count = min(matrix.shape)
-    if count > 64:
-        rows = matrix.T
-        squares, vectors = np.linalg.eigh(product(rows, rows))
-        if np.diff(squares[-count - 1 :]).min() > 1e-8 and squares[-count] > 1e-11:
-            return vectors[:, : -count - 1 : -1], np.sqrt(squares[: -count - 1 : -1])
+def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
+    """The left singular vectors and the values: from MMᵀ, in a fraction of the time, unless some are too small."""
+    count, rows = min(matrix.shape), matrix.T
+    squares, vectors = leading_eigenpairs(product(rows, rows), lambda _: count, 30 * accuracy)
+    if squares[count - 1] > 1e-11:
+        return vectors, np.sqrt(squares[:count])
     vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
     return vectors, values
 
 
 def pwcca(study: Study, rtol: float) -> list[Scores]:
     found, scores = subspaces(study, reduction_of(rtol), reduction_of(rtol))
-    values = _each_pair(study, found, lambda pair: _projection_weighted(found.cosines(pair), found.bases(pair)[0]))
+    values = _each_pair(study, found, lambda pair: _projection_weighted(found, pair))
     scores.values = {pair: min(1.0, value) for pair, value in values.items()}
     return [scores]
 

@@ -14,7 +14,7 @@ from layersim._memory import reserve
 from layersim._native import core
 from layersim._routes import pairwise, precision
 from layersim._routes.gaussian import distance_ladder
-from layersim._routes.grams import Grams, Kernel, TooCoarse, framed
+from layersim._routes.grams import Grams, Kernel, TooCoarse, Watch, framed
 from layersim._routes.moments import with_diagonal
 from layersim._types import Floats, Pair
 
@@ -31,21 +31,24 @@ def check(method: Any, metric: Any) -> dict[str, Any]:
 
 def _source(layer: Layer, metric: str) -> core.Source:
     """Between rows of zero mean and unit length, 1 − r is half the squared distance."""
-    layer = layer.resident()
     if metric == "precomputed":
-        pairwise.check_symmetric(layer, "dissimilarity matrix")
+        layer = pairwise.checked_symmetric(layer, "dissimilarity matrix")
     return framed(layer, metric)
 
 
-def ranks(layer: Layer, metric: str) -> Floats:
-    """The centred ranks of the dissimilarities above the diagonal, row after row, with ties averaged."""
+def dissimilarities(layer: Layer, metric: str) -> tuple[Floats, int]:
+    """Those above the diagonal, row after row, and the exponent of the layer's unit."""
     values = np.empty(layer.n * (layer.n - 1) // 2)
     grams = Grams([_source(layer, metric)], "float64", given=[metric == "precomputed"])
-    grams.sums([Kernel(_KINDS[metric], 0, out=values)], row_sums=False)
+    grams.sums([Kernel(_KINDS[metric], 0, out=values)], watches=[Watch(reliable=2.0**-8)], row_sums=False)
+    return values, grams.exponents[0]
+
+
+def ranks(layer: Layer, metric: str) -> Floats:
+    """The centred ranks of the dissimilarities, with ties averaged."""
+    values, exponent = dissimilarities(layer, metric)
     # Rounding must not part true ties, of which discrete data has many.
-    core.rank_in_place(
-        values, 1e-12, math.ldexp(2e-15, -2 * grams.exponents[0]) if metric == "correlation" else 0, threads()
-    )
+    core.rank_in_place(values, 1e-12, math.ldexp(2e-15, -2 * exponent) if metric == "correlation" else 0, threads())
     return values
 
 
@@ -81,7 +84,11 @@ def _pearson(sides: Sequence[tuple[Layer, str]], blocks: Sequence[Pair], divisib
         # The rounding of one entry, which goes with the mean, must be small beside the spread of all.
         if all(products[i, i] > mean**2 * max(1, count * 1e-4) for i, mean in enumerate(means)):
             break
-    flat = {i for i, mean in enumerate(means) if products[i, i] <= count * (1e-13 * mean) ** 2}
+    least = [
+        math.ldexp(2e-15, -2 * e) if metric == "correlation" else 0
+        for metric, e in zip(metrics, grams.exponents, strict=True)
+    ]
+    flat = {i for i, mean in enumerate(means) if products[i, i] <= count * (1e-13 * mean + least[i]) ** 2}
     return {(i, j): 0.0 if i in flat or j in flat else float(value) for (i, j), value in products.items()}
 
 

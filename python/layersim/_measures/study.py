@@ -17,6 +17,9 @@ from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
 from layersim._types import Pair
 
+# A score misleads if its chance level is above this, or if its effective rows are under this share of all.
+HIGH_CHANCE, FEW_ROWS = 0.25, 0.02
+
 
 @dataclasses.dataclass
 class Scores:
@@ -79,7 +82,8 @@ class Study:
         if "moments" in self.cache:
             found, count = linear.from_moments(self.moments()), self.n
         elif any(layer.lazy for layer in self.layers):
-            found = linear.alignment([layer.block(0, count) for layer in self.layers], own, False, 1e-3)
+            heads = [Layer(x.data[:count], x.title) if x.distributed else x.block(0, count) for x in self.layers]
+            found = linear.alignment(heads, own, False, 1e-3)
         else:
             rows = np.sort(np.random.default_rng(0).choice(self.n, count, replace=False))
             found = linear.alignment([layer.take(rows) for layer in self.layers], own, False, 1e-3)
@@ -113,7 +117,12 @@ def _inner_products(layers: Sequence[Layer], blocks: Sequence[Pair]) -> tuple[di
 
 
 def _inner_products_by_parts(layers: Sequence[Layer], blocks: Sequence[Pair]) -> dict[Pair, float]:
-    parts = [_inner_products(part, blocks) for part in moments.parts(layers)]
+    if any(layer.distributed for layer in layers):
+        from layersim._dask import cluster
+
+        parts = cluster.each_part(layers, lambda part: _inner_products(part, blocks))
+    else:
+        parts = [_inner_products(part, blocks) for part in moments.parts(layers)]
     top = [max((exponents[i] for found, exponents in parts if found[i, i]), default=0) for i in range(len(layers))]
     return {
         (i, j): sum(math.ldexp(found[i, j], e[i] + e[j] - top[i] - top[j]) for found, e in parts) for i, j in blocks

@@ -26,9 +26,10 @@ class Centred:
 
     def __init__(self, sums: Sums, kernels: Sequence[Kernel], pairs: Sequence[Pair], n: int, debiased: bool) -> None:
         self.sums, self._n, self._debiased = sums, n, debiased
-        self._above = dict(zip(pairs, sums.products.tolist(), strict=True))
+        self._above: dict[Pair, float] = dict(zip(pairs, sums.products.tolist(), strict=True))
+        self._kernels = dict(zip(first_lines(kernels), kernels, strict=True))
         self._diagonals = sums.diagonals.copy()
-        for first, kernel in zip(first_lines(kernels), kernels, strict=True):
+        for first, kernel in self._kernels.items():
             lines = self._diagonals[first : first + len(kernel.offsets)]
             lines[0] += kernel.kind == "gaussian"
             lines -= np.array(kernel.offsets)[:, None]
@@ -48,6 +49,14 @@ class Centred:
 
     def trace(self, line: int) -> float:
         return float(self._diagonals[line].sum()) - self._totals[line] / self._n
+
+    def rounding(self, line: int) -> float:
+        """The squared norm that float64's rounding alone could give a kernel's first line."""
+        kernel, diagonal = self._kernels[line], self.sums.diagonals[line]
+        size = kernel.offsets[0]
+        if kernel.kind == "gaussian":  # near 1, it is found as exp − 1; and the exponent's error is magnified
+            size *= (size < 0.5) + kernel.rate * kernel.floor
+        return 1e-27 * (self.uncentred(line, line) + min(size * self._n, 1e100) ** 2 + inner(diagonal, diagonal) / 100)
 
     def cancels(self, line: int, tolerance: float) -> bool:
         """Whether centring the line loses so many digits that its effects must be subtracted first."""
@@ -72,20 +81,14 @@ def centre(
     tolerance: float,
     watches: Sequence[Watch] | None = None,
 ) -> tuple[Centred, list[bool]]:
-    """Centre kernels of one line each, with a second pass if that cancels. Also tells which are zero within rounding."""
+    """Centre kernels of one line each, twice if that cancels. Also tells which are zero within rounding."""
     centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
     lines = range(len(kernels))
-    # Entries are rounded relative to their size before the offset, and a product's relative to the diagonal.
-    sizes = [
-        centred.uncentred(line, line)
-        + (kernel.offsets[0] * grams.n) ** 2 * (kernel.kind != "gaussian" or kernel.offsets[0] < 0.5)
-        + inner(centred.sums.diagonals[line], centred.sums.diagonals[line]) * 1e-2
-        for line, kernel in enumerate(kernels)
-    ]
+    rounding = [centred.rounding(line) for line in lines]
     if any(centred.cancels(line, tolerance) for line in lines):
         kernels = [dataclasses.replace(kernel, effects=centred.effects(line)) for line, kernel in enumerate(kernels)]
         centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
-    return centred, [centred.product(line, line) <= 1e-27 * sizes[line] for line in lines]
+    return centred, [centred.product(line, line) <= rounding[line] for line in lines]
 
 
 def aligned(

@@ -137,7 +137,8 @@ class _Job:
         exact_rates = rates(self.grams, self.layers, self.widths, [m.value or 0.0 for m in self.medians])
         changes = [exact / guess - 1 for exact, guess in zip(exact_rates, guesses, strict=True)]
         if not self._converges(max(changes, key=abs), terms) or any(
-            centred.cancels(line, self.tolerance) for line in centring.first_lines(kernels)
+            centred.cancels(line, self.tolerance) or centred.product(line, line) <= 1e3 * centred.rounding(line)
+            for line in centring.first_lines(kernels)
         ):
             return None
         self._check_arithmetic(kernels, centred)
@@ -162,7 +163,7 @@ class _Job:
         return kernels
 
     def _slacks(self, all_rates: Sequence[float]) -> list[float]:
-        return [1 / max(all_rates[i :: self.count]) for i in range(self.count)]
+        return [min(1 / max(all_rates[i :: self.count]), self.medians[i].estimate) for i in range(self.count)]
 
     def _floors_held(self, kernels: Sequence[Kernel], centred: Centred) -> bool:
         """Whether each floor, from the sample, was near enough to the least distance. Records the true ones."""
@@ -171,7 +172,7 @@ class _Job:
         return all(abs(k.rate * (k.floor - self.medians[k.layer].least)) < 4 for k in kernels if self.debiased)
 
     def _check_arithmetic(self, kernels: Sequence[Kernel], centred: Centred) -> None:
-        """The error of one float32 entry, which is magnified in the exponent, must be small beside the kernel's norm."""
+        """The error of one float32 entry, magnified in the exponent, must be small beside the kernel's norm."""
         if self.grams.arithmetic == "float64":
             return
         for line, kernel in zip(centring.first_lines(kernels), kernels, strict=True):

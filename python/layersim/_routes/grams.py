@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from layersim._routes.precision import CYCLES_PER_TERM, ITEM_SIZE
 from layersim._types import Floats, Pair
 
 TILE = core.tile_side
+# A squared distance under this share of its samples' squared lengths has lost too many digits, and is recomputed.
+RELIABLE = {"int16": 1.0, "float32": 2.0**-5, "float64": 2.0**-14}
 MAX_SAMPLES = 2**31 - 1
 _BAND_BYTES = 64 * 2**20  # for each layer; wider bands save packing, but little
 
@@ -50,6 +52,7 @@ class Watch(NamedTuple):
     high: float = -1.0
     thinning: int = 1
     capacity: int = 0
+    reliable: float = 0.0  # 0 stands for the arithmetic's usual share
 
 
 class Census(NamedTuple):
@@ -68,15 +71,25 @@ class Sums(NamedTuple):
     censuses: list[Census]
 
 
+def with_geometry(layer: Layer, geometry: str) -> core.Source:
+    """The layer with rows of unit length, if the geometry calls for that."""
+    if geometry in ("cosine", "correlation"):
+        return explained([layer], layer.source().with_unit_rows, geometry == "correlation", threads())
+    return layer.source()
+
+
 def framed(layer: Layer, geometry: str) -> core.Source:
     """The layer as the core is to read it.
 
     "euclidean" centres it; "cosine" and "correlation" first give its rows unit length; "uncentred" and "precomputed"
     only scale it.
     """
-    source = layer.source()
-    if geometry in ("cosine", "correlation"):
-        source = explained([layer], source.with_unit_rows, geometry == "correlation", threads())
+    if layer.distributed:
+        from layersim._dask.sources import ClusterSource
+
+        return cast("core.Source", ClusterSource.of(layer, geometry))
+    layer = layer.resident()
+    source = with_geometry(layer, geometry)
     return explained([layer], source.scaled if geometry in ("uncentred", "precomputed") else source.centred, threads())
 
 
@@ -87,6 +100,13 @@ def shuffled_order(n: int) -> NDArray[np.intp]:
 
 class Grams:
     """The Gram matrices of some layers, in one arithmetic. `revisited` ones are kept between passes if small."""
+
+    def __new__(cls, sources: Sequence[core.Source], *arguments: Any, **options: Any) -> Any:
+        if all(isinstance(source, core.Source) for source in sources):
+            return super().__new__(cls)
+        from layersim._dask.tiles import ClusterGrams
+
+        return ClusterGrams(sources, *arguments, **options)
 
     def __init__(
         self,
@@ -145,10 +165,11 @@ class Grams:
         split: int = 0,
     ) -> Sums:
         """One pass over all pairs of samples, or those within each `group`, or those on both sides of `split`."""
-        watches = watches or [Watch()] * len(self)
+        usual = RELIABLE[self.arithmetic]
+        checks = [(*watch[:-1], watch.reliable or usual) for watch in watches or [Watch()] * len(self)]
         with tracked(self.n * (group or self.n) / 2 * sum(self._widths), "pairs of samples"):
             found = core.kernel_sums(
-                self._grams, watches, list(kernels), pairs, row_sums, threads(), self._band, group, split
+                self._grams, checks, list(kernels), pairs, row_sums, threads(), self._band, group, split
             )
         if found is None:
             raise TooCoarse

@@ -51,7 +51,7 @@ def alignment(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, s
 
 def from_moments(found: Moments) -> Alignment:
     """Biased."""
-    return _biased(
+    return from_norms(
         {pair: found.squared_norm(*pair) for pair in found.blocks},
         found.quartics,
         [margin.trace for margin in found.margins],
@@ -66,7 +66,7 @@ def from_summary(found: Summary, tolerance: float) -> tuple[Alignment, list[int]
     return Alignment(products, {}, {i: 2.0 * exponents[i] for i in sizes}, {}), doubtful
 
 
-def _biased(
+def from_norms(
     norms: dict[Pair, float], quartics: dict[Pair, float], traces: Sequence[float], exponents: Sequence[int]
 ) -> Alignment:
     present = [i for i, j in norms if i == j]
@@ -98,8 +98,10 @@ def _over_samples(
                 margins, sums = moments.explained(layers, core.moment_norms, sources, blocks, arithmetic, threads())
             exponents, traces, units = zip(*margins, strict=True)
             norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
-            biased = _biased(norms, quartics, traces, exponents)
+            biased = from_norms(norms, quartics, traces, exponents)
             found = biased._replace(products=_u_centred(norms, quartics, traces, n)) if debiased else biased
+            if not debiased and sensitivity <= 1 and precision.pairs_quiet_enough(units, biased.products):
+                return found
             if all(
                 _exact_enough(arithmetic, units[i], biased.products[i, i], found.products[i, i], sensitivity, tolerance)
                 for i in biased.traces
@@ -137,7 +139,7 @@ def _over_features(
     layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float, ladder: Sequence[str]
 ) -> Alignment:
     """The sample route."""
-    sources = [framed(layer.resident(), "euclidean") for layer in layers]
+    sources = [framed(layer, "euclidean") for layer in layers]
     kernels = [Kernel("linear", i) for i in range(len(layers))]
     tolerance = precision.tolerance(len(ladder) == 1)
     for arithmetic in ladder:
@@ -153,11 +155,17 @@ def _over_features(
             }
         squares = [grams.squares(i) for i in range(len(layers))]
         quartics = {(i, i): inner(a, a) for i, a in enumerate(squares)}
+        if (
+            not debiased
+            and sensitivity <= 1
+            and precision.pairs_quiet_enough([grams.unit(i) for i in range(len(layers))], products)
+        ):
+            break
         if arithmetic == "float64" or all(
             _tiles_exact_enough(grams.unit(i), a, products[i, i], debiased, sensitivity) for i, a in enumerate(squares)
         ):
             break
-    return _biased(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
+    return from_norms(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
 
 
 def _tiles_exact_enough(unit: float, squares: np.ndarray, norm: float, debiased: bool, sensitivity: float) -> bool:

@@ -9,16 +9,14 @@ import math
 import numpy as np
 
 from layersim._memory import workspace
-from layersim._routes.grams import TILE, Census, Grams, Watch
+from layersim._routes.grams import RELIABLE, TILE, Census, Grams, Watch
 from layersim._types import Floats
 
 _ALL = math.inf
-# The core recomputes a distance that is below this share of its samples' squared lengths, unless within the slack.
-_RELIABLE = {"float32": 2.0**-5, "float64": 2.0**-14}
 
 
 class Median:
-    """The search for one layer's median. Give each pass its `watch`, and `learn` from the census, until `value` is set."""
+    """The search for one layer's median. Give a pass its `watch` and `learn` from the census, until it has a value."""
 
     def __init__(self, n: int, sample: Census, whole: bool, capacity: int) -> None:
         self._pairs = n * (n - 1) // 2
@@ -105,10 +103,10 @@ def start(grams: Grams) -> list[Median]:
         watches = [Watch(slack, 0.0, _ALL, 1 if whole else thinning, 2 * capacity) for slack in slacks]
         samples = grams.sums(watches=watches, group=group).censuses
         medians = [Median(n, sample, whole, capacity) for sample in samples]
-        # Nothing is recomputed at first. That stands if the errors, which go with the lengths, are small beside the median.
+        # Nothing is recomputed at first, which stands if the lengths that set the errors are not far above the median.
         lengths = [grams.squares(i).max() if whole else np.median(grams.squares(i)[:1001]) for i in layers]
         doubtful = [
-            i for i in layers if slacks[i] and medians[i].estimate < 2 * _RELIABLE[grams.arithmetic] * lengths[i]
+            i for i in layers if slacks[i] and medians[i].estimate < 2 * RELIABLE[grams.arithmetic] * lengths[i]
         ]
         if not doubtful:
             return medians

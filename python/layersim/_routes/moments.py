@@ -77,7 +77,7 @@ class Moments:
             return self
         n = self.n + other.n
         units = [_common_units(*margins) for margins in zip(self.margins, other.margins, strict=True)]
-        ours, theirs = self._in_units(units), other._in_units(units)
+        ours, theirs = self.in_units(units), other.in_units(units)
 
         margins, gaps = [], []
         weight = self.n * other.n / n
@@ -100,7 +100,7 @@ class Moments:
             cubics and our_cubics and {pair: value + our_cubics[pair] for pair, value in cubics.items()},
         )
 
-    def _in_units(self, units: Sequence[tuple[int, NDArray[np.intc]]]) -> Moments:
+    def in_units(self, units: Sequence[tuple[int, NDArray[np.intc]]]) -> Moments:
         if all(exponents is margin.exponents or np.array_equal(exponents, margin.exponents)
                for margin, (_, exponents) in zip(self.margins, units, strict=True)):  # fmt: skip
             return self
@@ -158,7 +158,7 @@ def _common_units(a: Margin, b: Margin) -> tuple[int, NDArray[np.intc]]:
         sizes = np.maximum(*(np.log2(np.abs(m.shift)) + m.exponents for m in (a, b)))
         top = np.where(sizes > -np.inf, sizes, 0).astype(np.intc)
         gap = np.ldexp(a.shift, a.exponents - top) - np.ldexp(b.shift, b.exponents - top)
-        ranges = np.maximum(*(np.log2(m.squares) / 2 + m.exponents for m in (a, b)))
+        ranges = np.maximum(*(np.log2(np.abs(m.squares)) / 2 + m.exponents for m in (a, b)))
         ranges = np.maximum(ranges, np.log2(np.abs(gap)) + top)
     # Keeping the old units, where they still fit, saves rescaling the blocks.
     if (b.exponents == b.exponent).all() and abs(ranges.max() - b.exponent) < 24:
@@ -266,6 +266,10 @@ def collect(
         "pool the features",
         divisible=divisible,
     )
+    if any(layer.distributed for layer in layers):
+        from layersim._dask import cluster
+
+        return cluster.total(layers, lambda part: collect(part, blocks, rough=rough))
     total = None
     with tracked(layers[0].n * terms(widths, blocks), "moments"):
         for part in parts(layers):

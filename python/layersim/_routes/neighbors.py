@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._inputs import Layer, Undefined
+from layersim._memory import reserve
 from layersim._routes import precision
 from layersim._routes.grams import Grams, TooCoarse, framed, shuffled_order
+
+CONSTANT = "is constant, so its samples have no nearest neighbours: check that it is alive"
 
 
 class Neighbors(NamedTuple):
@@ -22,7 +25,13 @@ def check_count(layer: Layer, k: int) -> None:
 
 def find(layer: Layer, k: int, metric: str) -> Neighbors:
     check_count(layer, k)
+    if layer.distributed:
+        from layersim._dask import neighbors
+
+        return neighbors.find(layer, k, metric)
     n = layer.n
+    lists = n * (16 * min(2 * k + 32, n) + 4 * k)
+    reserve(lists, f"finding {k:,} neighbours for each of {n:,} samples", "use a smaller k")
     # In random order, few of a sample's candidates are later displaced, however the data was sorted.
     order = shuffled_order(n)
     source = framed(layer.take(order), metric)
@@ -31,13 +40,15 @@ def find(layer: Layer, k: int, metric: str) -> Neighbors:
         0 if layer.width > 32 and precision.INT16_PAYS else 1 if layer.width > 2 else 2 :
     ]
     for arithmetic in ladder:
-        grams = Grams([source], arithmetic, extra_bytes=n * (16 * min(2 * k + 32, n) + 4 * k))
+        grams = Grams([source], arithmetic, extra_bytes=lists)
         try:
             found = Neighbors(*grams.neighbors(order, k))
         except TooCoarse:
             continue
-        if metric == "euclidean" and not grams.squares(0).any():
-            raise Undefined(layer, "is constant, so its samples have no nearest neighbours: check that it is alive")
+        if not grams.squares(0).any() and (
+            metric == "euclidean" or not framed(layer, "euclidean").row_squares(0).any()
+        ):
+            raise Undefined(layer, CONSTANT)
         return found
     raise AssertionError("float64 is never too coarse")
 

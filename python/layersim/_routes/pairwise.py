@@ -14,6 +14,15 @@ from layersim._types import Floats, Pair
 _STRIPE = 256
 
 
+def checked_symmetric(layer: Layer, what: str) -> Layer:
+    """A precomputed matrix, in memory."""
+    if layer.distributed:
+        raise TypeError(f"{layer.title} is a Dask array, but a precomputed {what} must be in memory: compute() it")
+    layer = layer.resident()
+    check_symmetric(layer, what)
+    return layer
+
+
 def check_symmetric(layer: Layer, what: str) -> None:
     if len(layer.shape) != 2 or layer.width != layer.n:
         raise ValueError(f"{layer.title} has shape {layer.shape}, but a precomputed {what} must be square")
@@ -39,9 +48,7 @@ def check_symmetric(layer: Layer, what: str) -> None:
 
 
 def precomputed(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool) -> Alignment:
-    layers = [layer.resident() for layer in layers]
-    for layer in layers:
-        check_symmetric(layer, "kernel")
+    layers = [checked_symmetric(layer, "kernel") for layer in layers]
     grams = Grams([framed(layer, "precomputed") for layer in layers], "float64", given=[True] * len(layers))
     kernels = [Kernel("linear", i) for i in range(len(layers))]
     centred, vanishing = centring.centre(grams, kernels, blocks, debiased, precision.DOUBLE_TOLERANCE)
@@ -50,7 +57,7 @@ def precomputed(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool)
 
 def distances(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Alignment:
     """Of the Euclidean distance matrices."""
-    sources = [framed(layer.resident(), "euclidean") for layer in layers]
+    sources = [framed(layer, "euclidean") for layer in layers]
     kernels = [Kernel("distance", i) for i in range(len(layers))]
     tolerance = precision.tolerance(precision.needs_double(layers))
     for arithmetic in distance_ladder(layers):
@@ -65,7 +72,7 @@ def distances(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Alignment:
 def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[Pair], debiased: bool) -> Alignment:
     """Of the kernels (XXᵀ) ∘ (GGᵀ)."""
     count = len(layers)
-    sources = [framed(layer.resident(), "uncentred") for layer in (*layers, *grads)]
+    sources = [framed(layer, "uncentred") for layer in (*layers, *grads)]
     kernels = [Kernel("product", i, count + i) for i in range(count)]
     double = precision.needs_double((*layers, *grads))
     for arithmetic in ["float64"] if double else ["float32", "float64"]:

@@ -1,20 +1,23 @@
 """Which arithmetic to try, and whether its result keeps the accuracy promise. docs/accuracy.md derives the limits."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from layersim._config import settings
 from layersim._inputs import Layer
 from layersim._native import core
+from layersim._types import Pair
 
 NARROW_TOLERANCE, DOUBLE_TOLERANCE = 5e-6, 1e-10
 CYCLES_PER_TERM = {name: core.cycles_per_term(name) for name in ("int16", "float32", "float64")}
 ITEM_SIZE = {"int16": 2, "float32": 4, "float64": 8}
 INT16_PAYS = CYCLES_PER_TERM["int16"] < CYCLES_PER_TERM["float32"]
 
-# A CKA's rounding error has a standard deviation of at most 1.8 times the noise of its layers, and under half of that
-# on all but contrived data.
-_NOISE_LIMIT = 8e-7
+# The most that the bound on the standard deviation of a CKA's rounding error may be. Real errors are under half the
+# bound, so the tolerance is seven deviations away.
+_DEVIATION_LIMIT = 1.43e-6
+_WORST_GEOMETRY = 0.4
+_NOISE_LIMIT = _DEVIATION_LIMIT / (2 * math.sqrt(2 * _WORST_GEOMETRY))  # for a layer with any partner like itself
 _BLOCK, _LENGTH = 256, 46300  # of a block of int16: see cpp/kernels/quantise.hpp
 
 
@@ -26,13 +29,32 @@ def tolerance(double: bool) -> float:
     return DOUBLE_TOLERANCE if double else NARROW_TOLERANCE
 
 
+def noise(unit: float, squared_norm: float) -> float:
+    """The rounding of a layer to this int16 unit, relative to its Gram matrix, whose squared norm is given."""
+    if unit < 1e-18:  # the least unit, which only zeros get
+        return 0.0
+    return unit / 2 / squared_norm**0.25 if squared_norm > 0 else math.inf
+
+
 def quiet_enough(unit: float, squared_norm: float, sensitivity: float = 1.0) -> bool:
-    """Whether a layer rounded to this int16 unit is exact enough, given the squared norm of its Gram matrix."""
-    return unit / 2 * sensitivity <= _NOISE_LIMIT * math.sqrt(math.sqrt(max(squared_norm, 0.0))) or unit < 1e-18
+    """Whether the layer is exact enough for a CKA with any layer that is so too."""
+    return noise(unit, squared_norm) * sensitivity <= _NOISE_LIMIT
+
+
+def pairs_quiet_enough(units: Sequence[float], norms: Mapping[Pair, float]) -> bool:
+    """Whether these biased CKAs are exact enough. One near 0 or 1 feels the noise less."""
+    noises = {i: noise(units[i], norm) for (i, j), norm in norms.items() if i == j}
+    for (i, j), norm in norms.items():
+        if i != j and (noises[i] or noises[j]) and norms[i, i] and norms[j, j]:
+            score = min(1.0, max(0.0, norm / math.sqrt(norms[i, i] * norms[j, j])))
+            geometry = min(_WORST_GEOMETRY, 1.01 - score**2, 0.01 + score + score**2)
+            if 2 * math.sqrt(geometry) * math.hypot(noises[i], noises[j]) > _DEVIATION_LIMIT:
+                return False
+    return True
 
 
 def linear_ladder(double: bool, depth: int, lanes: int, sensitivity: float = 1.0) -> list[str]:
-    """The arithmetics to try in turn for a linear kernel. int16 is left out where even even-sized lanes would fail."""
+    """The arithmetics to try in turn for a linear kernel. int16 is left out where well-behaved data would fail."""
     if double:
         return ["float64"]
     expected_noise = math.sqrt(1.5 * min(_BLOCK / depth, 1) / math.sqrt(lanes + lanes * lanes / depth)) / (2 * _LENGTH)

@@ -1,210 +1,17 @@
-"""Bases of the layers' column spaces, and the cosines between them: what the CCA family is made of.
+"""The bases of several layers, and the cosines between them: what the CCA family is made of."""
 
-A layer is described by second moments in some coordinates. These are its own features, unless
-- it has more features than samples: its principal components, found from its Gram matrix, then stand in for it;
-- it is ill-conditioned: moments square the condition number, so a roughly whitened copy stands in, from a second pass.
-"""
-
-from __future__ import annotations
-
-import dataclasses
-import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from layersim import _parallel
-from layersim._config import threads
 from layersim._inputs import Layer, Undefined
 from layersim._memory import reserve
-from layersim._native import core
-from layersim._routes import moments, pairwise
-from layersim._routes.grams import Grams, Kernel, framed
-from layersim._routes.moments import Margin, Moments
+from layersim._routes import moments
+from layersim._routes.bases import CONSTANT, RESOLUTION, Basis, Reduction, from_gram, from_moments, is_wide, refined
+from layersim._routes.linalg import product
+from layersim._routes.moments import Moments
 from layersim._types import Floats, Pair
-
-CONSTANT = "is constant, so the score is undefined: check that the layer is alive and that its samples differ"
-# Moments resolve singular values only down to the root of the rounding error.
-RESOLUTION = 1e-7
-
-
-def product(a: Floats, b: Floats) -> Floats:
-    """aᵀb"""
-    return core.product(a, b, threads())
-
-
-class Reduction(NamedTuple):
-    """How to turn a layer into a basis.
-
-    "span" gives an orthonormal basis of its columns; "components" of its leading principal components; "ridge" whitens
-    its regularised covariance; "none" leaves it as it is.
-    """
-
-    kind: str
-    rtol: float = 1e-6
-    ridge: float = 0.0
-    variance: float = 1.0
-    components: int | None = None
-
-
-@dataclasses.dataclass
-class Basis:
-    """The basis is the layer's coordinates times `weights`."""
-
-    weights: Floats | None  # None for the identity
-    rank: int
-    margin: Margin
-    to_features: Callable[[Floats], Floats]  # from weights on the coordinates to weights on the layer's features
-    loadings: Callable[[Floats], Floats]  # from the same to X̄ᵀ(the variables they give)
-    condition: float = 1.0
-    stand_in: Layer | None = None
-
-    def combined(self, mixture: Floats) -> Floats:
-        """Weights on the coordinates for these combinations of the basis."""
-        return mixture if self.weights is None else product(self.weights.T, mixture)
-
-
-def is_wide(layer: Layer) -> bool:
-    return layer.width > 1.25 * layer.n + 16
-
-
-def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
-    """Largest first."""
-    values, vectors = np.linalg.eigh(matrix)
-    return np.maximum(values[::-1], 0), vectors[:, ::-1]
-
-
-def _kept(values: Floats, reduction: Reduction, n: int) -> int:
-    """How many of the squared singular values to keep."""
-    rank = min(int(np.count_nonzero(values > reduction.rtol**2 * values[0])), n - 1)
-    if reduction.kind != "components":
-        return rank
-    if reduction.components is not None:
-        return min(rank, reduction.components)
-    left = np.cumsum(values[::-1])[::-1]  # left[k] is what keeping k leaves out
-    return min(rank, max(1, int(np.count_nonzero(left > (1 - reduction.variance) * left[0]))))
-
-
-def _unit_scales(squares: Floats) -> Floats:
-    return np.divide(1, np.sqrt(squares), out=np.zeros_like(squares), where=squares > 0)
-
-
-def from_moments(found: Moments, index: int, reduction: Reduction) -> Basis:
-    block, margin = found.blocks[index, index], found.margins[index]
-    basis = Basis(None, len(block), margin, lambda weights: weights, lambda weights: product(block, weights))
-    if reduction.kind == "none":
-        return basis
-    if reduction.kind != "components" and (quick := core.whiten(block, reduction.rtol)) and quick[0].shape[1] < found.n:
-        basis.weights, basis.condition = quick
-        basis.rank = basis.weights.shape[1]
-    else:
-        scales = _scales(block, reduction)
-        values, vectors = eigenpairs(block * scales * scales[:, None])
-        basis.rank = _kept(values, reduction, found.n)
-        basis.weights = vectors[:, : basis.rank] / np.sqrt(values[: basis.rank]) * scales[:, None]
-        basis.condition = math.sqrt(values[0] / values[basis.rank - 1])
-
-    if reduction.kind == "ridge":
-        regularised = block.copy()
-        regularised.flat[:: len(block) + 1] += reduction.ridge * margin.trace / len(block)
-        if quick := core.whiten(regularised, 0.0):
-            basis.weights = quick[0]
-        else:
-            values, vectors = eigenpairs(block)
-            live = values > RESOLUTION**2 * values[0]
-            basis.weights = vectors[:, live] / np.sqrt(values[live] + reduction.ridge * margin.trace / len(block))
-        basis.condition = 1.0
-    return basis
-
-
-def _scales(block: Floats, reduction: Reduction) -> Floats:
-    return np.ones(len(block)) if reduction.kind == "components" else _unit_scales(block.diagonal().copy())
-
-
-class _Projected:
-    """A layer's deviations times a matrix, computed a block of rows at a time."""
-
-    dtype = np.dtype(np.float64)
-
-    def __init__(self, layer: Layer, margin: Margin, matrix: Floats) -> None:
-        self._layer, self._margin, self._matrix = layer, margin, matrix
-        self.shape = (layer.n, matrix.shape[1])
-
-    def __getitem__(self, rows: slice) -> Floats:
-        return product(self._margin.deviations(self._layer.block(rows.start, rows.stop).values()).T, self._matrix)
-
-
-def refined(layer: Layer, found: Moments, index: int, reduction: Reduction) -> Basis:
-    """As `from_moments`, with the accuracy of a QR factorisation of the data."""
-    block, margin = found.blocks[index, index], found.margins[index]
-    scales = _scales(block, reduction)
-    values, vectors = eigenpairs(block * scales * scales[:, None])
-    roots = np.sqrt(np.maximum(values, RESOLUTION**2 * values[0]))
-    rough = vectors / roots * scales[:, None]
-    stand_in = Layer(_Projected(layer, margin, rough), layer.title)
-
-    second = moments.collect([stand_in], [(0, 0)])
-    values, vectors = eigenpairs(
-        np.ldexp(second.blocks[0, 0], second.margins[0].exponents + second.margins[0].exponents[:, None])
-    )
-    live = values > RESOLUTION**2 * values[0]
-    lengths, vectors = np.sqrt(values[live]), vectors[:, live]
-    # The scaled layer is an orthonormal basis times this, up to a rotation.
-    left, singular, _ = np.linalg.svd(lengths[:, None] * vectors.T * roots, full_matrices=False)
-    rank = _kept(singular**2, reduction, found.n)
-    weights = product((vectors / lengths).T, left[:, :rank])
-
-    def to_features(mixture: Floats) -> Floats:
-        return product(rough.T, mixture)
-
-    return Basis(weights, rank, margin, to_features, lambda w: product(block, to_features(w)), stand_in=stand_in)
-
-
-def from_gram(layer: Layer, reduction: Reduction) -> Basis:
-    """For a wide layer, with no p × p array."""
-    layer = layer.resident()
-    n = layer.n
-    reserve(5 * 8 * n * n + 64 * layer.width, f"the principal components of {layer.title}", "use fewer samples")
-    source = framed(layer, "euclidean")
-    squares = source.column_squares(threads())
-    margin = Margin(source.exponent, source.exponents, source.shift, source.residual, squares)
-    if margin.trace == 0:
-        raise Undefined(layer, CONSTANT)
-
-    def gram(of: core.Source) -> Floats:
-        return pairwise.matrix(Grams([of], "float64"), Kernel("linear", 0))
-
-    gain = _unit_scales(squares) if reduction.kind == "span" else np.ones(layer.width)
-    matrix = gram(source.with_gain(gain) if reduction.kind == "span" else source)
-    values, vectors = eigenpairs(matrix)
-    if reduction.kind in ("span", "components"):
-        rank = count = _kept(values, reduction, n)
-    else:
-        rank = count = min(n - 1, int(np.count_nonzero(values > 1e-15 * values[0])))
-    if reduction.kind == "ridge":
-        standardised = gram(source.with_gain(_unit_scales(squares)))
-        rank = _kept(np.maximum(np.linalg.eigvalsh(standardised)[::-1], 0), reduction, n)
-    values, scores = values[:count], vectors[:, :count] * np.sqrt(values[:count])
-    ridge = reduction.ridge * margin.trace / layer.width
-    weights = None if reduction.kind == "none" else np.diag(1 / np.sqrt(values + ridge))
-
-    def with_features(variables: Floats) -> Floats:
-        """X̄ᵀ variables"""
-        reserve(16 * layer.width * variables.shape[1], f"the weights of {layer.title}")
-        if not np.array_equal(source.column_squares(threads()), squares):
-            raise RuntimeError(f"{layer.title} was modified after the call, and its weights are computed on first use")
-        found, _ = moments.of_sources([source, core.Source(variables)], [(0, 1)])
-        return np.ldexp(found.blocks[0, 1], found.margins[1].exponents)
-
-    return Basis(
-        weights,
-        rank,
-        margin,
-        lambda mixture: gain[:, None] ** 2 * with_features(product((scores / values).T, mixture)),
-        lambda mixture: with_features(product(scores.T, mixture)),
-        stand_in=Layer(scores, layer.title),
-    )
 
 
 class Subspaces:
@@ -236,20 +43,22 @@ class Subspaces:
             "pool the features",
             divisible=len(pairs) > 1 and rereadable,
         )
-        if any(reduction.rtol < RESOLUTION for reduction in reductions) and (wide or not rereadable):
-            raise ValueError(f"rtol must be at least {RESOLUTION} for a stream, or for more features than samples")
+        if any(reduction.rtol < RESOLUTION for reduction in reductions) and not rereadable:
+            raise ValueError(f"rtol must be at least {RESOLUTION} for a stream, whose moments resolve no less")
         self._found, places = self._narrow_moments(pairs, wide, own_moments)
+
+        accuracy = self.accuracy = 1e-9 if double else 2e-7
 
         def reduce(key: tuple[int, Reduction]) -> Basis | Undefined:
             i, reduction = key
             try:
                 if i in wide:
-                    return from_gram(layers[i], reduction)
+                    return from_gram(layers[i], reduction, accuracy)
                 assert self._found is not None
                 if self._found.margins[places[i]].trace == 0:
                     return Undefined(layers[i], CONSTANT)
-                basis = from_moments(self._found, places[i], reduction)
-                inexact = basis.condition > (2e3 if double else 3e4) or reduction.rtol < RESOLUTION
+                basis = from_moments(self._found, places[i], reduction, accuracy)
+                inexact = basis.condition**2 * 2e-16 > accuracy or reduction.rtol < RESOLUTION
                 if inexact and rereadable and reduction.kind in ("span", "components"):
                     return refined(layers[i], self._found, places[i], reduction)
             except Undefined as error:

@@ -43,7 +43,7 @@ class Summary:
         held = [layer.take(outliers).values() for layer in layers]
         if len(outliers):
             rest = np.delete(np.arange(n), outliers)
-            return cls(blocks, _with_cubics([layer.take(rest) for layer in layers], blocks), held)
+            return cls(blocks, with_cubics([layer.take(rest) for layer in layers], blocks), held)
         return cls(blocks, _from_lengths(sources, lengths, blocks), held)
 
     @property
@@ -61,7 +61,7 @@ class Summary:
         held = [np.concatenate(rows) for rows in zip(other.held, self.held, strict=True)]
         if len(held[0]) > 2 * MOST_HELD:
             order = np.argsort(-_remoteness(held), kind="stable")
-            bulk = _with_cubics(_as_layers(held, order[MOST_HELD:]), self.blocks).absorb(bulk)
+            bulk = with_cubics(_as_layers(held, order[MOST_HELD:]), self.blocks).absorb(bulk)
             held = [rows[order[:MOST_HELD]] for rows in held]
         return Summary(self.blocks, bulk, held)
 
@@ -79,8 +79,10 @@ class Summary:
             # The bulk sets the centre, which must be near the ordinary rows.
             order = np.argsort(_remoteness(held), kind="stable")
             ordinary, rest = np.array_split(order, 2)
-            bulk = _with_cubics(_as_layers(held, ordinary), self.blocks).absorb(bulk)
+            bulk = with_cubics(_as_layers(held, ordinary), self.blocks).absorb(bulk)
             held = [rows[rest] for rows in held]
+        if len(held[0]):
+            bulk = bulk.in_units([(margin.exponent, margin.exponents) for margin in self.whole().margins])
         assert bulk.cubics is not None
 
         n = self.n
@@ -106,6 +108,10 @@ class Summary:
 
 
 def collect(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Summary:
+    if any(layer.distributed for layer in layers):
+        from layersim._dask import cluster
+
+        return cluster.total(layers, lambda part: collect(part, blocks))
     total = None
     for part in moments.parts(layers):
         total = Summary.of(part, blocks).absorb(total)
@@ -117,7 +123,7 @@ def _as_layers(held: Sequence[Floats], chosen: np.ndarray | slice = slice(None))
     return [Layer(rows[chosen], "a held row") for rows in held]
 
 
-def _with_cubics(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
+def with_cubics(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
     sources = moments.centred_sources(layers)
     return _from_lengths(sources, [source.row_squares(threads()) for source in sources], blocks)
 
@@ -142,8 +148,7 @@ def _outliers(layers: Sequence[Layer], lengths: Sequence[Floats]) -> np.ndarray:
             continue
         if n < 1000:  # so few rows that an outlier drags the mean far from the others
             squares = _remoteness([layer.values()])
-        if (typical := np.median(squares)) > 0:
-            ratios = np.maximum(ratios, squares / typical)
+        ratios = np.maximum(ratios, squares / max(np.median(squares), 1e-30 * squares.max()))
     found = np.flatnonzero(ratios > _OUTLYING)
     return np.sort(found[np.argsort(-ratios[found], kind="stable")[: min(MOST_HELD, n // 2)]])
 
@@ -155,5 +160,5 @@ def _remoteness(layers: Sequence[Floats]) -> Floats:
         scaled = np.ldexp(values, -np.frexp(np.abs(values).max())[1])
         scaled -= np.median(scaled[:: max(1, len(scaled) // 16)], axis=0)
         squares = np.einsum("ap,ap->a", scaled, scaled)
-        ratios.append(squares / (np.median(squares) or squares.mean() or 1.0))
+        ratios.append(squares / (max(np.median(squares), 1e-30 * squares.max()) or 1.0))
     return np.max(ratios, axis=0)  # type: ignore[no-any-return]

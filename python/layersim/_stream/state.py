@@ -8,22 +8,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layersim._config import threads
 from layersim._inputs import Layer, Layout
 from layersim._memory import reserve, workspace
+from layersim._native import core
 from layersim._routes import moments, precision
 from layersim._routes.moments import Moments
 from layersim._routes.summary import Summary
 from layersim._types import Pair
 
-_PENDING_BYTES = 32 * 2**20
+_INBOX_BYTES = 32 * 2**20
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """What the first batch fixes. Only the layers that some cell uses are kept, and they are numbered among themselves."""
+    """What the first batch fixes. Only the layers that some cell uses are kept, numbered among themselves."""
 
     layout: Layout
     widths: tuple[int, ...]  # of every layer, used or not
@@ -46,6 +46,31 @@ class Schema:
     def total_bytes(self) -> int:
         return 8 * moments.entries(self.used_widths, self.blocks)
 
+    @functools.cached_property
+    def _sides(self) -> list[tuple[str, ...]]:
+        return [self.layout.rows] if self.layout.one_sided else [self.layout.rows, self.layout.columns]
+
+    @functools.cached_property
+    def _numbered(self) -> list[bool]:
+        return [names == tuple(map(str, range(len(names)))) for names in self._sides]
+
+    def plain_layers(self, a: Any, b: Any) -> list[Any]:
+        """A batch's layers in order, unchecked, if it plainly has the right ones. Otherwise some other number of things."""
+        if (b is None) != self.layout.one_sided:
+            return []
+        layers = []
+        for side, names, numbered in zip((a, b), self._sides, self._numbered, strict=False):
+            kind = type(side)
+            if kind is dict and tuple(side) == names:
+                layers += side.values()
+            elif numbered and kind is np.ndarray and len(names) == 1:
+                layers.append(side)
+            elif numbered and (kind is list or kind is tuple) and len(side) == len(names):
+                layers += side
+            else:
+                return []
+        return layers
+
     def title(self, i: int) -> str:
         return f"layer {self.layout.names[i]!r} of {'a' if i < len(self.layout.rows) else 'b'}"
 
@@ -62,9 +87,9 @@ class Schema:
         )
         reserve(2.5 * self.total_bytes, "a stream of these layers", remedy)
 
-    def pending_rows(self, item_size: int) -> int:
+    def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
-        size = max(workspace(_PENDING_BYTES), self.total_bytes // 2)
+        size = max(workspace(_INBOX_BYTES), self.total_bytes // 2)
         return max(16, min(2**15, size // (item_size * sum(self.used_widths))))
 
 
@@ -73,47 +98,50 @@ class State:
     schema: Schema
     totals: Summary | Moments | None = None
     narrow: bool = True  # whether every batch so far was float32 or narrower
-    # Small batches wait here. Rows beyond `waiting` belong to no state, so a later one may fill them.
-    pending: Sequence[NDArray[Any]] = ()
-    waiting: int = 0
+    inbox: core.Inbox | None = None  # the one part that changes: it takes a small batch whole or not at all
+
+    @property
+    def waiting(self) -> int:
+        return self.inbox.rows if self.inbox else 0
 
     @property
     def n(self) -> int:
         return self.waiting + (self.totals.n if self.totals else 0)
 
-    def waiting_layers(self) -> list[Layer]:
-        return [Layer(rows[: self.waiting], "a pending batch") for rows in self.pending]
+    def has_room(self, layers: Sequence[Layer]) -> bool:
+        """Whether the batch can be added without draining first. The drained state reuses the inbox's space, so it must
+        replace this one before anything else is done."""
+        if self.inbox is None:
+            return True
+        if self.narrow and precision.needs_double(layers):
+            return False
+        capacity = len(self.inbox.buffers[0])
+        return 2 * layers[0].n > capacity or self.waiting + layers[0].n <= capacity
 
     def with_batch(self, layers: Sequence[Layer]) -> State:
-        count = layers[0].n
-        if count == 0:
+        if layers[0].n == 0:
             return self
         narrow = self.narrow and not precision.needs_double(layers)
+        inbox = self.inbox if narrow == self.narrow else None
         dtype = np.dtype(np.float32 if narrow else np.float64)
-        capacity = (
-            len(self.pending[0]) if self.pending and narrow == self.narrow else self.schema.pending_rows(dtype.itemsize)
-        )
-        if 2 * count > capacity:
-            state = self if narrow == self.narrow else self.drained()
-            pending = state.pending if narrow == self.narrow else ()
-            return State(self.schema, state._totals_with(layers), narrow, pending, state.waiting)
+        capacity = len(inbox.buffers[0]) if inbox else self.schema.inbox_rows(dtype.itemsize)
+        if 2 * layers[0].n > capacity:
+            return State(self.schema, self._totals_with(layers), narrow, inbox)
 
-        state = self.drained() if narrow != self.narrow else self
-        pending = state.pending if narrow == self.narrow else ()
-        if state.waiting + count > capacity:
-            raise Full
-        pending = pending or [np.empty((capacity, layer.width), dtype) for layer in layers]
-        for layer, rows in zip(layers, pending, strict=True):
-            whole = layer.resident()
-            if not whole.source().copy_into(0, rows[state.waiting : state.waiting + count], threads()):
-                whole.require_finite()
-        return State(self.schema, state.totals, narrow, pending, state.waiting + count)
+        inbox = inbox or core.Inbox([np.empty((capacity, layer.width), dtype) for layer in layers])
+        layers = [layer.resident() for layer in layers]
+        if not inbox.append([layer.source() for layer in layers], threads()):
+            for layer in layers:
+                layer.require_finite()
+            raise RuntimeError("the batch changed while it was being read")
+        return State(self.schema, self.totals, narrow, inbox)
 
     def drained(self) -> State:
         """The same rows, with none waiting."""
-        if not self.waiting:
+        if not self.inbox or not self.waiting:
             return self
-        return State(self.schema, self._totals_with(self.waiting_layers()), self.narrow, self.pending)
+        layers = [Layer(rows[: self.waiting], "a waiting batch") for rows in self.inbox.buffers]
+        return State(self.schema, self._totals_with(layers), self.narrow, core.Inbox(self.inbox.buffers))
 
     def _totals_with(self, layers: Sequence[Layer]) -> Summary | Moments | None:
         totals: Any = self.totals
@@ -133,7 +161,3 @@ class State:
         if ours is not None and theirs is not None:
             theirs = theirs.copy().absorb(ours)
         return State(self.schema, theirs or ours, self.narrow and other.narrow)
-
-
-class Full(Exception):
-    """The batch does not fit beside the pending rows. Commit the drained state first, since it reuses their space."""

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from layersim._compare import grids
+from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_layers
 from layersim._measures.request import requests_for
 from layersim._measures.study import Study
 from layersim._measures.table import measure_named
 from layersim._stream import storage
-from layersim._stream.state import Full, Schema, State
+from layersim._stream.state import Schema, State
 from layersim._stream.study import StreamStudy, placeholder
 from layersim._types import Pair
 
@@ -41,7 +42,7 @@ class Stream:
     >>> stream.compare(measure="cca")
     """
 
-    def __init__(self, measure: str | None = None, /, *, pairs: Cells = "all") -> None:
+    def __init__(self, measure: str | None = None, *, pairs: Cells = "all") -> None:
         if measure is not None:
             _check_streams(measure, {})
         self._rough = measure is not None and measure_named(measure).name == "cka"
@@ -59,17 +60,24 @@ class Stream:
 
     def update(self, a: Any, b: Any = None, /) -> None:
         """Add a batch of any size. `a` and `b` take the forms of `compare`, with the same layers every time."""
-        sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
         with self._lock:
-            state = self._state or State(self._schema_of(sides))
+            state, (threads, precision, *_) = self._state, settings()
+            if (
+                state
+                and state.inbox
+                and (precision == "auto" or not state.narrow)
+                and state.inbox.append(state.schema.plain_layers(a, b), threads)
+            ):
+                return
+
+            sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
+            state = state or State(self._schema_of(sides))
             layers = _in_order(state.schema, sides)
             check_same_rows(layers)
             try:
-                try:
-                    self._state = state.with_batch(layers)
-                except Full:
+                if not state.has_room(layers):
                     self._state = state = state.drained()
-                    self._state = state.with_batch(layers)
+                self._state = state.with_batch(layers)
             except Undefined as error:
                 raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
 
@@ -181,6 +189,7 @@ def _in_order(schema: Schema, sides: Sequence[dict[str, Layer]]) -> list[Layer]:
     for layer, width in zip(layers, schema.widths, strict=True):
         if layer.width != width:
             raise ValueError(
-                f"{layer.title} has shape {layer.shape}, so its width is {layer.width}, but earlier batches had {width} features"
+                f"{layer.title} has shape {layer.shape}, so its width is {layer.width}, "
+                f"but earlier batches had {width} features"
             )
     return [layers[i] for i in schema.used]

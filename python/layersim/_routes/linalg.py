@@ -1,0 +1,37 @@
+"""Dense products and decompositions of finished matrices."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from layersim._config import threads
+from layersim._native import core
+from layersim._types import Floats
+
+
+def product(a: Floats, b: Floats) -> Floats:
+    """aᵀb, by the core, which leaves BLAS asleep."""
+    return core.product(a, b, threads())
+
+
+def eigenvalues(matrix: Floats) -> Floats:
+    """Of a positive semidefinite matrix, largest first."""
+    return np.maximum(core.Spectrum(matrix, threads()).values, 0)
+
+
+def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
+    """All of them, however they cluster."""
+    values, vectors = np.linalg.eigh(matrix)
+    return np.maximum(values[::-1], 0), vectors[:, ::-1]
+
+
+def leading_eigenpairs(matrix: Floats, count_of: Callable[[Floats], int], accuracy: float) -> tuple[Floats, Floats]:
+    """All the eigenvalues, and as many eigenvectors as `count_of` asks for given those, orthogonal to within `accuracy`."""
+    spectrum = core.Spectrum(matrix, threads())
+    values = np.maximum(spectrum.values, 0)
+    count = count_of(values)
+    leading = values[: count + 1]
+    if len(leading) == 1 or (leading[:-1] - leading[1:]).min() * accuracy > 2e-16 * values[0]:
+        return values, spectrum.vectors(count, threads())
+    values, vectors = eigenpairs(matrix)
+    return values, vectors[:, : count_of(values)]
