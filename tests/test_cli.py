@@ -162,6 +162,12 @@ class TestCsv:
         assert "read as the index" in outcome.err
         assert_close(run("compare x.csv y.npy --json --no-index").values(), ls.cka(np.c_[np.arange(150), X], Y))
 
+    def test_an_option_for_one_side_leaves_the_other_alone(self, run):
+        pd.DataFrame(X, index=RNG.permutation(150)).to_csv("x.csv", header=False)
+        np.savetxt("y.csv", Y, delimiter=",")
+        assert "may be an index" in run("compare x.csv y.csv").err
+        assert_close(run("compare x.csv y.csv --json --index-column-a 1").values(), ls.cka(X, Y))
+
     def test_the_same_samples_in_another_order(self, run):
         pd.DataFrame(X).to_csv("x.csv")
         pd.DataFrame(Y)[::-1].to_csv("y.csv")

@@ -124,6 +124,7 @@ def test_two_readings_are_refused_with_the_option_that_settles_them(read, conten
         (CLEAN + "1.5,2.5\n", "line 41.* 2 cells where the others have 4"),
         (CLEAN * 30 + "1.5,2.5,3.5,4.5,5.5\n", "line 1201.* 5 cells where the others have 4"),
         ("My layer\n" + CLEAN, "above the table"),
+        ("a,b,c\n" + CLEAN, "line 1.* 3 cells where the others have 4"),
         ("My layer,,,\na,b,c,d\n" + CLEAN, "is a title"),
         (NAMED.to_csv(index=False) * 2, "line 42 .* one header row"),
         (pd.concat([NAMED, NAMED.sum().to_frame("Total").T]).to_csv(), "'Total', sums up the others"),

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -97,43 +98,43 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     add("--verify", action="store_true", help="check every score against the plain float64 reference, which is slow")
 
 
+def _add_sided(group: argparse._ArgumentGroup, name: str, about: str, dest: str = "", **settings: Any) -> None:
+    """An option for both sides, with unlisted twins that end in -a and -b for one."""
+    dest = dest or name.removeprefix("--").replace("-", "_")
+    group.add_argument(name, dest=dest, help=about, **settings)
+    for side in "ab":
+        group.add_argument(f"{name}-{side}", dest=f"{dest}_{side}", help=argparse.SUPPRESS, **settings)
+
+
 def _add_layers(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "layers", "Add -a or -b to any of the first six for one side alone, as in --layers-a or --channel-axis-b."
-    )
-
-    def add_sided(name: str, about: str, **settings: Any) -> None:
-        group.add_argument(name, help=about, **settings)
-        for side in "ab":
-            group.add_argument(f"{name}-{side}", help=argparse.SUPPRESS, **settings)
-
-    add_sided(
-        "--layers", "only the layers that match, as in 'block*'; may be repeated", action="append", metavar="PATTERN"
-    )
-    add_sided("--features", "how maps and tokens become features (default: flatten)", choices=HOWS)
-    add_sided("--channel-axis", "1 for PyTorch's maps, -1 for tokens", type=int, metavar="AXIS")
-    add_sided("--mask", "an array that is 1 where a position counts and 0 for padding", type=Path, metavar="FILE")
-    add_sided("--segments", "an array of word numbers, to pool tokens into words", type=Path, metavar="FILE")
-    add_sided("--size", "pool maps to this size first, as in 7 or 7,7", type=_literal)
+    group = parser.add_argument_group("layers", "Add -a or -b to any of the first six for one side, as in --layers-a.")
+    add = partial(_add_sided, group)
+    add("--layers", "only the layers that match, as in 'block*'; may be repeated", action="append", metavar="PATTERN")
+    add("--features", "how maps and tokens become features (default: flatten)", choices=HOWS)
+    add("--channel-axis", "1 for PyTorch's maps, -1 for tokens", type=int, metavar="AXIS")
+    add("--mask", "an array that is 1 where a position counts and 0 for padding", type=Path, metavar="FILE")
+    add("--segments", "an array of word numbers, to pool tokens into words", type=Path, metavar="FILE")
+    add("--size", "pool maps to this size first, as in 7 or 7,7", type=_literal)
     cells = group.add_mutually_exclusive_group()
     cells.add_argument("--pairs", choices=("all", "matched"), help="matched: each layer with its counterpart only")
     cells.add_argument("--pair", nargs=2, action="append", metavar=("ROW", "COLUMN"), help="one cell; may be repeated")
 
 
 def _add_csv(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("CSV and TSV", "Needed only where a file can be read in two ways.")
-    group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
-    index = group.add_mutually_exclusive_group()
-    index.add_argument(
+    group = parser.add_argument_group(
+        "CSV and TSV", "For files that can be read in two ways. Add -a or -b for one side."
+    )
+    add = partial(_add_sided, group)
+    add("--header", "the first row holds names", action="store_true", default=None)
+    add("--no-header", "the first row is a sample", dest="header", action="store_false", default=None)
+    add(
         "--index-column",
+        "not a feature: a name, or a position from 1; may be repeated",
         action="append",
         metavar="COLUMN",
-        help="a column that is not a feature, by name or by position from 1; may be repeated",
     )
-    index.add_argument(
-        "--no-index", dest="index_column", action="store_const", const=[], help="all columns are features"
-    )
-    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--no-index", "all columns are features", dest="index_column", action="store_const", const=[])
+    add("--decimal", "the decimal mark: . or ,", choices=(".", ","), metavar="MARK")
 
 
 def _add_resources(parser: argparse.ArgumentParser) -> None:

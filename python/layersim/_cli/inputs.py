@@ -9,7 +9,8 @@ from layersim._files import CsvHints, files_of, read_array, read_layers
 from layersim._measures.table import GRADIENTS, MEASURES
 
 MEASURE_OPTIONS = tuple(dict.fromkeys(option for measure in MEASURES.values() for option in measure.options))
-_SIDED = ("layers", "features", "channel_axis", "mask", "segments", "size")
+_CSV_HINTS = ("header", "index_column", "decimal")
+_SIDED = ("layers", "features", "channel_axis", "mask", "segments", "size", *_CSV_HINTS)
 
 
 def flag(option: str) -> str:
@@ -68,14 +69,14 @@ def _settings(arguments: Namespace, side: str) -> dict[str, Any]:
 
 
 def _read_side(arguments: Namespace, side: str, path: Path) -> dict[str, Any]:
-    hints = CsvHints(arguments.header, arguments.index_column, arguments.decimal)
     settings = _settings(arguments, side)
+    hints = CsvHints(*map(settings.pop, _CSV_HINTS))
     layers = read_layers(path, settings.pop("layers") or (), hints)
     if all(value is None for value in settings.values()):
         return layers
     how = settings.pop("features") or "flatten"
     for name in ("mask", "segments"):
-        settings[name] = settings[name] and read_array(settings[name], hints)[:]
+        settings[name] = settings[name] and read_array(settings[name], CsvHints(hints.header))[:]
     for name, layer in layers.items():
         try:
             layers[name] = features(layer, how, **settings)

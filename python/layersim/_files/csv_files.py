@@ -21,8 +21,8 @@ _DELIMITERS = ("\t", ";", "|", ",")
 _BLANK = re.compile(r'(?:""|[\s,;|])*')
 _SUMMARY = re.compile(r"\b(total|sum|mean|average)", re.IGNORECASE)
 _LEADING_ZERO = re.compile(r"0\d+")
-# The layout is judged from so many lines: all of the most, or as many as hold the given characters, but never too few.
-_HEAD_LINES, _HEAD_CHARACTERS = (20, 1000), 1 << 20
+# The layout is judged from the head of the file: its first lines, and fewer of them if they are long.
+_FEWEST_HEAD_LINES, _MOST_HEAD_LINES, _HEAD_CHARACTERS = 20, 1000, 1 << 20
 _BLOCK_VALUES = 1 << 20
 
 
@@ -72,20 +72,18 @@ def _refuse_summary_row(values: NDArray[np.float64], label: str) -> None:
     """A spreadsheet's row of totals would count as one more sample, and a huge one."""
     if len(values) > 2 and _SUMMARY.search(label):
         total = values[:-1].sum(axis=0)
-        if any(
-            np.allclose(values[-1], summary, rtol=0.01, atol=0.01) for summary in (total, total / (len(values) - 1))
-        ):
+        mean = total / (len(values) - 1)
+        if any(np.allclose(values[-1], summary, rtol=0.01, atol=0.01) for summary in (total, mean)):
             raise ValueError(f"its last row, {label!r}, sums up the others and is not a sample: remove it")
 
 
 def _head(file: TextIO, delimiter: str | None) -> list[tuple[int, list[str]]]:
     """The first rows, each with its line number."""
     lines, rows, characters = _Lines(file), [], 0
-    fewest, most = _HEAD_LINES
-    for row in itertools.islice(_split(lines, delimiter), most):
+    for row in itertools.islice(_split(lines, delimiter), _MOST_HEAD_LINES):
         rows.append((lines.number, row))
         characters += len(lines.text)
-        if characters > _HEAD_CHARACTERS and len(rows) >= fewest:
+        if characters > _HEAD_CHARACTERS and len(rows) >= _FEWEST_HEAD_LINES:
             break
     return rows
 
@@ -99,7 +97,7 @@ def _split(lines: Iterator[str], delimiter: str | None) -> Iterator[list[str]]:
 
 def _find_delimiter(file: TextIO, hints: CsvHints) -> str | None:
     """The first delimiter that occurs, outside quotes, in most of the first lines. None stands for runs of spaces."""
-    start = "".join(itertools.islice(_Lines(file), _HEAD_LINES[0]))
+    start = "".join(itertools.islice(_Lines(file), _FEWEST_HEAD_LINES))
     lines = re.sub(r'"[^"]*"', "", start).splitlines()
     for delimiter in _DELIMITERS:
         if delimiter != hints.decimal and 2 * sum(delimiter in line for line in lines) > len(lines):
@@ -115,12 +113,17 @@ def _first_rows(file: TextIO, delimiter: str | None) -> list[list[str]]:
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     if delimiter == "," and width == 2:
         _refuse_split_numbers(rows)
-    for place, (line, row) in enumerate(numbered):
-        header_without_corner = place == 0 and len(row) == width - 1 > 1 and number(row[-1], True) is None
-        if len(row) != width and not header_without_corner:
-            remedy = ": remove what lies above the table" if place == 0 else ""
+    for line, row in numbered[1:] if _lacks_only_the_corner(rows, width) else numbered:
+        if len(row) != width:
+            remedy = ": remove what lies above the table" if row is rows[0] else ""
             raise ValueError(_ragged(line, row, width) + remedy)
     return rows
+
+
+def _lacks_only_the_corner(rows: list[list[str]], width: int) -> bool:
+    """Whether the header is one cell short because it does not name the row names, as R's write.table does not."""
+    is_short_header = len(rows[0]) == width - 1 > 1 and number(rows[0][-1], True) is None
+    return is_short_header and not any((number(row[0], True) or 0) % 1 for row in rows[1:])
 
 
 def _refuse_split_numbers(rows: list[list[str]]) -> None:
