@@ -3,7 +3,8 @@
     python tests/differential.py --cases 5000 --seed 1
     LAYERSIM_ISA=avx2 python tests/differential.py --cases 100 --seed 2 --size tall
 
-It prints each measure's worst error, and each failing case as an expression that `evaluate` takes.
+It prints each measure's worst error, and each failing case as an expression that `evaluate` takes. Rows that start
+with ~ count the cases that miss the promise for a reason that docs/promises.md gives as a limit.
 """
 
 import argparse
@@ -230,13 +231,27 @@ def singular_values(x, *, unit_columns):
     return values / values[0] if len(values) else np.ones(1)
 
 
-def outside_the_promise(case, x, y, tolerance):
+def outside_the_promise(case, x, y, tolerance, error):
     """Why no accuracy is promised for this case, or None."""
     measure = case.measure
     if measure.options.get("metric") == "cosine":
         return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
-    if not measure.whitens:
-        return None
+    if measure.whitens:
+        return weak_directions(case, x, y, tolerance)
+    if "stream" in case.interface and "debiased" in measure.options and error <= 5e-6:
+        return heavy_diagonal(x) or heavy_diagonal(y)
+    return None
+
+
+def heavy_diagonal(x):
+    x = x.astype(np.float64) / np.abs(x).max()
+    if ls.reference.hsic(x, x) > 1e4 * ls.reference.hsic(x, x, debiased=True):
+        return "debiasing cancels four digits in a stream"
+    return None
+
+
+def weak_directions(case, x, y, tolerance):
+    measure = case.measure
     principal = measure.name.startswith("svcca")
     for layer in [y] if measure.name == "regression_r2" else [x, y]:
         values = singular_values(layer, unit_columns=not principal)
@@ -253,6 +268,8 @@ def outside_the_promise(case, x, y, tolerance):
             return "a singular value lies within a factor of three of the cut"
         if tolerance < 5e-6 and values[kept - 1] < 1e-4:
             return "the condition number exceeds 1e4"
+        if "stream" in case.interface and values[kept - 1] < 1 / 3e4:
+            return "the condition number exceeds 3e4 in a stream"
     return undetermined_weights(x, y) if measure.name == "pwcca" else None
 
 
@@ -312,18 +329,28 @@ def evaluate(case):
     in_range = case.measure.name in ("hsic", "imd") or abs(value) <= 1
     if error <= tolerance and in_range:
         return Outcome("scored", tolerance, error)
-    if (in_range or math.isnan(value)) and (reason := outside_the_promise(case, x, y, tolerance)):
+    if (in_range or math.isnan(value)) and (reason := outside_the_promise(case, x, y, tolerance, error)):
         return Outcome("no promise", tolerance, error, reason)
     return Outcome("failed", tolerance, error, f"got {value}{refusal}, expected {expected}{cause}")
 
 
 def label(case, outcome):
     """The row of the report: the measure, its options that change the arithmetic, and the promise."""
+    if outcome.status == "no promise":
+        return f"~ {outcome.detail}"
     options = case.measure.options
     words = [case.measure.name.removesuffix("_r2") if "cca" in case.measure.name else case.measure.name]
     words += [options["kernel"]] if "kernel" in options else []
     words += [option for option in ("debiased", "ridge") if option in options]
-    return f"{' '.join(words):<24}{outcome.tolerance:>8.0e}"
+    return f"{' '.join(words)}, promised {outcome.tolerance:.0e}"
+
+
+def print_report(totals):
+    width = max(map(len, totals))
+    print("measure".ljust(width), *(f"{heading:>11}" for heading in [*STATUSES, "worst error"]))
+    for name, row in sorted(totals.items()):
+        print(name.ljust(width), *(f"{row[status]:>11}" for status in STATUSES), f"{row['worst error']:>11.1e}")
+    print("all".ljust(width), *(f"{sum(row[status] for row in totals.values()):>11}" for status in STATUSES))
 
 
 def main():
@@ -344,16 +371,14 @@ def main():
             outcome = Outcome("failed", math.nan, math.nan, repr(error))
         row = totals.setdefault(label(case, outcome), dict.fromkeys([*STATUSES, "worst error"], 0))
         row[outcome.status] += 1
-        if outcome.status in ("scored", "failed") and outcome.error > row["worst error"]:
+        if outcome.error > row["worst error"]:
             row["worst error"] = outcome.error
         if outcome.status == "failed":
             print(f"FAILED by {outcome.error:.1e}: {outcome.detail}\n  {case}", flush=True)
     if arguments.totals:
         arguments.totals.write_text(json.dumps(totals))
 
-    print(f"{'measure':<24}{'promise':>8}", *(f"{heading:>11}" for heading in [*STATUSES, "worst error"]))
-    for name, row in sorted(totals.items()):
-        print(name, *(f"{row[status]:>11}" for status in STATUSES), f"{row['worst error']:>11.1e}")
+    print_report(totals)
     return int(any(row["failed"] for row in totals.values()))
 
 
