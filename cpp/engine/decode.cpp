@@ -58,9 +58,22 @@ void decode(const char* const* lines, Index count, const Axis& along, Range rang
       continue;
     }
     const char* from = lines[l] + range.begin * along.stride;
-    // The same loop twice, since the compiler vectorises it only for a stride that it knows.
+    // The compiler vectorises only strides that it knows, and short lines only if it knows their length too.
+    const auto run = [&](auto step) {
+      Index i = 0;
+      for (; i + 64 <= length; i += 64) {
+        for (Index k = i; k < i + 64; ++k) to[k] = decode_one<Stored, Swapped, T>(from + k * step);
+      }
+      for (; i + 16 <= length; i += 16) {
+#pragma GCC unroll 1
+        for (Index k = 0; k < 16; ++k) to[i + k] = decode_one<Stored, Swapped, T>(from + (i + k) * step);
+      }
+      for (; i < length; ++i) to[i] = decode_one<Stored, Swapped, T>(from + i * step);
+    };
     if (along.stride == size) {
-      for (Index i = 0; i < length; ++i) to[i] = decode_one<Stored, Swapped, T>(from + i * size);
+      run(std::integral_constant<Index, size>{});
+    } else if (along.stride == 2 * size && !Swapped) {
+      run(std::integral_constant<Index, 2 * size>{});
     } else {
       for (Index i = 0; i < length; ++i) to[i] = decode_one<Stored, Swapped, T>(from + i * along.stride);
     }

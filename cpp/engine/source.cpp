@@ -57,18 +57,27 @@ class Lines {
     const Index overread = padded(range.size()) * view.item_size;
     // Short lines are fetched from further ahead, to be as early.
     const Index ahead = lines.size() * (overread < 512 ? 4 : 1);
-    bool in_place = in_place_;
-    for (Index l = 0; l < lines.size(); ++l) {
-      line_[l] = view.data + across_.at(lines.begin + l) + first;
-      next_[l] = view.data + across_.at(std::min(lines.begin + l + ahead, across_.size - 1)) + first;
-      in_place &= view.limit - line_[l] >= overread;
+    const char* last = view.data;  // the line that starts nearest the end of memory
+    if (across_.offsets == nullptr) {
+      const char* line = view.data + lines.begin * across_.stride + first;
+      last = line + std::max<Index>(0, (lines.size() - 1) * across_.stride);
+      const Index jump = lines.begin + lines.size() + ahead <= across_.size ? ahead * across_.stride : 0;
+      for (Index l = 0; l < lines.size(); ++l, line += across_.stride) {
+        line_[l] = line;
+        next_[l] = line + jump;
+      }
+    } else {
+      for (Index l = 0; l < lines.size(); ++l) {
+        line_[l] = view.data + across_.offsets[lines.begin + l] + first;
+        next_[l] = view.data + across_.offsets[std::min(lines.begin + l + ahead, across_.size - 1)] + first;
+        last = std::max(last, line_[l]);
+      }
     }
     next_step_ = contiguous_ ? view.item_size : 0;
-    if (in_place) return;
 
-    // Decoding a whole vector's worth is quicker than stopping short, and the surplus is never used.
-    bool whole = contiguous_;
-    for (Index l = 0; l < lines.size(); ++l) whole &= view.limit - line_[l] >= overread;
+    // Reading a whole vector's worth is quicker than stopping short, and the surplus is never used.
+    const bool whole = contiguous_ && view.limit - last >= overread;
+    if (whole && in_place_) return;
     const Range decoded = contiguous_ ? Range{0, whole ? padded(range.size()) : range.size()} : range;
     decoder_for<Held>(view)(line_, lines.size(), along_, decoded, &decoded_[0][0], patch_length + padding);
     for (Index l = 0; l < lines.size(); ++l) {

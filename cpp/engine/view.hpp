@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <optional>
 
 #include "engine/range.hpp"
 
@@ -47,6 +48,18 @@ inline View view_of(const double* data, Index rows, Index columns, Index stride)
           .limit = bytes + ((rows - 1) * stride + columns) * size,
           .rows = {.size = rows, .stride = stride * size},
           .columns = {.size = columns, .stride = size}};
+}
+
+// The same rows as one long row, if they follow each other evenly. Short rows are slow to read one by one.
+inline std::optional<View> as_one_row(View view, Range rows) {
+  const Index step = view.columns.size == 1 ? view.rows.stride : view.columns.stride;
+  if (view.rows.offsets != nullptr || view.columns.offsets != nullptr || view.rows.stride != view.columns.size * step) {
+    return std::nullopt;
+  }
+  view.data += view.rows.at(rows.begin);
+  view.columns = {rows.size() * view.columns.size, step};
+  view.rows = {1, 0};
+  return view;
 }
 
 inline View transposed(View view) {

@@ -25,6 +25,8 @@ struct Patches {
   }
 };
 
+bool is_plain(const Source& source) { return !source.frame && !source.row_frame; }
+
 Team team_for(const View& view, Index rows, Team team) {
   return team.sized_for(0.3 * static_cast<double>(rows * padded(view.columns.size)));
 }
@@ -33,6 +35,17 @@ Team team_for(const View& view, Index rows, Team team) {
 
 std::vector<double> inner_products(std::span<const Source> sources, std::span<const Pair> pairs, Team team) {
   const View& view = sources[0].view;
+  if (view.rows.size > 1 && std::ranges::all_of(sources, is_plain)) {
+    // The order of the terms is free, as long as it is the same in every layer.
+    for (const bool by_columns : {false, true}) {
+      std::vector<Source> flat;
+      for (const Source& source : sources) {
+        const View turned = by_columns ? transposed(source.view) : source.view;
+        if (const auto row = as_one_row(turned, {0, turned.rows.size})) flat.push_back({*row});
+      }
+      if (flat.size() == sources.size()) return inner_products(flat, pairs, team);
+    }
+  }
   const Patches patches(view);
   const Range rows{0, view.rows.size};
   const Range columns{0, view.columns.size};
@@ -99,6 +112,10 @@ std::vector<double> column_squares(const Source& source, Team team) {
 
 template <class T>
 bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team) {
+  if (rows.size() > 1 && columns.size() == source.columns() && columns.size() < 256 && is_plain(source)) {
+    if (const auto row = as_one_row(source.view, rows))
+      return copy_rows({*row}, {0, 1}, {0, row->columns.size}, out, team);
+  }
   const Patches patches(source.view);
   const Index height = patches.task_rows(source.view);
   std::atomic<bool> finite = true;

@@ -120,7 +120,7 @@ class RunReducer {
   }
 
   // d² = ‖x‖² + ‖y‖² − 2⟨x, y⟩ loses digits when the samples are much nearer each other than the centre.
-  [[gnu::noinline]] void find_distances(Index layer, const Segment& segment) {
+  void find_distances(Index layer, const Segment& segment) {
     const Gram& source = *job_.layers[layer];
     const Watch& watch = job_.watches[layer];
     Census& census = partial_.censuses[layer];
@@ -205,7 +205,11 @@ class RunReducer {
     };
     switch (kernel.kind) {
       case Kind::linear:
-        fill([&](Index k) { return load<double>(products + k); });
+        // The tiles of a grid's many layers have left the near caches.
+        fill([&, next = products + tiles_[kernel.layer].stride](Index k) {
+          __builtin_prefetch(next + k, 0, 2);
+          return load<double>(products + k);
+        });
         break;
       case Kind::product:
         fill([&, others = gram(kernel.other, segment.row, segment.whole.begin)](Index k) {
@@ -235,7 +239,7 @@ class RunReducer {
     }
   }
 
-  [[gnu::noinline]] void add_to_sums(Index i, const Segment& segment) {
+  void add_to_sums(Index i, const Segment& segment) {
     double* columns = &partial_.column_sums[i * padded(run_.columns.size()) + segment.whole.begin - run_.columns.begin];
     Vec<double> total{};
     for (Index k = 0; k < segment.whole.size(); k += lanes) {

@@ -41,6 +41,32 @@ struct Candidate {
   [[nodiscard]] double upper() const { return lower + spread; }
 };
 
+// Quickselect that counts with vectors and moves nothing. The values are followed by infinities up to a whole vector.
+double kth_smallest(const double* values, Index count, Index k) {
+  double low = -infinity;
+  double high = infinity;
+  for (double pivot = values[count / 2];;) {
+    Index below = 0;
+    Index through = 0;
+    Index lesser = 0;  // the places of possible next pivots, one on each side
+    Index greater = 0;
+    for (Index j = 0; j < count; j += width<double>) {
+      const Vec<double> v = load<double>(values + j);
+      const unsigned at_least = isa::at_most(splat(pivot), v);
+      const unsigned at_most = isa::at_most(v, splat(pivot));
+      below += std::popcount(at_most & ~at_least);
+      through += std::popcount(at_most);
+      const unsigned left = at_most & ~at_least & ~isa::at_most(v, splat(low));
+      const unsigned right = at_least & ~at_most & ~isa::at_most(splat(high), v);
+      lesser = left != 0 ? j + std::countr_zero(left) : lesser;
+      greater = right != 0 ? j + std::countr_zero(right) : greater;
+    }
+    if (below <= k && k < through) return pivot;
+    (k < below ? high : low) = pivot;
+    pivot = values[k < below ? lesser : greater];
+  }
+}
+
 struct Offer {
   std::int32_t to;
   Candidate candidate;
@@ -79,6 +105,14 @@ class Search {
     Index row_offers = 0;
     Index column_offers = 0;
     alignas(64) double lower[tile_side];
+    if (rows != columns) {
+      seed(across, rows.size(), down, columns.size(), [&](Index i, Index j) { return tile.row(i)[j]; });
+      seed(down, columns.size(), across, rows.size(), [&](Index j, Index i) { return tile.row(i)[j]; });
+    } else {
+      seed(across, rows.size(), down, columns.size(),
+           [&](Index i, Index j) { return i == j ? -infinity : tile.row(std::min(i, j))[std::max(i, j)]; });
+      std::copy_n(across.limits, rows.size(), down.limits);
+    }
 
     for (Index i = 0; i < rows.size(); ++i) {
       const Index first = rows == columns ? i + 1 : 0;
@@ -111,8 +145,8 @@ class Search {
         }
       });
     }
-    accept(rows, {to_rows, to_rows + row_offers});
-    accept(columns, {to_columns, to_columns + column_offers});
+    accept(rows, across, {to_rows, to_rows + row_offers});
+    accept(columns, down, {to_columns, to_columns + column_offers});
   }
 
   // Writes the sample's neighbours, and tells whether the k-th place is tied.
@@ -143,12 +177,29 @@ class Search {
     }
   };
 
+  // Gives a limit from this tile to the samples that have none yet, which would otherwise be offered all of it.
+  template <class Product>
+  void seed(Side& side, Index count, const Side& others, Index other_count, Product product) const {
+    alignas(64) double uppers[tile_side + padding];
+    std::fill_n(uppers + other_count, padding, infinity);
+    for (Index i = 0; i < count && other_count > k_ + 1; ++i) {
+      if (side.limits[i] < infinity) continue;
+      for (Index j = 0; j < other_count; ++j) {
+        uppers[j] = (side.squares[i] + others.squares[j]) * (1 + 1.01 * bound_.own) - 2 * product(i, j) +
+                    1.01 * (bound_.cross * side.lengths[i] * others.lengths[j] + bound_.floor);
+      }
+      side.limits[i] = kth_smallest(uppers, other_count, k_ - 1);
+    }
+  }
+
   [[nodiscard]] std::span<Candidate> list(Index i) const {
     return {&candidates_[i * capacity_], std::size_t(counts_[i])};
   }
 
-  void accept(Range samples, std::span<const Offer> offers) {
+  void accept(Range samples, const Side& side, std::span<const Offer> offers) {
     const std::scoped_lock lock(locks_[samples.begin / tile_side]);
+    for (Index i = samples.begin; i < samples.end; ++i)
+      limits_[i] = std::min(limits_[i], side.limits[i - samples.begin]);
     for (const Offer& offer : offers.first(std::min<std::size_t>(offers.size(), 512))) {
       __builtin_prefetch(&candidates_[offer.to * capacity_ + counts_[offer.to]], 1);
     }
@@ -165,10 +216,11 @@ class Search {
   void prune(Index i) {
     const std::span<Candidate> all = list(i);
     thread_local std::vector<double> storage;
-    storage.resize(std::max(storage.size(), all.size()));
-    const std::span<double> uppers(storage.data(), all.size());
+    storage.resize(std::max(storage.size(), all.size() + padding));
+    double* const uppers = storage.data();
     for (std::size_t c = 0; c < all.size(); ++c) uppers[c] = all[c].upper();
-    const double limit = limits_[i] = kth_smallest(uppers, k_ - 1);
+    std::fill_n(uppers + all.size(), padding, infinity);
+    const double limit = limits_[i] = std::min(limits_[i], kth_smallest(uppers, std::ssize(all), k_ - 1));
     std::int32_t kept = 0;
     for (const Candidate candidate : all) {
       all[kept] = candidate;
@@ -187,7 +239,7 @@ class Search {
     return keep_best(i, {doubtful.begin(), doubtful.end()}) == tied_at_[i];
   }
 
-  void resolve_all(Index i) { limits_[i] = keep_best(i, list(i)); }
+  void resolve_all(Index i) { limits_[i] = std::min(limits_[i], keep_best(i, list(i))); }
 
   // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance.
   double keep_best(Index i, std::span<Candidate> last) {
@@ -213,37 +265,6 @@ class Search {
       wasted_ += recomputed;  // no finer screen could have parted true ties
     }
     return kth;
-  }
-
-  // Quickselect with no branch on the data, which would be mispredicted half the time.
-  static double kth_smallest(std::span<double> values, Index k) {
-    while (values.size() > 1) {
-      const double a = values.front();
-      const double b = values.back();
-      const double pivot = std::max(std::min(a, b), std::min(std::max(a, b), values[values.size() / 2]));
-      Index less = 0;
-      Index equal = 0;
-      for (double& value : values) {
-        const double x = value;
-        value = std::exchange(values[less], x);
-        less += x < pivot ? 1 : 0;
-        equal += x == pivot ? 1 : 0;
-      }
-      if (k < less) {
-        values = values.first(less);
-      } else if (k < less + equal) {
-        return pivot;
-      } else {
-        Index greater = 0;
-        for (const double x : values.subspan(less)) {
-          values[greater] = x;
-          greater += x > pivot ? 1 : 0;
-        }
-        values = values.first(greater);
-        k -= less + equal;
-      }
-    }
-    return values[0];
   }
 
   const Gram& gram_;

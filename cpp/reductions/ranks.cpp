@@ -52,8 +52,8 @@ void sort_bucket(std::span<Entry> bucket) {
 
 void rank_in_place(std::span<double> values, double relative_gap, double absolute_gap, Team team) {
   const Range all{0, std::ssize(values)};
-  team = team.sized_for(30 * static_cast<double>(all.size()));
-  const auto buckets = static_cast<Index>(std::bit_ceil(std::clamp<std::size_t>(values.size() >> 14U, 1, 1U << 14U)));
+  team = team.sized_for(4 * static_cast<double>(all.size()));
+  const auto buckets = static_cast<Index>(std::bit_ceil(std::clamp<std::size_t>(values.size() >> 13U, 1, 1U << 14U)));
 
   constexpr Index oversampling = 8;
   std::vector<double> bounds(buckets * oversampling);
@@ -66,7 +66,7 @@ void rank_in_place(std::span<double> values, double relative_gap, double absolut
     return b;
   };
 
-  const Index length = std::max(buckets * 256, divide_up(all.size(), 1024));
+  const Index length = std::max({buckets * 256, Index{1} << 14, divide_up(all.size(), 1024)});
   const Index slabs = all.pieces(length);
   const Buffer<std::uint16_t> chosen(all.size());
   std::vector<Index> cursors(slabs * buckets);

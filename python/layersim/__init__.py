@@ -3,7 +3,9 @@
 Start with `compare`, for grids of layers, or `cka`, for one pair. `Stream` takes batches, and `layersim.torch` models.
 """
 
-from layersim import plot, reference
+import importlib
+from typing import TYPE_CHECKING
+
 from layersim._cca import CCA
 from layersim._compare import compare
 from layersim._config import config, show_config
@@ -26,10 +28,26 @@ from layersim._functions import (
     svcca,
 )
 from layersim._grid import Grid
-from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
 from layersim._stream import Stream
 from layersim._verify import Verification, verify
 from layersim._version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from layersim import plot, reference
+    from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
+else:
+
+    def __getattr__(name: str) -> object:
+        """The rarer names are imported on first use, which keeps the command line quick to start."""
+        if name in ("plot", "reference"):
+            return importlib.import_module(f"layersim.{name}")
+        if name in __all__:
+            return getattr(importlib.import_module("layersim._resampling"), name)
+        raise AttributeError(f"module 'layersim' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "CCA",

@@ -69,6 +69,8 @@ def cosines(study: Study, found: Alignment, debiased: bool, least: float = 0.0) 
     """`least` is the lowest that the biased score can be: 0 for positive semidefinite kernels."""
     products = found.products
     scores = Scores(effective_rows=found.effective_rows)
+    if found.dimensions:
+        study.cache["dimensions"] = found.dimensions
     norms = {i: math.sqrt(max(products[i, i], 0.0)) for i in range(len(study.layers))}
     scores.undefined = {i: VANISHING if debiased else CONSTANT for i, norm in norms.items() if norm == 0}
     for i, j in study.defined_pairs(scores.undefined):

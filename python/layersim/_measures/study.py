@@ -75,10 +75,12 @@ class Study:
     def effective_dimensions(self) -> list[float]:
         """tr(K)² / ‖K‖² for each layer's centred linear kernel, which sets linear CKA's chance level.
 
-        Beyond a few hundred rows it is estimated from a sample of them.
+        Beyond 128 rows it is estimated from a sample of them.
         """
+        if "dimensions" in self.cache:
+            return [min(each, self.n - 1) for each in self.cache["dimensions"]]
         own = [(i, i) for i in range(len(self.layers))]
-        count = min(self.n, 256)
+        count = min(self.n, 128)
         if "moments" in self.cache:
             found, count = linear.from_moments(self.moments()), self.n
         elif any(layer.lazy for layer in self.layers):

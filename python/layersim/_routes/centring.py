@@ -19,6 +19,7 @@ class Alignment(NamedTuple):
     traces: dict[int, float]  # tr(HKH), if not debiased
     log_scales: dict[int, float]
     effective_rows: dict[int, float]  # (Σ‖x̄‖²)² / Σ‖x̄‖⁴, for the linear kernel
+    dimensions: Sequence[float] = ()  # tr(HKH)² / ‖HKH‖² of the linear kernel, if the pass found that on the way
 
 
 class Centred:
@@ -80,10 +81,15 @@ def centre(
     debiased: bool,
     tolerance: float,
     watches: Sequence[Watch] | None = None,
+    riders: Sequence[Kernel] = (),
 ) -> tuple[Centred, list[bool]]:
-    """Centre kernels of one line each, twice if that cancels. Also tells which are zero within rounding."""
-    centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
+    """Centre kernels of one line each, twice if that cancels. Also tells which are zero within rounding.
+
+    `riders` follow the kernels in the same pass, each multiplied only by itself, and need not be accurate.
+    """
     lines = range(len(kernels))
+    kernels, pairs = [*kernels, *riders], [*pairs, *((r, r) for r in range(len(lines), len(lines) + len(riders)))]
+    centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
     rounding = [centred.rounding(line) for line in lines]
     if any(centred.cancels(line, tolerance) for line in lines):
         kernels = [dataclasses.replace(kernel, effects=centred.effects(line)) for line, kernel in enumerate(kernels)]
@@ -94,10 +100,14 @@ def centre(
 def aligned(
     centred: Centred, vanishing: Sequence[bool], blocks: Sequence[Pair], log_scales: Sequence[float]
 ) -> Alignment:
-    """For kernels of one line each, numbered like their layers."""
+    """For kernels of one line each, numbered like their layers, whose linear kernels may have ridden along."""
     return Alignment(
         {(i, j): 0.0 if vanishing[i] or vanishing[j] else centred.product(i, j) for i, j in blocks},
         {i: centred.trace(i) for i in range(len(vanishing))},
         dict(enumerate(log_scales)),
         {},
+        [
+            centred.trace(r) ** 2 / max(centred.product(r, r), 1e-300)
+            for r in range(len(vanishing), len(centred.sums.diagonals))
+        ],
     )

@@ -13,7 +13,7 @@ import numpy as np
 from layersim._inputs import Layer, Undefined
 from layersim._routes import centring, median, precision
 from layersim._routes.centring import Alignment, Centred
-from layersim._routes.grams import Grams, Kernel, TooCoarse, Watch, framed, shuffled_order
+from layersim._routes.grams import Grams, Kernel, TooCoarse, Watch, framed, shuffled
 from layersim._routes.median import Median
 from layersim._types import Floats, Pair
 
@@ -45,8 +45,8 @@ def alignments(
     layers: Sequence[Layer], blocks: Sequence[Pair], widths: Sequence[Width], debiased: bool
 ) -> list[Alignment]:
     """One for each width."""
-    order = shuffled_order(layers[0].n)
-    sources = [framed(layer.take(order), "euclidean") for layer in layers]
+    widest = 0 if any(layer.distributed for layer in layers) else max(layer.width for layer in layers)
+    sources = [framed(shuffled(layer, widest)[0], "euclidean") for layer in layers]
     tolerance = precision.tolerance(precision.needs_double(layers))
     for arithmetic in distance_ladder(layers):
         grams = Grams(sources, arithmetic, revisited=True, divisible=len(blocks) > 3)

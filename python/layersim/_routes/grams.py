@@ -98,6 +98,14 @@ def shuffled_order(n: int) -> NDArray[np.intp]:
     return np.random.default_rng(0).permutation(n) if n > 2 * TILE else np.arange(n)
 
 
+def shuffled(layer: Layer, widest: int) -> tuple[Layer, NDArray[np.intp]]:
+    """The layer in that order, unless gathering its rows would cost more than an unlucky order could."""
+    if layer.n <= 2 * TILE or (layer.n < 12 * TILE and widest > 256):
+        return layer, np.arange(layer.n)
+    order = shuffled_order(layer.n)
+    return layer.take(order), order
+
+
 class Grams:
     """The Gram matrices of some layers, in one arithmetic. `revisited` ones are kept between passes if small."""
 

@@ -26,7 +26,7 @@ def eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def leading_eigenpairs(matrix: Floats, count_of: Callable[[Floats], int], accuracy: float) -> tuple[Floats, Floats]:
-    """All the eigenvalues, and as many eigenvectors as `count_of` asks for given those, orthogonal to within `accuracy`."""
+    """All the eigenvalues, and the `count_of(values)` first eigenvectors, orthogonal to within `accuracy`."""
     spectrum = core.Spectrum(matrix, threads())
     values = np.maximum(spectrum.values, 0)
     count = count_of(values)

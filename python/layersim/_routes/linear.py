@@ -35,18 +35,37 @@ def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], a
     return within_budget(size) or (over_features > 4 * over_samples and size <= memory_limit())
 
 
-def alignment(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float) -> Alignment:
+def alignment(
+    layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float, *, int16: bool = True
+) -> Alignment:
     """`sensitivity` is how much more than a CKA the result feels rounding."""
     n, widths = layers[0].n, [layer.width for layer in layers]
     double = precision.needs_double(layers)
+    found = None
     if takes_feature_route(n, widths, blocks, "float64" if double else "float32"):
-        ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1))
+        ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1), int16)
         found = _over_samples(layers, blocks, debiased, sensitivity, ladder)
-        if found is not None:
-            return found
-    # Here a block of depth holds 256 features, and each sample is a lane.
-    ladder = precision.linear_ladder(double, max(256, min(widths)), n, sensitivity)
-    return _over_features(layers, blocks, debiased, sensitivity, ladder)
+    if found is None:
+        # Here a block of depth holds 256 features, and each sample is a lane.
+        ladder = precision.linear_ladder(double, max(256, min(widths)), n, sensitivity, int16)
+        found = _over_features(layers, blocks, debiased, sensitivity, ladder)
+    return found
+
+
+def _mend_noisy_pairs(layers: Sequence[Layer], found: Alignment, units: Sequence[float]) -> bool:
+    """Do again the biased CKAs that int16 was too coarse for, unless they involve every layer."""
+    noisy = precision.noisy_pairs(units, found.products)
+    chosen = sorted({i for pair in noisy for i in pair})
+    if len(chosen) == len(layers):
+        return False
+    if noisy:
+        pairs = [(chosen.index(i), chosen.index(j)) for i, j in noisy]
+        again = alignment([layers[i] for i in chosen], moments.with_diagonal(pairs), False, 1, int16=False).products
+        # The layers' own norms stay, since their errors partly cancel those of the other pairs.
+        for (i, j), (a, b) in zip(noisy, pairs, strict=True):
+            scale = math.sqrt(found.products[i, i] * found.products[j, j] / (again[a, a] * again[b, b]))
+            found.products[i, j] = again[a, b] * scale
+    return True
 
 
 def from_moments(found: Moments) -> Alignment:
@@ -100,7 +119,7 @@ def _over_samples(
             norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
             biased = from_norms(norms, quartics, traces, exponents)
             found = biased._replace(products=_u_centred(norms, quartics, traces, n)) if debiased else biased
-            if not debiased and sensitivity <= 1 and precision.pairs_quiet_enough(units, biased.products):
+            if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
                 return found
             if all(
                 _exact_enough(arithmetic, units[i], biased.products[i, i], found.products[i, i], sensitivity, tolerance)
@@ -155,17 +174,16 @@ def _over_features(
             }
         squares = [grams.squares(i) for i in range(len(layers))]
         quartics = {(i, i): inner(a, a) for i, a in enumerate(squares)}
-        if (
-            not debiased
-            and sensitivity <= 1
-            and precision.pairs_quiet_enough([grams.unit(i) for i in range(len(layers))], products)
-        ):
+        found = from_norms(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
+        units = [grams.unit(i) for i in range(len(layers))]
+        del grams
+        if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
             break
         if arithmetic == "float64" or all(
-            _tiles_exact_enough(grams.unit(i), a, products[i, i], debiased, sensitivity) for i, a in enumerate(squares)
+            _tiles_exact_enough(units[i], a, products[i, i], debiased, sensitivity) for i, a in enumerate(squares)
         ):
             break
-    return from_norms(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
+    return found
 
 
 def _tiles_exact_enough(unit: float, squares: np.ndarray, norm: float, debiased: bool, sensitivity: float) -> bool:

@@ -28,18 +28,21 @@ class Median:
         self.typical: Floats = sample.values[:: max(1, len(sample.values) // 512)].copy()
         """A few of the distances that are not zero."""
 
+        if whole:
+            self.watch = Watch(low=0.0, high=_ALL)
+            self.learn(sample, self.watch)
+            self.estimate = self.value or 0.0
+            return
         share = self._ranks[1] / self._pairs
         count = sample.at_low + sample.between
         zeros = sample.at_low / count
-        margin = 0 if whole else 2.5 / math.sqrt(max(1, len(sample.values))) + 8 / n
+        margin = 2.5 / math.sqrt(max(1, len(sample.values))) + 8 / n
         low, self.estimate, high = (
             _quantiles(sample.values, [(share + step - zeros) / (1 - zeros) for step in (-margin, 0, margin)], 0, _ALL)
             if zeros < 1
             else (0.0, 0.0, 0.0)
         )
         self.watch = self._watch(low, high, 2 * margin * self._pairs)
-        if whole:
-            self.learn(sample, Watch(low=0.0, high=_ALL))
 
     @property
     def value(self) -> float | None:

@@ -139,7 +139,7 @@ class Moments:
 
 def inner(a: Floats, b: Floats) -> float:
     """An inner product that leaves BLAS asleep: once woken, its threads spin and slow the core's."""
-    return float(np.einsum("i,i->", a, b))
+    return float(a.dot(b) if len(a) <= 4096 else np.einsum("i,i->", a, b))
 
 
 def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:

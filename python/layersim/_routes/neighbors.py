@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from layersim._inputs import Layer, Undefined
 from layersim._memory import reserve
 from layersim._routes import precision
-from layersim._routes.grams import Grams, TooCoarse, framed, shuffled_order
+from layersim._routes.grams import Grams, TooCoarse, framed, shuffled
 
 CONSTANT = "is constant, so its samples have no nearest neighbours: check that it is alive"
 
@@ -33,8 +33,8 @@ def find(layer: Layer, k: int, metric: str) -> Neighbors:
     lists = n * (16 * min(2 * k + 32, n) + 4 * k)
     reserve(lists, f"finding {k:,} neighbours for each of {n:,} samples", "use a smaller k")
     # In random order, few of a sample's candidates are later displaced, however the data was sorted.
-    order = shuffled_order(n)
-    source = framed(layer.take(order), metric)
+    reordered, order = shuffled(layer, layer.width)
+    source = framed(reordered, metric)
     # Any screen gives the exact answer. With few features, neighbours lie too close together for a coarse one.
     ladder = ["int16", "float32", "float64"][
         0 if layer.width > 32 and precision.INT16_PAYS else 1 if layer.width > 2 else 2 :

@@ -55,6 +55,15 @@ def precomputed(layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool)
     return centring.aligned(centred, vanishing, blocks, grams.exponents)
 
 
+def _riders(layers: Sequence[Layer]) -> list[Kernel]:
+    """The linear kernels, where their chance level could be high: a pass for them alone would cost as much again."""
+    return (
+        [Kernel("linear", i) for i in range(len(layers))]
+        if 4 * max(layer.width for layer in layers) >= layers[0].n
+        else []
+    )
+
+
 def distances(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Alignment:
     """Of the Euclidean distance matrices."""
     sources = [framed(layer, "euclidean") for layer in layers]
@@ -63,10 +72,25 @@ def distances(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Alignment:
     for arithmetic in distance_ladder(layers):
         grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
         try:
-            return centring.aligned(*centring.centre(grams, kernels, blocks, False, tolerance), blocks, grams.exponents)
+            return centring.aligned(
+                *centring.centre(grams, kernels, blocks, False, tolerance, riders=_riders(layers)),
+                blocks,
+                grams.exponents,
+            )
         except TooCoarse:
             continue
     raise AssertionError("float64 is never too coarse")
+
+
+def _float32_suffices(centred: centring.Centred, line: int) -> bool:
+    """Entries are rounded relative to the uncentred kernel, which may be far larger than the centred one.
+
+    The errors of different samples average out, so the more of them there are, the more cancellation is harmless.
+    """
+    diagonal = np.sort(centred.sums.diagonals[line])
+    distinct = np.count_nonzero(np.diff(diagonal) > 1e-5 * diagonal[1:])
+    size = max(centred.uncentred(line, line), diagonal[-1] * diagonal[-2])
+    return bool(size <= max(4, min(distinct / 4, 400)) * centred.product(line, line))
 
 
 def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[Pair], debiased: bool) -> Alignment:
@@ -77,13 +101,10 @@ def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[
     double = precision.needs_double((*layers, *grads))
     for arithmetic in ["float64"] if double else ["float32", "float64"]:
         grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
-        centred, vanishing = centring.centre(grams, kernels, blocks, debiased, precision.tolerance(double))
-        # Float32 entries are rounded relative to the uncentred kernel, which must not be much larger than the centred.
-        if all(
-            max(centred.uncentred(i, i), np.prod(np.partition(centred.sums.diagonals[i], -2)[-2:]))
-            <= 4 * centred.product(i, i)
-            for i in range(count)
-        ):
+        centred, vanishing = centring.centre(
+            grams, kernels, blocks, debiased, precision.tolerance(double), riders=() if debiased else _riders(layers)
+        )
+        if all(_float32_suffices(centred, i) for i in range(count)):
             break
     scales = [2.0 * (grams.exponents[i] + grams.exponents[count + i]) for i in range(count)]
     return centring.aligned(centred, vanishing, blocks, scales)

@@ -41,23 +41,25 @@ def quiet_enough(unit: float, squared_norm: float, sensitivity: float = 1.0) -> 
     return noise(unit, squared_norm) * sensitivity <= _NOISE_LIMIT
 
 
-def pairs_quiet_enough(units: Sequence[float], norms: Mapping[Pair, float]) -> bool:
-    """Whether these biased CKAs are exact enough. One near 0 or 1 feels the noise less."""
+def noisy_pairs(units: Sequence[float], norms: Mapping[Pair, float]) -> list[Pair]:
+    """The pairs whose biased CKA may not be exact enough. One near 0 or 1 feels the noise less."""
+    if not any(units):
+        return []
     noises = {i: noise(units[i], norm) for (i, j), norm in norms.items() if i == j}
-    for (i, j), norm in norms.items():
-        if i != j and (noises[i] or noises[j]) and norms[i, i] and norms[j, j]:
-            score = min(1.0, max(0.0, norm / math.sqrt(norms[i, i] * norms[j, j])))
-            geometry = min(_WORST_GEOMETRY, 1.01 - score**2, 0.01 + score + score**2)
-            if 2 * math.sqrt(geometry) * math.hypot(noises[i], noises[j]) > _DEVIATION_LIMIT:
-                return False
-    return True
+
+    def deviation(i: int, j: int) -> float:
+        score = min(1.0, max(0.0, norms[i, j] / math.sqrt(norms[i, i] * norms[j, j])))
+        geometry = min(_WORST_GEOMETRY, 1.01 - score**2, 0.01 + score + score**2)
+        return 2 * math.sqrt(geometry) * math.hypot(noises[i], noises[j])
+
+    return [(i, j) for i, j in norms if i != j and norms[i, i] > 0 < norms[j, j] and deviation(i, j) > _DEVIATION_LIMIT]
 
 
-def linear_ladder(double: bool, depth: int, lanes: int, sensitivity: float = 1.0) -> list[str]:
+def linear_ladder(double: bool, depth: int, lanes: int, sensitivity: float = 1.0, int16: bool = True) -> list[str]:
     """The arithmetics to try in turn for a linear kernel. int16 is left out where well-behaved data would fail."""
     if double:
         return ["float64"]
     expected_noise = math.sqrt(1.5 * min(_BLOCK / depth, 1) / math.sqrt(lanes + lanes * lanes / depth)) / (2 * _LENGTH)
-    if INT16_PAYS and expected_noise * sensitivity <= _NOISE_LIMIT:
+    if int16 and INT16_PAYS and expected_noise * sensitivity <= _NOISE_LIMIT:
         return ["int16", "float32", "float64"]
     return ["float32", "float64"]

@@ -55,7 +55,7 @@ class Schema:
         return [names == tuple(map(str, range(len(names)))) for names in self._sides]
 
     def plain_layers(self, a: Any, b: Any) -> list[Any]:
-        """A batch's layers in order, unchecked, if it plainly has the right ones. Otherwise some other number of things."""
+        """A batch's layers in order, unchecked, if it plainly has the right ones, and otherwise none."""
         if (b is None) != self.layout.one_sided:
             return []
         layers = []
