@@ -88,16 +88,22 @@ BoundSource bind_array(const py::array& array, const std::optional<Contiguous<In
 }
 
 std::optional<BoundSource> source_in(py::handle object) {
-  // A subclass may carry a mask or labels.
-  if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) {
+  // Any other subclass may carry a mask or labels.
+  const PyTypeObject* type = Py_TYPE(object.ptr());
+  const std::string_view name = type->tp_name;
+  if (name != "numpy.ndarray" && (name != "memmap" || !py::isinstance<py::array>(object))) {
     return py::isinstance<BoundSource>(object) ? std::optional(object.cast<BoundSource>()) : std::nullopt;
   }
   const auto array = py::reinterpret_borrow<py::array>(object);
   const py::dtype dtype = array.dtype();
-  // Types that other packages define, such as 8-bit floats, have numbers from 256.
-  const bool plain = std::string_view("fiub").find(dtype.kind()) != std::string_view::npos && dtype.num() < 256;
-  if (!plain || dtype.itemsize() > 8 || array.ndim() == 0 || array.size() == 0) return std::nullopt;
-  return bind_array(array, std::nullopt, false);
+  // Types that other packages define have numbers from 256.
+  const bool foreign = dtype.num() >= 256;
+  const bool bfloat16 =
+      foreign &&
+      std::string_view(reinterpret_cast<PyTypeObject*>(dtype.attr("type").ptr())->tp_name) == "ml_dtypes.bfloat16";
+  const bool plain = !foreign && std::string_view("fiub").find(dtype.kind()) != std::string_view::npos;
+  if (!(plain || bfloat16) || dtype.itemsize() > 8 || array.ndim() == 0 || array.size() == 0) return std::nullopt;
+  return bind_array(array, std::nullopt, bfloat16);
 }
 
 View dense_view(const py::array& array) {

@@ -102,7 +102,7 @@ constexpr int tolerated_exponent = 8, least_column_exponent = -200;
 constexpr int greatest_size_exponent = 100;
 
 int layer_exponent(double log_range) {
-  const bool near_one = log_range == -infinity || std::abs(log_range) <= tolerated_exponent;
+  const bool near_one = !std::isfinite(log_range) || std::abs(log_range) <= tolerated_exponent;
   return near_one ? 0 : static_cast<int>(std::clamp(log_range, -1000., 1000.));
 }
 
@@ -263,7 +263,6 @@ Source with_unit_rows(Source source, bool remove_mean, Team team) {
   const Source plain{.view = source.view};
   const Range all{0, source.rows()};
   const Index p = source.columns();
-  require_finite(source.view, team);
 
   const std::vector<double> zeros(all.size());
   RowFrame frame{zeros, zeros, zeros, zeros};
@@ -290,8 +289,11 @@ Source with_unit_rows(Source source, bool remove_mean, Team team) {
       frame.gain[i] = 1 / std::sqrt(dot(row, row, round_up(p, width<double>)));
     }
   });
-  const auto empty = std::ranges::find(frame.gain, infinity);
-  if (empty != frame.gain.end()) throw BadValue(empty - frame.gain.begin(), -1);
+  const auto bad = std::ranges::find_if_not(frame.gain, [](double gain) { return gain > 0 && gain < infinity; });
+  if (bad != frame.gain.end()) {
+    require_finite(source.view, team);
+    throw BadValue(bad - frame.gain.begin(), -1);
+  }
   return {.view = source.view, .row_frame = std::make_shared<const RowFrame>(std::move(frame))};
 }
 

@@ -131,9 +131,14 @@ bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team tea
       read(source, Lanes::features, c, r, target);
       for (Index i = 0; i < r.size(); ++i) {
         const T* row = target.data + i * target.step;
-        for (Index k = 0; k < length; k += width<T>)
-          zeros[0] = std::exchange(zeros[1], zeros[0] + load<T>(row + k) * T{0});
-        if (!direct) std::copy_n(row, c.size(), to + i * columns.size());
+        // A row's last vector may spill into the rows that are written next.
+        const bool spills = !direct && c.size() == columns.size() && length <= (r.size() - i) * c.size();
+        for (Index k = 0; k < length; k += width<T>) {
+          const Vec<T> v = load<T>(row + k);
+          zeros[0] = std::exchange(zeros[1], zeros[0] + v * T{0});
+          if (spills) store(to + i * columns.size() + k, v);
+        }
+        if (!direct && !spills) std::copy_n(row, c.size(), to + i * columns.size());
       }
     });
     if (std::isnan(sum(zeros[0] + zeros[1]))) finite = false;

@@ -174,8 +174,10 @@ class RunReducer {
     } else if (distance == watch.high) {
       ++census.at_high;
     } else {
-      if (watch.thinning == 1 || census.between % watch.thinning == 0) census.values.push_back(distance);
-      ++census.between;
+      if (census.between++ == census.next_kept) {
+        census.values.push_back(distance);
+        census.next_kept += watch.thinning;
+      }
     }
   }
 

@@ -44,6 +44,7 @@ struct Census {
   Index below = 0, at_low = 0, between = 0, at_high = 0;
   double least = std::numeric_limits<double>::infinity();
   std::vector<double> values;
+  Index next_kept = 0;  // of those between
 };
 
 struct KernelJob {

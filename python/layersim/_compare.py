@@ -1,6 +1,7 @@
 """Scores pairs of layers, for one pair or a grid."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -243,9 +244,10 @@ def _add(total: Scores, part: Scores, chosen: Sequence[int]) -> None:
 
 
 def labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict[str, Any]) -> Grid:
-    values, chance = np.full((2, len(layout.rows), len(layout.columns)), np.nan)
-    for cell, pair in zip(layout.cells, layout.pairs, strict=True):
-        values[cell], chance[cell] = scores.values.get(pair, np.nan), scores.chance.get(pair, np.nan)
+    both = np.full((2, len(layout.rows), len(layout.columns)), np.nan)
+    pairs, (rows, columns) = layout.pairs, zip(*layout.cells, strict=True)
+    both[:, rows, columns] = [[found.get(pair, math.nan) for pair in pairs] for found in (scores.values, scores.chance)]
+    values, chance = both
     undefined: dict[str, str] = {}
     for i, cause in sorted(scores.undefined.items()):
         name = layout.names[i]

@@ -16,7 +16,9 @@ def is_distributed(data: Any) -> bool:
 
 def to_array(value: Any, title: str) -> tuple[Any, bool]:
     """A NumPy array, or an object to read a block of rows at a time, and whether its 16-bit integers are bfloat16."""
-    if type(value) is not np.ndarray:
+    if type(value) is np.memmap:
+        value = np.asarray(value)
+    elif type(value) is not np.ndarray:
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(value, torch.Tensor):
             return _from_tensor(value, title, torch)

@@ -30,7 +30,8 @@ class Layout(NamedTuple):
     @property
     def pairs(self) -> list[Pair]:
         """The layers of each cell."""
-        return [(row, self.first_column + column) for row, column in self.cells]
+        first = self.first_column
+        return [(row, first + column) for row, column in self.cells]
 
 
 def named_layers(side: Any, argument: str) -> dict[str, Layer]:

@@ -121,6 +121,8 @@ def hsic(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores
 
 
 def _rescaled(value: float, log_scale: float, study: Study, pair: Pair) -> float:
+    if not log_scale:
+        return value
     whole = math.floor(max(log_scale, -1e4))
     try:
         return math.ldexp(value * 2 ** (log_scale - whole), whole)

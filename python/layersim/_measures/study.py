@@ -83,7 +83,7 @@ class Study:
         count = min(self.n, 128)
         if "moments" in self.cache:
             found, count = linear.from_moments(self.moments()), self.n
-        elif any(layer.lazy for layer in self.layers):
+        elif count == self.n or any(layer.lazy for layer in self.layers):
             heads = [Layer(x.data[:count], x.title) if x.distributed else x.block(0, count) for x in self.layers]
             found = linear.alignment(heads, own, False, 1e-3)
         else:

@@ -56,10 +56,11 @@ def noisy_pairs(units: Sequence[float], norms: Mapping[Pair, float]) -> list[Pai
 
 
 def linear_ladder(double: bool, depth: int, lanes: int, sensitivity: float = 1.0, int16: bool = True) -> list[str]:
-    """The arithmetics to try in turn for a linear kernel. int16 is left out where well-behaved data would fail."""
+    """The arithmetics to try in turn for a linear kernel. int16 is left out where well-behaved data would fail,
+    and where the lanes are too few to pay for rounding them."""
     if double:
         return ["float64"]
     expected_noise = math.sqrt(1.5 * min(_BLOCK / depth, 1) / math.sqrt(lanes + lanes * lanes / depth)) / (2 * _LENGTH)
-    if int16 and INT16_PAYS and expected_noise * sensitivity <= _NOISE_LIMIT:
+    if int16 and INT16_PAYS and lanes > 24 and expected_noise * sensitivity <= _NOISE_LIMIT:
         return ["int16", "float32", "float64"]
     return ["float32", "float64"]

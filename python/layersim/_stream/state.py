@@ -54,16 +54,22 @@ class Schema:
     def _numbered(self) -> list[bool]:
         return [names == tuple(map(str, range(len(names)))) for names in self._sides]
 
+    @functools.cached_property
+    def _one_each(self) -> bool:
+        return all(names == ("0",) for names in self._sides)
+
     def plain_layers(self, a: Any, b: Any) -> list[Any]:
         """A batch's layers in order, unchecked, if it plainly has the right ones, and otherwise none."""
         if (b is None) != self.layout.one_sided:
             return []
-        layers = []
+        if self._one_each and isinstance(a, np.ndarray):
+            return [a] if b is None else [a, b]
+        layers: list[Any] = []
         for side, names, numbered in zip((a, b), self._sides, self._numbered, strict=False):
             kind = type(side)
             if kind is dict and tuple(side) == names:
                 layers += side.values()
-            elif numbered and kind is np.ndarray and len(names) == 1:
+            elif numbered and isinstance(side, np.ndarray) and len(names) == 1:
                 layers.append(side)
             elif numbered and (kind is list or kind is tuple) and len(side) == len(names):
                 layers += side

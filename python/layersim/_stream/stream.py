@@ -61,7 +61,7 @@ class Stream:
     def update(self, a: Any, b: Any = None, /) -> None:
         """Add a batch of any size. `a` and `b` take the forms of `compare`, with the same layers every time."""
         with self._lock:
-            state, (threads, precision, *_) = self._state, settings()
+            state, (threads, precision, _, _) = self._state, settings()
             if (
                 state
                 and state.inbox
