@@ -1,0 +1,1 @@
+"""Runs passes over Dask arrays on the active cluster. Imported only when a layer is such an array."""

@@ -1,0 +1,132 @@
+"""Cuts layers into parts of the same rows, and runs tasks on them with one core each."""
+
+import functools
+import itertools
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from layersim._config import config, settings
+from layersim._errors import require
+from layersim._inputs import Layer, as_layer
+from layersim._memory import workspace
+
+dask, da, distributed = (require(module, "dask") for module in ("dask", "dask.array", "distributed"))
+
+T = TypeVar("T")
+
+PART_BYTES = 128 * 2**20
+# A part's moments cost as much to merge as a few hundred rows do to multiply.
+_FEWEST_ROWS = 2048
+_FAN_IN = 4
+
+
+def _on_one_core(function: Callable[..., T], precision: Any, *arguments: Any) -> T:
+    # A worker runs one task for each of its cores already.
+    with config(threads=1, precision=precision, progress=False):
+        return function(*arguments)
+
+
+def confined(function: Callable[..., T]) -> Callable[..., T]:
+    """The function as a worker is to run it."""
+    return functools.partial(_on_one_core, function, settings().precision)
+
+
+def _key(name: str) -> str:
+    return f"layersim-{name}-{uuid.uuid4().hex}"
+
+
+def task(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Only `arguments` are searched for other tasks, so bind everything else to `function`."""
+    return dask.delayed(confined(function))(*arguments, dask_key_name=_key(name))
+
+
+def compute(tasks: Any) -> Any:
+    return dask.compute(tasks)[0]
+
+
+def cores() -> int:
+    return max(1, sum(distributed.get_client().nthreads().values()))
+
+
+def tree(tasks: Sequence[Any], merge: Callable[..., Any]) -> Any:
+    """A task that merges the results of these, a few at a time and in a fixed order, so that the bits repeat."""
+    while True:
+        tasks = [task("merge", merge, *tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]
+        if len(tasks) == 1:
+            return tasks[0]
+
+
+def in_rows(array: Any, rows: int) -> Any:
+    """The array in chunks of this many whole rows."""
+    shape = (rows, *array.shape[1:])
+    return array.rechunk(shape) if isinstance(array, da.Array) else da.from_array(array, shape, name=False)
+
+
+def chunks(array: Any) -> list[Any]:
+    return list(array.to_delayed().ravel())
+
+
+def part_rows(layers: Sequence[Layer]) -> int:
+    """Whole chunks of the first Dask array where they fit, so that its rows stay on their workers."""
+    most = max(1, workspace(PART_BYTES) // sum(layer.width * max(layer.data.dtype.itemsize, 4) for layer in layers))
+    chunk = max(1, *next(layer for layer in layers if layer.distributed).data.chunks[0])
+    if chunk > most:
+        return math.ceil(chunk / math.ceil(chunk / most))
+    wanted = min(_FEWEST_ROWS, layers[0].n // cores())
+    return int(chunk * max(1, min(wanted, most) // chunk))
+
+
+def loaded(title: str, bfloat16: bool, first_row: int, values: Any) -> Layer:
+    """A chunk as a layer that knows its place, for messages."""
+    layer = as_layer(values, title).resident()
+    layer.bfloat16 |= bfloat16
+    layer.first_row = first_row
+    return layer
+
+
+def _with_layers(function: Callable[[list[Layer]], T], loaders: Sequence[Callable[..., Layer]], *arguments: Any) -> T:
+    first_row, *values = arguments
+    return function([load(first_row, each) for load, each in zip(loaders, values, strict=True)])
+
+
+def on_parts(name: str, layers: Sequence[Layer], function: Callable[[list[Layer]], Any]) -> list[Any]:
+    """A task for each run of rows, which calls the function with those rows of every layer."""
+    rows = part_rows(layers)
+    layers = [layer if layer.distributed else layer.resident() for layer in layers]
+    call = functools.partial(_with_layers, function, [functools.partial(loaded, x.title, x.bfloat16) for x in layers])
+    columns = [chunks(in_rows(layer.data, rows)) for layer in layers]
+    return [task(name, call, *part) for part in zip(itertools.count(0, rows), *columns)]
+
+
+def _absorbed(first: Any, *others: Any) -> Any:
+    # Dask may need a task's inputs again, after losing a worker, so they are never written to.
+    return functools.reduce(lambda total, other: total.absorb(other), others, first.copy())
+
+
+def total(layers: Sequence[Layer], function: Callable[[list[Layer]], T]) -> T:
+    """The moments, or the summary, of all the rows, given the function that makes those of some."""
+    found: T = compute(tree(on_parts("moments", layers, function), _absorbed))
+    return found
+
+
+def each_part(layers: Sequence[Layer], function: Callable[[list[Layer]], T]) -> list[T]:
+    found: list[T] = compute(on_parts("part", layers, function))
+    return found
+
+
+def mapped(layer: Layer, function: Callable[[Layer], Any], width: int) -> Any:
+    """The float64 Dask array that the function makes of each run of the layer's rows."""
+    array = in_rows(layer.data, part_rows([layer]))
+    load = functools.partial(loaded, layer.title, layer.bfloat16, 0)
+    return array.map_blocks(
+        confined(lambda values: function(load(values))),
+        chunks=(array.chunks[0], width),
+        drop_axis=range(2, array.ndim) or None,
+        new_axis=1 if array.ndim == 1 else None,
+        meta=np.empty((0, 0)),
+        name=_key("rows"),
+    )
