@@ -58,7 +58,9 @@ def row(name: str) -> Row:
     def minibatch(models, batches):
         from layersim.torch import compare_models
 
-        return lambda: compare_models(*models, batches, "minibatch_cka", layers=layers, features="flatten").values
+        return lambda: (
+            compare_models(*models, batches, measure="minibatch_cka", layers=layers, features="flatten").values
+        )
 
     def pytorch_cka(models, batches):
         from cka import compute_cka
