@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from layersim._compare import _labelled, compare
+from layersim._compare import compare, labelled
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer
@@ -65,4 +65,4 @@ class MinibatchCKA:
             if scores.undefined.keys().isdisjoint((i, j)):
                 value = totals[min(i, j), max(i, j)] / math.sqrt(totals[i, i]) / math.sqrt(totals[j, j])
                 scores.values[i, j], scores.chance[i, j] = max(-1.0, min(1.0, value)), 0.0
-        return _labelled(scores, self._layout, self._n, NAME, {})
+        return labelled(scores, self._layout, self._n, NAME, {})
