@@ -56,10 +56,6 @@ py::capsule owner_of(std::unique_ptr<T> object) {
 
 }  // namespace
 
-void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
-}
-
 BoundSource bind_array(const py::array& array, const std::optional<Contiguous<Index>>& rows, bool bfloat16) {
   require(array.ndim() > 0 && array.size() > 0, "a source needs at least one row and one column");
   BoundSource bound{.array = array};

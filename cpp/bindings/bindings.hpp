@@ -40,7 +40,9 @@ py::array to_numpy(Matrix matrix);
 py::array to_numpy(std::vector<double> values);
 py::array copy_to_numpy(const double* values, Index count);
 
-void require(bool condition, const char* message);
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
 
 inline Arithmetic arithmetic_named(std::string_view name) {
   if (name == "int16") return Arithmetic::int16;

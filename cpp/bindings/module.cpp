@@ -7,23 +7,46 @@
 namespace layersim {
 namespace {
 
-void poll_signals() {
-  const py::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+bool is_finalizing() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing() != 0;
+#else
+  return _Py_IsFinalizing() != 0;
+#endif
 }
 
-void poll_and_report(Index terms) {
-  const py::gil_scoped_acquire gil;
-  poll_signals();
-  py::module_::import("layersim._progress").attr("advance")(terms);
-}
+// Releases the GIL for its lifetime.
+class Released {
+ public:
+  Released() = default;
+  Released(const Released&) = delete;
+  Released& operator=(const Released&) = delete;
+  ~Released() { park_if_left_behind(); }
+
+  // Runs Python's signal handlers, and reports progress. Either may throw.
+  void poll(Index terms) const {
+    park_if_left_behind();
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    if (!began_finalizing_) py::module_::import("layersim._progress").attr("advance")(terms);
+  }
+
+ private:
+  // A daemon thread that asks for the GIL while Python shuts down is unwound by force, which would abort the process.
+  void park_if_left_behind() const {
+    while (!began_finalizing_ && is_finalizing()) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+
+  bool began_finalizing_ = is_finalizing();
+  py::gil_scoped_release release_;
+};
 
 // A new thread gets a new pool from OpenMP.
-void run_on_fresh_thread(int threads, const std::function<void(Team)>& work) {
+void run_on_fresh_thread(int threads, const std::function<void(Team)>& work, const Released& released) {
   Interruption interruption;
   auto done = std::async(std::launch::async, [&] { work(Team(threads, interruption)); });
   try {
-    while (done.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) poll_signals();
+    while (done.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) released.poll(0);
   } catch (...) {
     interruption.stop();
     throw;
@@ -36,12 +59,12 @@ void run_on_fresh_thread(int threads, const std::function<void(Team)>& work) {
 void run_released(int threads, const std::function<void(Team)>& work) {
   if (threads <= 0) threads = default_threads();
   const bool forked = threads > 1 && thread_was_forked();
-  const py::gil_scoped_release released;
+  const Released released;
   if (forked) {
-    run_on_fresh_thread(threads, work);
+    run_on_fresh_thread(threads, work, released);
     return;
   }
-  Interruption interruption(poll_and_report);
+  Interruption interruption([&](Index terms) { released.poll(terms); });
   work(Team(threads, interruption));
 }
 

@@ -1,5 +1,7 @@
 #include "engine/accumulate.hpp"
 
+#include <tuple>
+
 #include "engine/thin.hpp"
 #include "kernels/quantise.hpp"
 
@@ -28,7 +30,9 @@ std::vector<Tile> tiles_of(std::span<Block> blocks, int threads) {
     }
     if (threads == 1 || std::ssize(tiles) >= Index{4} * threads || side == tile_side / 4) break;
   }
-  if (threads > 1) std::ranges::stable_sort(tiles, std::greater{}, &Tile::area);
+  if (threads > 1)
+    std::ranges::sort(tiles, {},
+                      [](const Tile& t) { return std::tuple(-t.area(), t.block, t.rows.begin, t.columns.begin); });
   return tiles;
 }
 

@@ -259,7 +259,7 @@ Source with_gain(Source source, std::span<const double> gain) {
   return framed(std::move(source), std::move(frame));
 }
 
-Source with_unit_rows(Source source, bool remove_mean, Team team) {
+Source with_unit_rows(const Source& source, bool remove_mean, Team team) {
   const Source plain{.view = source.view};
   const Range all{0, source.rows()};
   const Index p = source.columns();
@@ -302,7 +302,7 @@ void require_finite(const View& view, Team team) {
   const Extent extent = survey(source, team);
   if (std::isfinite(std::reduce(extent.sum(), extent.sum() + extent.columns))) return;
 
-  double patch[patch_columns];
+  double patch[patch_columns] = {};
   for (Index i = 0; i < source.rows(); ++i) {
     if (i % patch_rows == 0) team.check();
     for_each_piece({0, source.columns()}, patch_columns, [&](Range columns) {

@@ -33,7 +33,7 @@ Source uncentred(Source source);
 Source with_gain(Source source, std::span<const double> gain);
 
 // With each row scaled to unit length, after removing the row's own mean if asked.
-Source with_unit_rows(Source source, bool remove_mean, Team team);
+Source with_unit_rows(const Source& source, bool remove_mean, Team team);
 
 // The exponents of a frame for columns with these ranges and largest magnitudes, each given as a power of two.
 // An empty column has −infinity.

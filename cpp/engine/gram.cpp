@@ -1,5 +1,7 @@
 #include "engine/gram.hpp"
 
+#include <tuple>
+
 #include "engine/framing.hpp"
 
 namespace layersim {
@@ -104,7 +106,8 @@ void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
         for_each_piece(columns, length, [&](Range piece) { runs.push_back({rows, piece}); });
       });
       if (runs.empty() || !wanted) return;
-      std::ranges::stable_sort(runs, std::greater{}, [](const Run& run) { return run.columns.size(); });
+      std::ranges::sort(runs, {},
+                        [](const Run& r) { return std::tuple(-r.columns.size(), r.rows.begin, r.columns.begin); });
       for (Gram* layer : layers) layer->hold(row_band, column_band, team);
       wanted = visit(runs);
     });

@@ -138,12 +138,13 @@ void Panel::measure(Target<Real> patch, Range lanes, Index block, Index depth) {
       peaks[way] = larger(peaks[way], magnitude(v));
       if (by_rows) rows[k] += v * v;
     };
-    Index k = lane < lanes.size() ? 0 : depth;
-    for (; k + ways <= depth; k += ways) {
+    const Index filled = lane < lanes.size() ? depth : 0;
+    Index k = 0;
+    for (; k + ways <= filled; k += ways) {
 #pragma GCC unroll 4
       for (int way = 0; way < ways; ++way) take(k + way, way);
     }
-    for (; k < depth; ++k) take(k, 0);
+    for (; k < filled; ++k) take(k, 0);
 
     double* figures = &lane_figures_[block * 3 * lanes_ + lanes.begin + lane];
     deposit(figures, (sums[0] + sums[1]) + (sums[2] + sums[3]), false);

@@ -23,8 +23,6 @@ namespace layersim {
 void Interruption::check() {
   if (stopped_.load(std::memory_order_relaxed)) throw Stopped();
   if (!poll_ || std::this_thread::get_id() != owner_) return;
-  // A tiny call is over before it first reads the clock.
-  if (checks_ < 8 && ++checks_ > 2) return;
   const auto now = std::chrono::steady_clock::now();
   if (now < next_poll_) return;
   if (next_poll_ != decltype(next_poll_){}) poll_(terms_.exchange(0));

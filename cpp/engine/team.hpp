@@ -27,7 +27,6 @@ class Interruption {
   std::function<void(Index)> poll_;
   std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point next_poll_;
-  unsigned checks_ = 0;
   std::atomic<Index> terms_ = 0;
   std::atomic<bool> stopped_ = false;
 };

@@ -19,8 +19,8 @@ struct Exponential {
 // never turn subnormal, which is slow.
 template <int Degree>
 LAYERSIM_INLINE Exponential exponential(Vec<double> x) {
-  constexpr double rounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
-  constexpr double ln2_high = 0x1.62e42feep-1;
+  constexpr double rounder = 0x1.8p52;          // adding it leaves the nearest integer in the low bits
+  constexpr double ln2_high = 0x1.62e42feep-1;  // NOLINT(modernize-use-std-numbers): cut short, so k times it is exact
   constexpr double ln2_low = 0x1.a39ef35793c76p-33;
   constexpr auto taylor = [] {
     std::array<double, Degree + 1> inverse_factorials{1};

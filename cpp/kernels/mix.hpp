@@ -19,7 +19,7 @@ template <int Group, class T>
 inline constexpr std::array<T, Group> mixing_weights = [] {
   constexpr std::uint64_t signs = 0xb7e151628aed2a6aU;
   std::array<T, Group> weights{};
-  for (unsigned k = 0; k < Group; ++k) weights[k] = T(((signs >> k) & 1U) != 0 ? -1 : 1) / (Group == 64 ? 8 : 4);
+  for (int k = 0; k < Group; ++k) weights[k] = T(((signs >> k) & 1U) != 0 ? -1 : 1) / (Group == 64 ? 8 : 4);
   return weights;
 }();
 

@@ -257,7 +257,8 @@ class RunReducer {
     counted_.resize(tiles_.size());
     for (std::size_t l = 0; l < tiles_.size(); ++l) {
       std::vector<double>& values = partial_.censuses[l].values;
-      if ((shared_.collected[l] += std::ssize(values) - counted_[l]) > job_.watches[l].capacity) values = {};
+      shared_.collected[l] += std::ssize(values) - counted_[l];
+      if (shared_.collected[l] > job_.watches[l].capacity) values = std::vector<double>();
       counted_[l] = std::ssize(values);
     }
   }

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from layersim._config import config, thread_count
+from layersim._progress import abandoned
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -77,8 +78,10 @@ def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, sh
     waiting = collections.deque(enumerate(items))
     results: dict[int, R] = {}
     failures: dict[int, BaseException] = {}
+    over = threading.Event()
 
     def work() -> None:
+        abandoned.set(over)
         config(threads=share, progress=False)
         with contextlib.suppress(IndexError):  # nothing is left
             while not failures:
@@ -99,6 +102,7 @@ def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, sh
                 thread.join(0.1)
     finally:
         waiting.clear()
+        over.set()
     if failures:
         raise failures[min(failures)]
     return [results[index] for index in range(len(items))]

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +14,10 @@ T = TypeVar("T")
 _DELAY = 1.0  # seconds before a bar appears
 _LONG = 2e10  # terms of a product that may take about that long
 _bar: contextvars.ContextVar[Any] = contextvars.ContextVar("layersim progress bar", default=None)
+
+
+# Set on worker threads, which get no signals. Once the event is, the core stops at its next report.
+abandoned: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("layersim abandoned", default=None)
 
 
 def _wanted() -> bool:
@@ -50,5 +55,7 @@ def _showing(bar: Any) -> Iterator[None]:
 
 def advance(terms: int) -> None:
     """The core calls this as it works."""
+    if (event := abandoned.get()) is not None and event.is_set():
+        raise KeyboardInterrupt
     if (bar := _bar.get()) is not None:
         bar.update(min(terms, bar.total - bar.n))

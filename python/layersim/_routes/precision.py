@@ -13,10 +13,9 @@ CYCLES_PER_TERM = {name: core.cycles_per_term(name) for name in ("int16", "float
 ITEM_SIZE = {"int16": 2, "float32": 4, "float64": 8}
 INT16_PAYS = CYCLES_PER_TERM["int16"] < CYCLES_PER_TERM["float32"]
 
-# The most that the bound on the standard deviation of a CKA's rounding error may be. Real errors are under half the
-# bound, so the tolerance is seven deviations away.
+# The most that the worst-case standard deviation of a CKA's rounding error may be.
 _DEVIATION_LIMIT = 1.43e-6
-_WORST_GEOMETRY = 0.4
+_WORST_GEOMETRY = 0.45
 _NOISE_LIMIT = _DEVIATION_LIMIT / (2 * math.sqrt(2 * _WORST_GEOMETRY))  # for a layer with any partner like itself
 _BLOCK, _LENGTH = 256, 46300  # of a block of int16: see cpp/kernels/quantise.hpp
 
