@@ -1,7 +1,8 @@
 """Simulate how often the 95% intervals of `layersim.bootstrap` cover the score's expectation at the same n.
 
 Each measure meets three ratios of features to samples, and four strengths of similarity at each. Measures that
-`bootstrap` refuses are simulated too, to show why.
+`bootstrap` refuses are simulated too, to show why: they cover under 92% or over 98% at some ratio, or under 88% at some
+strength. The CCA family takes hours at the default sizes; docs/uncertainty.md gives smaller ones.
 """
 
 import argparse

@@ -1,111 +1,101 @@
 """Rows for `compare_models`: its time and memory beyond the forward passes, beside pytorch-cka's.
 
-Each model is compared with a copy of itself whose weights have a little noise added. pytorch-cka averages a debiased
-score over minibatches, so it is raced with layersim's version of that as well as with the exact score.
+Real forward passes vary from run to run by more than either library adds to them, so the models here replay recorded
+activations. pytorch-cka averages a debiased score over minibatches of flattened layers, so it races layersim's version
+of that. The exact score on all the samples is shown too.
 """
 
-import copy
+from functools import partial
 
 import numpy as np
 
-from bench import activations
+from bench.activations import TEXTS, TOKENS, activations
 from bench.baselines import kernels
 from bench.baselines.arrays import unit_rows
+from bench.inputs import Sides
 from bench.row import OURS, Contender, Row
 
-SAMPLES, BATCH, TOKENS = 64, 16, 32
-_LAYERS = {
-    "distilgpt2": [f"h.{depth}" for depth in range(6)],
-    "resnet-50": ["embedder", *(f"encoder.stages.{depth}" for depth in range(4))],
-}
+BATCH = 32
 
 
-def _models_and_batches(name: str):
-    import torch
-
-    model = activations.load_model(name)
-    other = copy.deepcopy(model)
-    torch.manual_seed(0)
-    with torch.no_grad():
-        for weights, own in zip(other.parameters(), model.parameters(), strict=True):
-            weights *= 1 + 0.1 * torch.randn_like(weights)
-            own.data = own.data.clone()  # mapped weights would count as memory when first read
-    samples = activations.images() if name == "resnet-50" else activations.token_ids()[:, :TOKENS]
-    return [model, other], torch.utils.data.DataLoader(torch.from_numpy(samples[:SAMPLES].copy()), BATCH)
-
-
-def _forward_passes(models, batches):
-    import torch
-
-    def call():
-        with torch.inference_mode():
-            for batch in batches:
-                for model in models:
-                    model(batch)
-        return np.nan
-
-    return call
-
-
-def row(name: str) -> Row:
-    layers = _LAYERS[name]
-
-    def exact(models, batches):
-        from layersim.torch import compare_models
-
-        return lambda: compare_models(*models, batches, layers=layers, features="flatten").values
-
-    def minibatch(models, batches):
-        from layersim.torch import compare_models
-
-        return lambda: (
-            compare_models(*models, batches, measure="minibatch_cka", layers=layers, features="flatten").values
-        )
-
-    def pytorch_cka(models, batches):
-        from cka import compute_cka
-
-        return lambda: compute_cka(*models, batches, layers=layers, device="cpu", progress=False)[0]
-
-    contenders = [
-        Contender(OURS, minibatch),
-        Contender("layersim, exact", exact, reference=_float64(name, whole=True)),
-        Contender("pytorch-cka", pytorch_cka, "cka"),
-        Contender("the forward passes", _forward_passes, reference=False),
-    ]
-    title = f"compare_models, {len(layers)} × {len(layers)} layers of {name}, {SAMPLES} samples"
-    return Row(
-        name,
-        title,
-        lambda _: _models_and_batches(name),
-        contenders,
-        _float64(name, whole=False),
-        floor="the forward passes",
-        rival="pytorch-cka",
-        needs_models=True,
+def _hidden_states(_source: str) -> Sides:
+    a, b = (
+        [np.load(activations(name) / f"layer{depth}.npy").reshape(TEXTS, TOKENS, -1) for depth in depths]
+        for name, depths in (("distilgpt2", range(1, 7)), ("gpt2", range(2, 13, 2)))
     )
+    return a, b
 
 
-def _float64(name: str, whole: bool):
-    """The reference for the exact CKA, or for the minibatch one."""
+def _stages(_source: str) -> Sides:
+    stages = [np.load(activations("resnet-50") / f"stage{depth}.npy") for depth in range(5)]
+    return stages, stages
 
-    def outputs(model, batches) -> list[np.ndarray]:
-        found = {model.get_submodule(layer): [] for layer in _LAYERS[name]}
 
-        def keep(module, _, output):
-            found[module].append((output[0] if isinstance(output, tuple) else output).flatten(1).numpy().copy())
+def _replaying(a, b):
+    """Two models whose input is the samples' numbers and whose modules give fresh copies of the layers; and batches."""
+    import torch
 
-        for module in found:
-            module.register_forward_hook(keep)
-        _forward_passes([model], batches)()
-        return [np.concatenate(parts) for parts in found.values()]
+    class Recorded(torch.nn.Module):
+        def __init__(self, layer: np.ndarray) -> None:
+            super().__init__()
+            self.outputs = torch.from_numpy(layer)
 
-    def reference(models, batches) -> np.ndarray:
-        grams = [kernels.linear_gram(x, np.float64) for model in models for x in outputs(model, batches)]
-        if not whole:
-            spans = [slice(start, start + BATCH) for start in range(0, SAMPLES, BATCH)]
-            grams = [np.stack([kernels.centre(k[span, span].copy(), debiased=True) for span in spans]) for k in grams]
-        first, second = np.split(unit_rows(np.reshape(grams, (len(grams), -1))), 2)
-        return first @ second.T
+        def forward(self, samples):
+            return self.outputs[samples[:, 0]]
 
-    return reference
+    class Replay(torch.nn.ModuleList):
+        def forward(self, samples):
+            for module in self:
+                output = module(samples)
+            return output
+
+    batches = torch.utils.data.DataLoader(torch.arange(len(a[0]))[:, None], BATCH)
+    return Replay(map(Recorded, a)), Replay(map(Recorded, b)), batches
+
+
+def _forward_passes(a, b):
+    *models, batches = _replaying(a, b)
+    return lambda: sum(len(model(batch)) for batch in batches for model in models)
+
+
+def _ours(measure: str, a, b):
+    from layersim.torch import compare_models
+
+    arguments = _replaying(a, b)
+    return lambda: compare_models(*arguments, measure=measure, layers=type(arguments[0][0]), features="flatten").values
+
+
+def _pytorch_cka(a, b):
+    from cka import compute_cka
+
+    arguments = _replaying(a, b)
+    return lambda: compute_cka(*arguments, device="cpu", progress=False)[0]
+
+
+def _float64(a, b, minibatch: bool) -> np.ndarray:
+    def direction(x: np.ndarray) -> np.ndarray:
+        gram = kernels.linear_gram(x.reshape(len(x), -1), np.float64)
+        if not minibatch:
+            return gram.ravel()
+        spans = (slice(start, start + BATCH) for start in range(0, len(x), BATCH))
+        return np.ravel([kernels.centre(gram[span, span].copy(), debiased=True) for span in spans])
+
+    first, second = (unit_rows(np.array([direction(x) for x in side])) for side in (a, b))
+    return first @ second.T
+
+
+def _row(key: str, what: str, inputs) -> Row:
+    contenders = [
+        Contender(OURS, partial(_ours, "minibatch_cka")),
+        Contender("layersim, exact", partial(_ours, "cka"), reference=partial(_float64, minibatch=False)),
+        Contender("pytorch-cka", _pytorch_cka, "cka"),
+        Contender("the replay", _forward_passes, reference=False),
+    ]
+    title, reference = f"compare_models, minibatch CKA, {what}", partial(_float64, minibatch=True)
+    return Row(key, title, inputs, contenders, reference, floor="the replay", rival="pytorch-cka", needs_models=True)
+
+
+ROWS = [
+    _row("distilgpt2", "6 × 6 blocks of DistilGPT2 and GPT-2 on 160 texts", _hidden_states),
+    _row("resnet-50", "5 × 5 stages of ResNet-50 on 128 images", _stages),
+]

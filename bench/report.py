@@ -79,8 +79,9 @@ def chart(results: dict, path: Path) -> None:
     mixed = len({row["inputs"] for row in rows}) > 1
     figure = Figure(figsize=(9, 1.2 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(range(len(rows)), [row["ratio"] - 1 for row in rows], left=1, color="#31688e")
-    axes.bar_label(bars, [f"{row['ratio']:.1f}× {row['rival']}" for row in rows], padding=4, fontsize=9)
+    axes.barh(range(len(rows)), [row["ratio"] - 1 for row in rows], left=1, color="#31688e")
+    for place, row in enumerate(rows):
+        axes.text(1.03 * max(row["ratio"], 1), place, f"{row['ratio']:.1f}× {row['rival']}", va="center", fontsize=9)
     axes.set_yticks(range(len(rows)), [row["title"] + (f" ({row['inputs']})" if mixed else "") for row in rows])
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}×")

@@ -198,8 +198,7 @@ _INTERFACES = [
 
 _MODELS = [
     _grid("stages", "CKA grid, 2 × 3 flattened ResNet-50 stages of 128 images", resnet_stages, needs_models=True),
-    models.row("distilgpt2"),
-    models.row("resnet-50"),
+    *models.ROWS,
 ]
 
 _LISTS = {"targets": _TARGETS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}

@@ -72,7 +72,7 @@ def _serve(connection: Connection) -> None:
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # the system hangs up on a suspended group of its own when the parent is killed
     warnings.simplefilter("ignore")
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, ConnectionError):  # the parent has gone
         while True:
             function, arguments = connection.recv()
             try:

@@ -234,6 +234,22 @@ def test_intervals_stay_in_range_and_widen_with_confidence(rng):
     assert 1 - 1e-9 < itself.low <= itself.high <= 1
 
 
+@each(
+    [
+        Measure("svcca"),
+        Measure("svcca_r2"),
+        Measure("pwcca"),
+        Measure("procrustes"),
+        Measure("cca", {"ridge": 1.0}),
+        Measure("gradient_cka"),
+    ]
+)
+def test_measures_whose_intervals_miss_are_refused(measure):
+    x, y = related(60, 4)
+    with pytest.raises(ValueError, match=f"refuses {measure.name}.*95% intervals cover"):
+        ls.bootstrap(x, y, **options_of(measure, x, y))
+
+
 def test_student_quantiles():
     stats = pytest.importorskip("scipy.stats")
     for probability in (0.75, 0.975, 0.9995):
@@ -265,7 +281,7 @@ class TestBoth:
         [
             ({"measure": "imd"}, ValueError, "does not pair the rows"),
             ({"measure": "ckka"}, ValueError, "did you mean 'cka'"),
-            ({"measure": "gradient_cka"}, TypeError, "grad_x"),
+            ({"measure": "gradient_cka", "debiased": True}, TypeError, "grad_x"),
             ({"debias": True}, TypeError, "debiased"),
             ({"kernel": "rbf", "bandwidth": [0.2, 0.5]}, TypeError, "one number"),
             ({"groups": np.arange(39)}, ValueError, "each of the 40 rows"),

@@ -53,7 +53,9 @@ def _lists_in_order(layer: Layer, k: int, metric: str) -> Callable[[Indices], Li
     count = k
     while (count := min(4 * count, n - 1)) <= _MOST_CANDIDATES and within_budget(64 * n * count):
         candidates = neighbors.find(layer, count, metric).indices[tied]
-        standing = np.array([_standing(layer, *each, k, metric) for each in zip(tied.tolist(), candidates, strict=True)])
+        standing = np.array(
+            [_standing(layer, *each, k, metric) for each in zip(tied.tolist(), candidates, strict=True)]
+        )
         if count == n - 1 or (standing == 2).any(axis=1).all():
             # Distances on the very edge of a tie might be judged otherwise by the core.
             checks = (forwards, found.indices), (backwards, mirrored)

@@ -14,7 +14,7 @@ from layersim._resampling.groups import Indices
 from layersim._resampling.jackknife import Blocks, Kept
 from layersim._resampling.second_moments import afresh
 from layersim._routes import linear
-from layersim._routes.bases import Reduction, from_gram, is_wide
+from layersim._routes.bases import is_wide
 from layersim._routes.precision import CYCLES_PER_TERM
 from layersim._types import Floats
 
@@ -64,8 +64,6 @@ def resampled(request: Request, layers: Sequence[Layer], blocks: Blocks) -> Call
         return kernels.Kernels(request, layers).resampled(blocks)
     if request.measure.name == "neighborhood_overlap":
         return neighbors.resampled(layers[0], layers[1], blocks, **request.options)
-    if request.measure.name == "procrustes":  # which a wide layer's n principal components decide
-        layers = [(is_wide(layer) and from_gram(layer, Reduction("none")).stand_in) or layer for layer in layers]
 
     score: Callable[[Kept], float]
     if (
