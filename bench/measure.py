@@ -99,6 +99,6 @@ def judge(row: Row, contenders: list[dict], machine: dict) -> dict:
 
 
 def measure(row: Row, source: str, machine: dict, slow: bool, rounds: int) -> dict:
-    contenders = _race(row, source, slow, rounds)
+    contenders = _race(row, source, slow, 0 if row.megabytes else rounds)  # one call shows the memory
     result = {"key": row.key, "title": row.title, "inputs": source, "floor": row.floor, "contenders": contenders}
     return result | judge(row, contenders, machine)
