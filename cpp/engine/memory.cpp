@@ -68,6 +68,8 @@ std::unique_ptr<void, Release> allocate(std::size_t bytes) {
   const bool huge = bytes >= huge_page / 2;
 #endif
   const std::size_t alignment = huge ? huge_page : 64;
+  // A huge page that would stay mostly empty is not worth clearing.
+  [[maybe_unused]] const std::size_t advised = (bytes + huge_page / 2) / huge_page * huge_page;
   bytes = (bytes + alignment - 1) / alignment * alignment;
 
   // Aligned by hand, because the allocator reuses plain blocks far better than aligned ones.
@@ -77,7 +79,7 @@ std::unique_ptr<void, Release> allocate(std::size_t bytes) {
   void* aligned = block;
   std::align(alignment, bytes, aligned, space);
 #ifdef __linux__
-  if (huge && reused == nullptr) madvise(aligned, bytes, MADV_HUGEPAGE);
+  if (huge && reused == nullptr) madvise(aligned, advised, MADV_HUGEPAGE);
 #endif
   return {aligned, Release{block, huge ? bytes : 0}};
 }

@@ -218,7 +218,11 @@ void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* o
   constexpr Index height = 768 / sizeof(Word);
   for_each_piece(live_rows, height, [&](Range band) {
     for_each_piece({0, divide_up(depth_.size(), Format::terms)}, max_steps, [&](Range steps) {
-      for_each_piece(live_columns, Format::strips * n, [&](Range group) {
+      for (Range group{live_columns.begin, live_columns.begin}; group.end < live_columns.end;) {
+        // One strip alone is bound by its loads, so the last two groups share what is left.
+        const Index left = (live_columns.end - group.end) / n;
+        group = {group.end, group.end + n * (left == Format::strips + 1 ? divide_up(left, 2)
+                                                                        : std::min<Index>(left, Format::strips))};
         for (Index row = band.begin; row < band.end; row += tile_rows<Format>) {
           const Index column = this == &other ? std::max(group.begin, row / n * n) : group.begin;
           if (column >= group.end) break;
@@ -227,7 +231,7 @@ void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* o
                                   out + (row - rows.begin) * stride + (column - columns.begin), stride,
                                   add || steps.begin > 0);
         }
-      });
+      }
     });
   });
 }

@@ -16,9 +16,9 @@ struct Exponential {
 };
 
 // Degree 12 is good to 2e-16 and degree 8 to 2e-10. Arguments below −345 give 0, so that products of two results
-// never turn subnormal, which is slow.
-template <int Degree>
-LAYERSIM_INLINE Exponential exponential(Vec<double> x) {
+// never turn subnormal, which is slow. Several vectors at once hide the latency of the series.
+template <int Degree, std::size_t Count>
+LAYERSIM_INLINE std::array<Exponential, Count> exponentials(const std::array<Vec<double>, Count>& arguments) {
   constexpr double rounder = 0x1.8p52;          // adding it leaves the nearest integer in the low bits
   constexpr double ln2_high = 0x1.62e42feep-1;  // NOLINT(modernize-use-std-numbers): cut short, so k times it is exact
   constexpr double ln2_low = 0x1.a39ef35793c76p-33;
@@ -28,17 +28,23 @@ LAYERSIM_INLINE Exponential exponential(Vec<double> x) {
     return inverse_factorials;
   }();
 
-  const auto representable = x > -345.;
-  x = smaller(larger(x, splat(-345.)), splat(345.));
-  const Vec<double> shifted = x * std::numbers::log2e + rounder;
-  const Vec<double> k = shifted - rounder;
-  const Vec<double> r = (x - k * ln2_high) - k * ln2_low;
-
-  Vec<double> series = splat(taylor[Degree]);
-#pragma GCC unroll 16
-  for (int m = Degree - 1; m >= 1; --m) series = series * r + taylor[m];
-  const auto power = Vec<double>((Vec<std::uint64_t>(shifted) + 1023U) << 52U);
-  return {.power = representable ? power : Vec<double>{}, .fraction = series * r};
+  std::array<Exponential, Count> results;
+  Vec<double> reduced[Count];
+  unrolled<Count>([&](int i) {
+    const Vec<double> x = smaller(larger(arguments[i], splat(-345.)), splat(345.));
+    const Vec<double> shifted = x * std::numbers::log2e + rounder;
+    const Vec<double> k = shifted - rounder;
+    reduced[i] = (x - k * ln2_high) - k * ln2_low;
+    const auto power = Vec<double>((Vec<std::uint64_t>(shifted) + 1023U) << 52U);
+    results[i] = {.power = x > -345. ? power : Vec<double>{}, .fraction = splat(taylor[Degree])};
+  });
+  unrolled<Degree>([&](int step) {
+    const int m = Degree - 1 - step;
+    unrolled<Count>([&](int i) {
+      results[i].fraction = m > 0 ? results[i].fraction * reduced[i] + taylor[m] : results[i].fraction * reduced[i];
+    });
+  });
+  return results;
 }
 
 }  // namespace layersim

@@ -182,18 +182,26 @@ class RunReducer {
   }
 
   template <int Degree>
-  static void gaussian(const Kernel& kernel, const double* distances, Index count, double* out) {
+  [[gnu::flatten]] static void gaussian(const Kernel& kernel, const double* distances, Index count, double* out) {
     const double rate = kernel.rate;
     const double floor = kernel.floor;
     const std::span<const double> offsets = kernel.offsets;
-    for (Index k = 0; k < count; k += lanes) {
-      const Vec<double> z = smaller(rate * (load<double>(distances + k) - floor), splat(1e3));
-      const Exponential e = exponential<Degree>(-z);
-      store(out + k, e.minus(offsets[0]));
-      Vec<double> term = e.minus(0);
+    constexpr int together = lanes >= 8 ? 4 : 2;  // this may run past the count, but not past the line
+    for (Index k = 0; k < count; k += together * lanes) {
+      std::array<Vec<double>, together> exponents{};
+      unrolled<together>(
+          [&](int i) { exponents[i] = larger(rate * (floor - load<double>(distances + k + i * lanes)), splat(-1e3)); });
+      const auto results = exponentials<Degree>(exponents);
+      Vec<double> terms[together];
+      unrolled<together>([&](int i) {
+        store(out + k + i * lanes, results[i].minus(offsets[0]));
+        terms[i] = results[i].minus(0);
+      });
       for (Index m = 1; m < std::ssize(offsets); ++m) {
-        term *= z;
-        store(out + m * tile_side + k, term - offsets[m]);
+        unrolled<together>([&](int i) {
+          terms[i] *= -exponents[i];
+          store(out + m * tile_side + k + i * lanes, terms[i] - offsets[m]);
+        });
       }
     }
   }
@@ -321,6 +329,9 @@ std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
         reducer.reduce_tile(columns, scratch.mine(), team);
       });
     });
+    for (std::size_t l = 0; l < job.layers.size(); ++l) {
+      result.censuses[l].values.reserve(std::min<Index>(shared.collected[l], job.watches[l].capacity));
+    }
     for (std::size_t i = 0; i < runs.size(); ++i) merge(partials[i], runs[i], result);
     return !shared.hopeless();
   });

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <limits>
 #include <mutex>
+#include <tuple>
 
 namespace layersim {
 namespace {
@@ -41,30 +42,41 @@ struct Candidate {
   [[nodiscard]] double upper() const { return lower + spread; }
 };
 
-// Quickselect that counts with vectors and moves nothing. The values are followed by infinities up to a whole vector.
-double kth_smallest(const double* values, Index count, Index k) {
-  double low = -infinity;
-  double high = infinity;
-  for (double pivot = values[count / 2];;) {
-    Index below = 0;
-    Index through = 0;
-    Index lesser = 0;  // the places of possible next pivots, one on each side
-    Index greater = 0;
+// A value that at least `wanted` of the values do not exceed, and few more. It interpolates between bounds, counting
+// with vectors and moving nothing. The values are followed by infinities up to a whole vector.
+double limit_for(const double* values, Index count, Index wanted) {
+  const auto survey = [&](double pivot) {
+    Vec<double> within{};
+    Vec<double> top = splat(-infinity);
+    Vec<double> next = splat(-infinity);
     for (Index j = 0; j < count; j += width<double>) {
       const Vec<double> v = load<double>(values + j);
-      const unsigned at_least = isa::at_most(splat(pivot), v);
-      const unsigned at_most = isa::at_most(v, splat(pivot));
-      below += std::popcount(at_most & ~at_least);
-      through += std::popcount(at_most);
-      const unsigned left = at_most & ~at_least & ~isa::at_most(v, splat(low));
-      const unsigned right = at_least & ~at_most & ~isa::at_most(splat(high), v);
-      lesser = left != 0 ? j + std::countr_zero(left) : lesser;
-      greater = right != 0 ? j + std::countr_zero(right) : greater;
+      within += v <= pivot ? splat(1.) : Vec<double>{};
+      top = larger(top, v <= pivot ? v : splat(-infinity));
+      next = larger(next, v > pivot ? -v : splat(-infinity));
     }
-    if (below <= k && k < through) return pivot;
-    (k < below ? high : low) = pivot;
-    pivot = values[k < below ? lesser : greater];
+    return std::tuple(sum(within), greatest(top), -greatest(next));
+  };
+
+  const auto between = [](double low, double high, double share) {
+    const double pivot = low + share * (high - low);
+    return pivot < high ? pivot : low;
+  };
+
+  // Fewer than wanted lie below `low`, and enough lie at or below `high`. Both are among the values.
+  const auto target = static_cast<double>(wanted);
+  auto [few, unused, low] = survey(-infinity);
+  auto [many, high, beyond] = survey(std::numeric_limits<double>::max());
+  while (low < high && many > target + 2 + target / 16) {
+    const double share = std::clamp((target + 1 - few) / (many - few), 0.1, 0.6);
+    const auto [within, top, next] = survey(between(low, high, share));
+    if (within >= target) {
+      std::tie(many, high) = std::pair(within, top);
+    } else {
+      std::tie(few, low) = std::pair(within, next);
+    }
   }
+  return high;
 }
 
 struct Offer {
@@ -188,7 +200,7 @@ class Search {
         uppers[j] = (side.squares[i] + others.squares[j]) * (1 + 1.01 * bound_.own) - 2 * product(i, j) +
                     1.01 * (bound_.cross * side.lengths[i] * others.lengths[j] + bound_.floor);
       }
-      side.limits[i] = kth_smallest(uppers, other_count, k_ - 1);
+      side.limits[i] = limit_for(uppers, other_count, k_);
     }
   }
 
@@ -212,7 +224,7 @@ class Search {
     }
   }
 
-  // Lowers the sample's limit to its k-th upper bound, and drops the candidates beyond it.
+  // Lowers the sample's limit to about its k-th upper bound, and drops the candidates beyond it.
   void prune(Index i) {
     const std::span<Candidate> all = list(i);
     thread_local std::vector<double> storage;
@@ -220,7 +232,7 @@ class Search {
     double* const uppers = storage.data();
     for (std::size_t c = 0; c < all.size(); ++c) uppers[c] = all[c].upper();
     std::fill_n(uppers + all.size(), padding, infinity);
-    const double limit = limits_[i] = std::min(limits_[i], kth_smallest(uppers, std::ssize(all), k_ - 1));
+    const double limit = limits_[i] = std::min(limits_[i], limit_for(uppers, std::ssize(all), k_));
     std::int32_t kept = 0;
     for (const Candidate candidate : all) {
       all[kept] = candidate;
@@ -235,7 +247,10 @@ class Search {
     if (std::ssize(all) == k_) return std::ranges::max(all, {}, &Candidate::upper).upper() == tied_at_[i];
     std::ranges::nth_element(all, all.begin() + k_, {}, &Candidate::lower);
     const double rival = all[k_].lower;
-    const auto doubtful = std::ranges::partition(all, [&](const Candidate& c) { return c.upper() < rival; });
+    const double limit = std::ranges::max(all.first(k_), {}, &Candidate::upper).upper();
+    counts_[i] -= static_cast<std::int32_t>(
+        std::ranges::remove_if(all, [&](const Candidate& c) { return c.lower > limit; }).size());
+    const auto doubtful = std::ranges::partition(list(i), [&](const Candidate& c) { return c.upper() < rival; });
     return keep_best(i, {doubtful.begin(), doubtful.end()}) == tied_at_[i];
   }
 

@@ -105,8 +105,8 @@ void test_exponential() {
   double worst = 0;
   for (int step = 0; step < 1000; ++step) {
     const double x = -std::pow(1.02, step - 712);
-    worst = std::max(worst, std::abs(exponential<12>(splat(x)).minus(0)[0] / std::exp(x) - 1));
-    worst = std::max(worst, std::abs(exponential<12>(splat(x)).minus(1)[0] / std::expm1(x) - 1));
+    worst = std::max(worst, std::abs(exponentials<12, 1>({splat(x)})[0].minus(0)[0] / std::exp(x) - 1));
+    worst = std::max(worst, std::abs(exponentials<12, 1>({splat(x)})[0].minus(1)[0] / std::expm1(x) - 1));
   }
   expect(worst < 2e-15, "exp and expm1");
 }

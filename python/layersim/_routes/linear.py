@@ -180,17 +180,21 @@ def _over_features(
         if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
             break
         if arithmetic == "float64" or all(
-            _tiles_exact_enough(units[i], a, products[i, i], debiased, sensitivity) for i, a in enumerate(squares)
+            _tiles_exact_enough(units[i], a, layers[i].width, products[i, i], debiased, sensitivity)
+            for i, a in enumerate(squares)
         ):
             break
     return found
 
 
-def _tiles_exact_enough(unit: float, squares: np.ndarray, norm: float, debiased: bool, sensitivity: float) -> bool:
+def _tiles_exact_enough(
+    unit: float, squares: np.ndarray, width: int, norm: float, debiased: bool, sensitivity: float
+) -> bool:
     if not debiased or not squares.any():
         return precision.quiet_enough(unit, norm, sensitivity)
-    # Entry (i, j) is rounded relative to ‖xᵢ‖‖xⱼ‖, however little of it U-centring leaves.
+    # Entry (i, j) is rounded relative to ‖xᵢ‖‖xⱼ‖, however little of it U-centring leaves. The errors of a long
+    # sum's subtotals average out.
     second, first = np.partition(squares, -2)[-2:]
-    if first * max(second, 0) > norm / 4:
+    if first * max(second, 0) > norm * min(max(width / 512, 0.25), 256):
         return False
     return precision.quiet_enough(unit, norm, sensitivity * (1 + inner(squares, squares) / norm) ** 0.25)

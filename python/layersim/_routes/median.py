@@ -4,7 +4,9 @@ A sample of the distances brackets the median. A pass then counts those below th
 Should the bracket miss or hold too many, further passes narrow it, as in Floyd and Rivest's selection.
 """
 
+import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,37 @@ from layersim._types import Floats
 _ALL = math.inf
 
 
+class Groups(NamedTuple):
+    """A sample of the pairs: all those within groups of `size` consecutive rows.
+
+    Every row counts equally in it, which makes it as good as that many independent pairs, while a square of the matrix
+    would be only as good as its rows are many.
+    """
+
+    size: int
+    pairs: int
+    bias: float  # five deviations of the error in a quantile that the last, shorter group causes
+
+    @classmethod
+    def of_about(cls, size: float, n: int) -> "Groups":
+        tiles = max(1, int(size / TILE))
+        choices = []
+        for size in range(tiles * TILE, (tiles + tiles // 4 + 1) * TILE, TILE):
+            full, rest = divmod(n, size)
+            pairs = (full * size * (size - 1) + rest * (rest - 1)) // 2
+            choices.append(cls(size, pairs, 1.5 * math.sqrt(rest) * (1 - rest / size) / n))
+        return min(choices, key=lambda groups: groups.bias)
+
+
+def _thinning(ratio: float) -> int:
+    """At least this, and with no factor in common with a tile's side, so that it favours no columns."""
+    return next(step for step in itertools.count(max(1, math.ceil(ratio))) if math.gcd(step, TILE) == 1)
+
+
 class Median:
     """The search for one layer's median. Give a pass its `watch` and `learn` from the census, until it has a value."""
 
-    def __init__(self, n: int, sample: Census, whole: bool, capacity: int) -> None:
+    def __init__(self, n: int, sample: Census, groups: Groups, capacity: int) -> None:
         self._pairs = n * (n - 1) // 2
         self._capacity = capacity
         # The n² distances are n zeros and then each pair twice. Negative ranks are those zeros.
@@ -28,7 +57,7 @@ class Median:
         self.typical: Floats = sample.values[:: max(1, len(sample.values) // 512)].copy()
         """A few of the distances that are not zero."""
 
-        if whole:
+        if groups.size >= n:
             self.watch = Watch(low=0.0, high=_ALL)
             self.learn(sample, self.watch)
             self.estimate = self.value or 0.0
@@ -36,7 +65,7 @@ class Median:
         share = self._ranks[1] / self._pairs
         count = sample.at_low + sample.between
         zeros = sample.at_low / count
-        margin = 2.5 / math.sqrt(max(1, len(sample.values))) + 8 / n
+        margin = 2.5 / math.sqrt(max(1, len(sample.values))) + groups.bias
         low, self.estimate, high = (
             _quantiles(sample.values, [(share + step - zeros) / (1 - zeros) for step in (-margin, 0, margin)], 0, _ALL)
             if zeros < 1
@@ -51,7 +80,19 @@ class Median:
         return None
 
     def _watch(self, low: float, high: float, expected: float) -> Watch:
-        return Watch(low, low, high, max(1, math.ceil(1.5 * expected / self._capacity)), self._capacity)
+        return Watch(low, low, high, _thinning(1.2 * expected / self._capacity), self._capacity)
+
+    def narrow(self, census: Census, groups: Groups) -> None:
+        """Tighten the bracket, given its census in a larger sample."""
+        if len(census.values) == 0:
+            return
+        share = (self._ranks[1] / self._pairs * groups.pairs - census.below - census.at_low) / census.between
+        margin = (2.5 / math.sqrt(groups.pairs) + groups.bias) * groups.pairs / census.between
+        margin += 2.5 / math.sqrt(len(census.values)) * (len(census.values) < census.between)
+        if 0 < share < 1:
+            shares = [share - margin, share, share + margin]
+            low, self.estimate, high = _quantiles(census.values, shares, self.watch.low, self.watch.high)
+            self.watch = self._watch(low, high, 2 * margin * census.between * self._pairs / groups.pairs)
 
     def learn(self, census: Census, watch: Watch) -> None:
         self.least = census.least
@@ -89,32 +130,35 @@ def _quantiles(values: Floats, shares: list[float], least: float, most: float) -
 
 
 def start(grams: Grams) -> list[Median]:
-    """Sample each layer's distances. The rows must be in random order.
-
-    The sample is all pairs within small groups of rows. Every row counts equally in it, which makes it as good as that
-    many independent pairs, while a square of the matrix would be only as good as its rows are many.
-    """
+    """Bracket each layer's median from a sample of its distances. That works best if the rows are in random order."""
     n, layers = grams.n, range(len(grams))
     capacity = max(workspace(200 * 2**20) // (24 * len(grams)), 2**16)
-    group = TILE * max(1, n // (100 * TILE))
-    count = n * (min(group, n) - 1) / 2
-    thinning = max(1, round(count / min(capacity / 2, max(2e4, n * n / 400))))
-    whole = n <= group
+    groups = Groups.of_about(TILE, n)
+    whole = groups.size >= n
+    thinning = 1 if whole else _thinning(groups.pairs / min(capacity / 2, max(3e4, min(n * n / 300, 1e6))))
 
     slacks = [_ALL] * len(grams)
     while True:
-        watches = [Watch(slack, 0.0, _ALL, 1 if whole else thinning, 2 * capacity) for slack in slacks]
-        samples = grams.sums(watches=watches, group=group).censuses
-        medians = [Median(n, sample, whole, capacity) for sample in samples]
+        samples = grams.sums(
+            watches=[Watch(slack, 0.0, _ALL, thinning, 2 * capacity) for slack in slacks], group=groups.size
+        )
+        medians = [Median(n, sample, groups, capacity) for sample in samples.censuses]
         # Nothing is recomputed at first, which stands if the lengths that set the errors are not far above the median.
         lengths = [grams.squares(i).max() if whole else np.median(grams.squares(i)[:1001]) for i in layers]
         doubtful = [
             i for i in layers if slacks[i] and medians[i].estimate < 2 * RELIABLE[grams.arithmetic] * lengths[i]
         ]
         if not doubtful:
-            return medians
+            break
         for i in doubtful:
             slacks[i] = 0.0
+
+    if any(median.watch.thinning > 1 for median in medians):
+        groups = Groups.of_about(n / 20, n)
+        watches = [median.watch._replace(thinning=_thinning(median.watch.thinning / 12)) for median in medians]
+        for median, census in zip(medians, grams.sums(watches=watches, group=groups.size).censuses, strict=True):
+            median.narrow(census, groups)
+    return medians
 
 
 def finish(grams: Grams, medians: list[Median]) -> list[float]:
