@@ -65,11 +65,11 @@ std::unique_ptr<void, Release> allocate(std::size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
   const bool huge = false;  // slack and reuse would hide overruns
 #else
-  const bool huge = bytes >= huge_page / 2;
+  const bool huge = bytes >= huge_page * 7 / 8;
 #endif
   const std::size_t alignment = huge ? huge_page : 64;
   // A huge page that would stay mostly empty is not worth clearing.
-  [[maybe_unused]] const std::size_t advised = (bytes + huge_page / 2) / huge_page * huge_page;
+  [[maybe_unused]] const std::size_t advised = (bytes + huge_page / 4) / huge_page * huge_page;
   bytes = (bytes + alignment - 1) / alignment * alignment;
 
   // Aligned by hand, because the allocator reuses plain blocks far better than aligned ones.

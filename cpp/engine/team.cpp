@@ -48,7 +48,8 @@ int threads_in_region() {
 // another process, the others must sleep instead, so that it can have one of theirs.
 class Rendezvous {
  public:
-  void arrive_and_wait(int threads) {
+  template <class Idle>
+  void arrive_and_wait(int threads, Idle idle) {
     if (++arrived_ == threads) {
       const std::scoped_lock lock(mutex_);
       all_here_.notify_all();
@@ -59,7 +60,11 @@ class Rendezvous {
     }
     if (arrived_ == threads) return;
     std::unique_lock lock(mutex_);
-    all_here_.wait(lock, [&] { return arrived_ == threads; });
+    while (!all_here_.wait_for(lock, std::chrono::milliseconds(50), [&] { return arrived_ == threads; })) {
+      lock.unlock();
+      idle();
+      lock.lock();
+    }
   }
 
  private:
@@ -77,15 +82,10 @@ void Team::run_parallel(Index count, const std::function<void(Index)>& task) con
   bool abandoned = false;
   Rendezvous end;
 
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads_)
-#endif
-  {
+  // No exception may leave a parallel region.
+  const auto guarded = [&](auto work) {
     try {
-      for (Index i = next++; i < count; i = next++) {
-        check();
-        task(i);
-      }
+      work();
     } catch (const Interruption::Stopped&) {
       const std::scoped_lock lock(mutex);
       abandoned = true;
@@ -94,7 +94,19 @@ void Team::run_parallel(Index count, const std::function<void(Index)>& task) con
       if (!failure) failure = std::current_exception();
       interruption_->stop();
     }
-    end.arrive_and_wait(threads_in_region());
+  };
+
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads_)
+#endif
+  {
+    guarded([&] {
+      for (Index i = next++; i < count; i = next++) {
+        check();
+        task(i);
+      }
+    });
+    end.arrive_and_wait(threads_in_region(), [&] { guarded([&] { check(); }); });
   }
 
   if (failure) std::rethrow_exception(failure);

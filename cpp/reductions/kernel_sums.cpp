@@ -123,47 +123,50 @@ class RunReducer {
   void find_distances(Index layer, const Segment& segment) {
     const Gram& source = *job_.layers[layer];
     const Watch& watch = job_.watches[layer];
-    Census& census = partial_.censuses[layer];
-    const double reliable = watch.reliable;
     const double own = source.squares()[segment.row];
     const double* others = source.squares().data() + segment.whole.begin;
     const double* products = gram(layer, segment.row, segment.whole.begin);
     double* out = &distances_[layer * tile_side];
-
     const Index count = segment.whole.size();
-    const Vec<double> slack = splat(watch.slack);
+    const double reliable = watch.reliable;
+
+    Vec<double> deficit = splat(-1.);
+    for (Index k = 0; k < count; k += lanes) {
+      const Vec<double> lengths = own + load<double>(others + k);
+      const Vec<double> d = larger(lengths - 2 * load<double>(products + k), Vec<double>{});
+      store(out + k, d);
+      deficit = larger(reliable * lengths - d, deficit);
+    }
+    if (greatest(deficit) >= watch.slack) {
+      for (Index j = segment.valid.begin, k = j - segment.whole.begin; j < segment.valid.end; ++j, ++k) {
+        if (reliable * (own + others[k]) - out[k] < watch.slack) continue;
+        out[k] = source.exact_distance(segment.row, j);
+        ++repairs_;
+      }
+    }
+    segment.fill_margins(out, std::numeric_limits<double>::quiet_NaN());  // fails every comparison of the census
+    take_census(out, count, watch, partial_.censuses[layer]);
+  }
+
+  static void take_census(const double* distances, Index count, const Watch& watch, Census& census) {
     const Vec<double> low = splat(watch.low);
     const Vec<double> high = splat(watch.high);
-
-    for (Index k = 0; k < count; k += lanes) {
-      store(out + k, larger(own + load<double>(others + k) - 2 * load<double>(products + k), Vec<double>{}));
-    }
-    segment.fill_margins(out, std::numeric_limits<double>::quiet_NaN());  // fails every comparison below
-
-    // Notable lanes are rare. They are listed without a branch, and handled afterwards.
-    Index notable[tile_side / lanes];
-    Index notables = 0;
-    Index below = 0;
     Vec<double> least = splat(census.least);
-    for (Index k = 0; k < count; k += lanes) {
-      unsigned spoilt = isa::at_most(load<double>(out + k) + slack, reliable * (own + load<double>(others + k)));
-      for (; spoilt != 0; spoilt &= spoilt - 1, ++repairs_) {
-        const Index at = k + std::countr_zero(spoilt);
-        out[at] = source.exact_distance(segment.row, segment.whole.begin + at);
+    Index below = 0;
+    for_each_piece({0, count}, 64, [&](Range word) {
+      std::uint64_t from_low = 0;
+      std::uint64_t to_high = 0;
+      for (Index k = word.begin; k < word.end; k += lanes) {
+        const Vec<double> d = load<double>(distances + k);
+        least = smaller(d, least);
+        from_low |= std::uint64_t{isa::at_most(low, d)} << (k - word.begin);
+        to_high |= std::uint64_t{isa::at_most(d, high)} << (k - word.begin);
       }
-      const Vec<double> d = load<double>(out + k);
-      least = smaller(d, least);
-      const unsigned from_low = isa::at_most(low, d);
-      const unsigned to_high = isa::at_most(d, high);
       below += std::popcount(to_high & ~from_low);
-      notable[notables] = (k << lanes) | (from_low & to_high);
-      notables += (from_low & to_high) != 0 ? 1 : 0;
-    }
-    for (const Index entry : std::span(notable, notables)) {
-      for (unsigned within = entry % (1 << lanes); within != 0; within &= within - 1) {
-        collect(out[(entry >> lanes) + std::countr_zero(within)], watch, census);
+      for (std::uint64_t within = from_low & to_high; within != 0; within &= within - 1) {
+        collect(distances[word.begin + std::countr_zero(within)], watch, census);
       }
-    }
+    });
     census.below += below;
     census.least = -greatest(-least);
   }

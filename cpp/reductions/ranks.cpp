@@ -16,13 +16,18 @@ struct Entry {
 
 // Deals entries into as many slots by linear interpolation, which leaves few in each when the bucket is a narrow slice
 // of a smooth distribution.
-void sort_bucket(std::span<Entry> bucket) {
-  const auto by_value = [](const Entry& a, const Entry& b) { return a.value < b.value; };
+void sort_bucket(std::span<Entry> bucket, Team team) {
+  // Near ties can put most of the values in one bucket.
+  unsigned comparisons = 0;
+  const auto by_value = [&](const Entry& a, const Entry& b) {
+    if (++comparisons % 0x10000U == 0) team.check();
+    return a.value < b.value;
+  };
   if (bucket.size() < 2) return;
   const auto [least, most] = std::ranges::minmax(bucket, by_value);
   const double density = static_cast<double>(bucket.size() - 1) / (most.value - least.value);
   if (most.value == least.value) return;
-  if (!std::isfinite(density) || density == 0) {
+  if (!std::isfinite(density) || density == 0 || bucket.size() > 1U << 20U) {
     std::ranges::sort(bucket, by_value);
     return;
   }
@@ -66,7 +71,7 @@ void rank_in_place(std::span<double> values, double relative_gap, double absolut
     return b;
   };
 
-  const Index length = std::max({buckets * 256, Index{1} << 14, divide_up(all.size(), 1024)});
+  const Index length = std::max({buckets * 32, Index{1} << 14, divide_up(all.size(), 1024)});
   const Index slabs = all.pieces(length);
   const Buffer<std::uint16_t> chosen(all.size());
   std::vector<Index> cursors(slabs * buckets);
@@ -85,9 +90,10 @@ void rank_in_place(std::span<double> values, double relative_gap, double absolut
     const Range slab = all.piece(s, length);
     for (Index i = slab.begin; i < slab.end; ++i) sorted[cursors[s * buckets + chosen[i]]++] = {values[i], i};
   });
-  team.for_each(buckets, [&](Index b) { sort_bucket({&sorted[starts[b]], &sorted[starts[b + 1]]}); });
+  team.for_each(buckets, [&](Index b) { sort_bucket({&sorted[starts[b]], &sorted[starts[b + 1]]}, team); });
 
   const auto tied = [&](Index i) {
+    if (i % 0x10000 == 0) team.check();
     const double below = sorted[i - 1].value;
     const double value = sorted[i].value;
     return value - below <= std::max(absolute_gap, relative_gap * std::max(value, -below));
@@ -101,7 +107,10 @@ void rank_in_place(std::span<double> values, double relative_gap, double absolut
       Index end = begin + 1;
       while (end < all.end && tied(end)) ++end;
       const double rank = static_cast<double>(begin + end - all.end) / 2;
-      for (; begin < end; ++begin) values[sorted[begin].place] = rank;
+      for (; begin < end; ++begin) {
+        if (begin % 0x10000 == 0) team.check();
+        values[sorted[begin].place] = rank;
+      }
     }
   });
 }

@@ -13,7 +13,7 @@ import numpy as np
 from layersim._inputs import Layer, Undefined
 from layersim._routes import centring, median, precision
 from layersim._routes.centring import Alignment, Centred
-from layersim._routes.grams import Grams, Kernel, TooCoarse, Watch, framed, shuffled
+from layersim._routes.grams import RELIABLE, Grams, Kernel, TooCoarse, Watch, framed, shuffled
 from layersim._routes.median import Median
 from layersim._types import Floats, Pair
 
@@ -82,6 +82,8 @@ class _Job:
         self.grams, self.layers, self.blocks, self.widths = grams, layers, blocks, widths
         self.debiased, self.tolerance = debiased, tolerance
         self.count = len(layers)
+        # U-centring can leave far less of a kernel than its entries, whose errors must then be smaller too.
+        self.reliable = max(RELIABLE[grams.arithmetic], 2.0**-8) if debiased else 0.0
         self.pairs = [(w * self.count + i, w * self.count + j) for w in range(len(widths)) for i, j in blocks]
         self.medians: list[Median] = median.start(grams)
 
@@ -96,7 +98,7 @@ class _Job:
 
         while True:
             kernels = self._kernels(exact_rates, 1)
-            watches = [Watch(slack) for slack in self._slacks(exact_rates)]
+            watches = [Watch(slack, reliable=self.reliable) for slack in self._slacks(exact_rates)]
             centred, vanishing = centring.centre(
                 self.grams, kernels, self.pairs, self.debiased, self.tolerance, watches
             )
@@ -125,7 +127,7 @@ class _Job:
         orders = [(m, k) for m in range(terms) for k in range(terms - m)]
         lines = [(a * terms + m, b * terms + k) for a, b in self.pairs for m, k in orders if a != b or m <= k]
         watches = [
-            m.watch._replace(slack=min(m.watch.slack, s))
+            m.watch._replace(slack=min(m.watch.slack, s), reliable=self.reliable)
             for m, s in zip(self.medians, self._slacks(guesses), strict=True)
         ]
         centred = Centred(self.grams.sums(kernels, lines, watches), kernels, lines, self.grams.n, self.debiased)

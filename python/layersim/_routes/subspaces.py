@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from layersim import _parallel
+from layersim._config import thread_count
 from layersim._inputs import Layer, Undefined
 from layersim._memory import reserve
 from layersim._routes import moments
@@ -38,7 +39,9 @@ class Subspaces:
         wide = {i for i, _ in wanted if rereadable and is_wide(layers[i])}
         size = max(min(layers[i].width, layers[i].n) if i in wide else layers[i].width for i, _ in wanted)
         reserve(
-            8 * size**2 * (len(wanted) + 6 + (len(pairs) + len(wanted) if wide else 0)),
+            8
+            * size**2
+            * (len(wanted) + 5 * min(thread_count(), len(wanted)) + rereadable * (len(pairs) + len(wanted))),
             f"decomposing layers of up to {size:,} dimensions",
             "pool the features",
             divisible=len(pairs) > 1 and rereadable,
