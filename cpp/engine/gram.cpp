@@ -97,7 +97,7 @@ void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
     for_each_piece({row_band.begin, all.end}, tour.band, [&](Range column_band) {
       // Long runs have few partial results to merge, but there must be several for each thread.
       const Index tiles = row_band.pieces(tile_side) * column_band.pieces(tile_side);
-      const Index length = tile_side * std::max<Index>(1, tiles / (Index{32} * team.size()));
+      const Index length = tile_side * std::clamp<Index>(tiles / (Index{32} * team.size()), 1, 32);
       std::vector<Run> runs;
       for_each_piece(row_band, tile_side, [&](Range rows) {
         Range columns{std::max({rows.begin, column_band.begin, tour.split}), column_band.end};
@@ -109,7 +109,9 @@ void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
       std::ranges::sort(runs, {},
                         [](const Run& r) { return std::tuple(-r.columns.size(), r.rows.begin, r.columns.begin); });
       for (Gram* layer : layers) layer->hold(row_band, column_band, team);
-      wanted = visit(runs);
+      // A few at a time, since their partial results wait in memory until all are done.
+      for_each_piece({0, std::ssize(runs)}, Index{32} * team.size(),
+                     [&](Range some) { wanted = wanted && visit(std::span(runs).subspan(some.begin, some.size())); });
     });
   });
 }

@@ -71,7 +71,8 @@ struct Run {
   Range rows, columns;
 };
 
-// Loads each pair of bands in every layer, and calls `visit` with its runs, longest first, until that returns false.
+// Loads each pair of bands in every layer, and calls `visit` with batches of its runs, longest first, until that
+// returns false.
 void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
                     const std::function<bool(std::span<const Run>)>& visit);
 

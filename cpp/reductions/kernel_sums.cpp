@@ -332,9 +332,6 @@ std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
         reducer.reduce_tile(columns, scratch.mine(), team);
       });
     });
-    for (std::size_t l = 0; l < job.layers.size(); ++l) {
-      result.censuses[l].values.reserve(std::min<Index>(shared.collected[l], job.watches[l].capacity));
-    }
     for (std::size_t i = 0; i < runs.size(); ++i) merge(partials[i], runs[i], result);
     return !shared.hopeless();
   });

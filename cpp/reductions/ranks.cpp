@@ -86,6 +86,9 @@ void rank_in_place(std::span<double> values, double relative_gap, double absolut
     for (Index s = 0; s < slabs; ++s) starts[b + 1] += std::exchange(cursors[s * buckets + b], starts[b + 1]);
   }
   const Buffer<Entry> sorted(all.size());
+  // Each slab writes all over the buffer, so the first would fault in all its pages without a pause.
+  team.for_each(
+      slabs, [&](Index s) { for_each_piece(all.piece(s, length), 256, [&](Range page) { sorted[page.begin] = {}; }); });
   team.for_each(slabs, [&](Index s) {
     const Range slab = all.piece(s, length);
     for (Index i = slab.begin; i < slab.end; ++i) sorted[cursors[s * buckets + chosen[i]]++] = {values[i], i};
