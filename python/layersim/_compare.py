@@ -191,6 +191,8 @@ def _fill(
             results = request.score(study)
         except Undefined as error:
             causes = {i: error.cause for i in chosen if layers[i].title == error.title}
+            if not causes:
+                raise
             causes |= _not_finite(layers, [i for i in chosen if i not in causes])
             for total in totals:
                 total.undefined |= causes

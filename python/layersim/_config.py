@@ -10,6 +10,7 @@ import numpy as np
 
 from layersim._errors import unknown
 from layersim._native import available_levels, core
+from layersim._system import format_size, free_memory
 from layersim._version import __version__
 
 MAX_THREADS = 1024
@@ -94,14 +95,10 @@ def thread_count() -> int:
 
 def memory_limit() -> int:
     """The most working memory that a call may use now, in bytes."""
-    from layersim._memory import free_memory
-
     return settings().memory or free_memory() // 2
 
 
 def describe() -> dict[str, Any]:
-    from layersim._memory import format_size
-
     return {
         "layersim": __version__,
         "instruction set": core.level,

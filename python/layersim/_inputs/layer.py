@@ -14,8 +14,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from layersim._config import threads
 from layersim._inputs.arrays import is_distributed, to_array
-from layersim._memory import format_size, workspace
+from layersim._memory import workspace
 from layersim._native import core
+from layersim._system import format_size
 
 BLOCK_BYTES = 64 * 2**20
 

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from layersim._atomic import replacing
 from layersim._inputs import Cells, lay_out
-from layersim._memory import format_size
 from layersim._routes.moments import Margin, Moments
 from layersim._routes.summary import Summary
 from layersim._stream.state import Schema, State
+from layersim._system import format_size
 
 FORMAT_VERSION = 1
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from layersim._config import memory_limit
-from layersim._memory import format_size
+from layersim._system import format_size
 from layersim.torch import _batches
 from layersim.torch._layers import Layers
 from layersim.torch._recorder import Choices, Loss, OfBatch, Recorder

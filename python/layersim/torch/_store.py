@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._memory import format_size
+from layersim._system import format_size
 
 Key = TypeVar("Key")
 
