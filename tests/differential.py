@@ -238,8 +238,19 @@ def outside_the_promise(case, x, y, tolerance, error):
         return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
     if measure.whitens:
         return weak_directions(case, x, y, tolerance)
-    if "stream" in case.interface and "debiased" in measure.options and error <= 5e-6:
-        return heavy_diagonal(x) or heavy_diagonal(y)
+    if "debiased" in measure.options and error <= 5e-6:
+        if "stream" in case.interface:
+            return heavy_diagonal(x) or heavy_diagonal(y)
+        if "bandwidth" in measure.options:
+            return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
+    return None
+
+
+def vanishing_kernel(x, options):
+    """Rounding the kernel's entries to float64 already costs the promise, in the reference too."""
+    entries = ls.reference.gram(x, kernel="rbf", bandwidth=options["bandwidth"], center=False)
+    if math.sqrt(ls.reference.hsic(x, x, **options)) < 1e-5 * np.median(np.minimum(entries, 1 - entries)):
+        return "debiasing cancels five digits of an RBF kernel"
     return None
 
 

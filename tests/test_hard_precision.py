@@ -185,3 +185,13 @@ def test_correlations_between_rows_whose_mean_is_far_above_their_spread(method, 
 def test_rounding_does_not_part_tied_distances_of_close_rows(rng):
     x = rng.integers(0, 30, 300) + 4321 * rng.integers(0, 7, 300) ** 2
     check_everywhere(Measure("rsa", {"metric": "euclidean"}), x, x + rng.integers(0, 9, 300))
+
+
+@pytest.mark.parametrize("bandwidth", [0.1, 0.5])
+def test_a_debiased_rbf_score_of_nearly_equidistant_rows_and_an_outlier(bandwidth):
+    measure = Measure("cka", {"kernel": "rbf", "bandwidth": bandwidth, "debiased": True})
+    for seed in range(10):
+        noise, y = related(25, 60, 2, seed=seed)
+        x = np.eye(25, 60) + 1e-4 * noise
+        x[11] *= 3000
+        measure.check(x, y, measure.pair(x, y))

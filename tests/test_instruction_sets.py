@@ -7,8 +7,8 @@ from layersim._native import LEVELS, available_levels, core
 
 PRINT_LEVEL = "from layersim._native import core; print(core.level)"
 
-NUMERICAL = ["test_golden.py", "test_tiling.py", "test_hard_precision.py", "test_differential.py"]
-THE_REST = ["test_hard_rank.py", "test_hard_shapes.py", "test_routes.py", "test_invariances.py", "test_stream.py"]
+NUMERICAL = ["golden", "tiling", "differential"]
+THE_REST = ["hard_precision", "hard_rank", "hard_shapes", "routes", "invariances", "measures", "compare", "stream"]
 
 
 @pytest.mark.parametrize("files", [NUMERICAL, pytest.param(THE_REST, marks=pytest.mark.slow)], ids=["kernels", "rest"])
@@ -16,7 +16,9 @@ THE_REST = ["test_hard_rank.py", "test_hard_shapes.py", "test_routes.py", "test_
 def test_the_numerical_tests_pass_on_the_other_levels(level, files):
     script = f"{PRINT_LEVEL}; import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-k", "not test_reference"]
-    output = output_of(script, *options, *(TESTS / name for name in files), timeout=900, LAYERSIM_ISA=level)
+    output = output_of(
+        script, *options, *(TESTS / f"test_{name}.py" for name in files), timeout=900, LAYERSIM_ISA=level
+    )
     assert output.splitlines()[0] == level
 
 

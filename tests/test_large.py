@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import CKA, DEBIASED_CKA, SECOND_MOMENT_MEASURES, Measure, each, output_of, related, streamed
+from support import CCA, CKA, DEBIASED_CKA, Measure, each, output_of, related, streamed
 
 import layersim as ls
 
@@ -13,11 +13,11 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def ten_million_rows():
-    x, y = related(10_000_000, 4, dtype=np.float32)
+    x, y = related(10_000_000, 3, dtype=np.float32)
     return x + 1e4, np.round(y) / 3
 
 
-@each(SECOND_MOMENT_MEASURES)
+@each([CKA, DEBIASED_CKA, CCA, Measure("cosine")])
 def test_the_error_does_not_grow_with_the_rows(measure, ten_million_rows):
     x, y = ten_million_rows
     values = [measure.pair(x, y), measure.grid(x, y), measure.stream(x, y, batch=10_000)]

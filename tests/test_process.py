@@ -308,6 +308,15 @@ def test_memory_does_not_grow_over_10_000_calls():
     assert sys.getrefcount(x) <= references + 10  # Tracebacks that wait for the collector hold a few.
 
 
+@pytest.mark.parametrize("measure", [CKA, CCA, RBF_CKA], ids=str)
+def test_the_bits_do_not_depend_on_how_much_memory_is_free(measure, monkeypatch):
+    layers, results = np.split(related(1200, 6 * 300, 1, dtype=np.float32)[0], 6, axis=1), []
+    for free in 500e6, 500e9:
+        monkeypatch.setattr("layersim._memory.free_memory", lambda free=free: int(free))
+        results.append(ls.compare(layers, measure=measure.name, **measure.options).values)
+    np.testing.assert_array_equal(*results)
+
+
 def unreadable(*shape):
     """A layer that takes no memory, and raises ValueError as soon as it is read."""
     return np.broadcast_to(np.float32("nan"), shape)
