@@ -248,10 +248,12 @@ class Search {
     std::ranges::nth_element(all, all.begin() + k_, {}, &Candidate::lower);
     const double rival = all[k_].lower;
     const double limit = std::ranges::max(all.first(k_), {}, &Candidate::upper).upper();
-    counts_[i] -= static_cast<std::int32_t>(
-        std::ranges::remove_if(all, [&](const Candidate& c) { return c.lower > limit; }).size());
-    const auto doubtful = std::ranges::partition(list(i), [&](const Candidate& c) { return c.upper() < rival; });
-    return keep_best(i, {doubtful.begin(), doubtful.end()}) == tied_at_[i];
+    // NOLINTBEGIN(modernize-use-ranges): clang 14 cannot instantiate the subrange that libstdc++'s versions return.
+    const auto end = std::remove_if(all.begin(), all.end(), [&](const Candidate& c) { return c.lower > limit; });
+    const auto doubtful = std::partition(all.begin(), end, [&](const Candidate& c) { return c.upper() < rival; });
+    // NOLINTEND(modernize-use-ranges)
+    counts_[i] = static_cast<std::int32_t>(end - all.begin());
+    return keep_best(i, {doubtful, end}) == tied_at_[i];
   }
 
   void resolve_all(Index i) { limits_[i] = std::min(limits_[i], keep_best(i, list(i))); }
