@@ -238,25 +238,27 @@ def outside_the_promise(case, x, y, tolerance, error):
         return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
     if measure.whitens:
         return weak_directions(case, x, y, tolerance)
-    if "debiased" in measure.options and error <= 5e-6:
-        if "stream" in case.interface:
-            return heavy_diagonal(x) or heavy_diagonal(y)
-        if "bandwidth" in measure.options:
-            return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
+    if "debiased" in measure.options and "stream" in case.interface:
+        return heavy_diagonal(x, error) or heavy_diagonal(y, error)
+    if "debiased" in measure.options and "bandwidth" in measure.options and error <= 5e-6:
+        return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
     return None
 
 
 def vanishing_kernel(x, options):
     """Rounding the kernel's entries to float64 already costs the promise, in the reference too."""
     entries = ls.reference.gram(x, kernel="rbf", bandwidth=options["bandwidth"], center=False)
-    if math.sqrt(ls.reference.hsic(x, x, **options)) < 1e-5 * np.median(np.minimum(entries, 1 - entries)):
+    if ls.reference.hsic(x, x, **options) < 1e-10 * np.mean(np.minimum(entries, 1 - entries) ** 2):
         return "debiasing cancels five digits of an RBF kernel"
     return None
 
 
-def heavy_diagonal(x):
+def heavy_diagonal(x, error):
     x = x.astype(np.float64) / np.abs(x).max()
-    if ls.reference.hsic(x, x) > 1e4 * ls.reference.hsic(x, x, debiased=True):
+    whole, left = ls.reference.hsic(x, x), ls.reference.hsic(x, x, debiased=True)
+    if whole > 1e9 * left and math.isnan(error):
+        return "debiasing cancels nine digits in a stream, which gives no score"
+    if whole > 1e4 * left and error <= 5e-6:
         return "debiasing cancels four digits in a stream"
     return None
 

@@ -195,3 +195,13 @@ def test_a_debiased_rbf_score_of_nearly_equidistant_rows_and_an_outlier(bandwidt
         x = np.eye(25, 60) + 1e-4 * noise
         x[11] *= 3000
         measure.check(x, y, measure.pair(x, y))
+
+
+@pytest.mark.parametrize("n", [64, 126])
+def test_one_huge_row_followed_by_many_equal_ones(n, rng):
+    """Each of the equal rows is rounded the same way when it is added to the huge one, so the errors do not cancel."""
+    for sizes in rng.uniform(3000, 9000, (100, 2)):
+        x, y = np.zeros((2, n, 5), np.float32)
+        x[0, 3], y[0, 1] = sizes
+        x[-1, 0] = y[-2, 0] = 2
+        CKA.check(x, y, ls.cka(x, y))
