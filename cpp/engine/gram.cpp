@@ -21,6 +21,10 @@ void Gram::record(const Tally& tally, Range samples) {
   if (!tally.finite()) throw std::overflow_error("the data changed while it was being read");
   std::ranges::copy(tally.squares, squares_.begin() + samples.begin);
   unit_ = std::max(unit_, tally.unit);
+  Index fragile = 0;
+  for (std::size_t i = 0; i < tally.fragile.size(); ++i) fragile += tally.fragile[i] > tally.squares[i] / 2 ? 1 : 0;
+  fragile_in_number_ |= 4 * fragile > samples.size();
+  fragile_in_norm_ |= tally.too_fragile();
 }
 
 void Gram::pack(std::optional<Panel>& panel, Range samples, Team team) {

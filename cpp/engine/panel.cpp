@@ -25,6 +25,26 @@ Target<float> staging() {
   return {values.data(), strip, width<float>};
 }
 
+// The squares of the lanes that have a dominant term, and in which many terms differ by less than its rounding.
+// Terms are compared two apart, which finds alternating values as well as constant ones.
+template <class Real>
+Vec<Real> fragile_squares(const Real* strip, Index depth, Vec<Real> squares, Vec<Real> peaks) {
+  const auto count = static_cast<Real>(depth);
+  const Vec<Real> excess = peaks * peaks * count - 16 * squares;
+  if (depth < 16 || !(greatest(excess) > 0)) return Vec<Real>{};
+  const Vec<Real> rounding = peaks * peaks * Real{0x1p-23};
+  Vec<Real> alike[2] = {};
+  Vec<Real> earlier[2] = {};
+  for (Index k = 0; k + 2 <= depth; k += 2) {
+    unrolled<2>([&](int way) {
+      const Vec<Real> v = load<Real>(strip + (k + way) * width<Real>);
+      alike[way] += magnitude(v * v - earlier[way]) <= rounding ? splat<Real>(1) : Vec<Real>{};
+      earlier[way] = v * v;
+    });
+  }
+  return smaller(excess, alike[0] + alike[1] - Real{0.45} * count) > 0 ? squares : Vec<Real>{};
+}
+
 }  // namespace
 
 double cycles_per_term(Arithmetic arithmetic) {
@@ -37,12 +57,17 @@ void Tally::add(const Tally& other) {
   for (std::size_t j = 0; j < sums.size(); ++j) {
     sums[j] += other.sums[j];
     squares[j] += other.squares[j];
+    fragile[j] += other.fragile[j];
     peaks[j] = std::max(peaks[j], other.peaks[j]);
   }
   unit = std::max(unit, other.unit);
 }
 
 bool Tally::finite() const { return std::isfinite(std::reduce(squares.begin(), squares.end(), unit)); }
+
+bool Tally::too_fragile() const {
+  return std::reduce(fragile.begin(), fragile.end()) > 0.2 * std::reduce(squares.begin(), squares.end());
+}
 
 Index Panel::pass_depth(Arithmetic arithmetic) {
   return with_format(arithmetic, [](auto format) { return max_steps * format.terms; });
@@ -59,7 +84,7 @@ Panel::Panel(Operand operand, Recipe recipe, Index capacity)
       lanes_(padded(operand.lanes.size())),
       chunks_(divide_up(lanes_, chunk_lanes)),
       blocks_(divide_up(capacity, block_depth)),
-      lane_figures_(blocks_ * 3 * lanes_) {
+      lane_figures_(blocks_ * 4 * lanes_) {
   with_format(recipe.arithmetic, [&]<class Format>(Format) {
     // An odd number of vectors, so that neighbouring strips fall in different cache sets.
     strip_bytes_ = (divide_up(capacity, Format::terms) | 1) * isa::vector_bytes;
@@ -146,10 +171,14 @@ void Panel::measure(Target<Real> patch, Range lanes, Index block, Index depth) {
     }
     for (; k < filled; ++k) take(k, 0);
 
-    double* figures = &lane_figures_[block * 3 * lanes_ + lanes.begin + lane];
+    double* figures = &lane_figures_[block * 4 * lanes_ + lanes.begin + lane];
     deposit(figures, (sums[0] + sums[1]) + (sums[2] + sums[3]), false);
-    deposit(figures + lanes_, (squares[0] + squares[1]) + (squares[2] + squares[3]), false);
-    deposit(figures + 2 * lanes_, larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])), false);
+    const Vec<Real> total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    const Vec<Real> peak = larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3]));
+    const bool in_floats = recipe_.arithmetic == Arithmetic::float32;
+    deposit(figures + lanes_, total, false);
+    deposit(figures + 2 * lanes_, peak, false);
+    deposit(figures + 3 * lanes_, in_floats ? fragile_squares(strip, filled, total, peak) : Vec<Real>{}, false);
   }
 
   if (!by_rows) return;
@@ -159,10 +188,11 @@ void Panel::measure(Target<Real> patch, Range lanes, Index block, Index depth) {
 
 void Panel::add_to(Tally& tally) const {
   for (Index block = 0; block < depth_.pieces(block_depth); ++block) {
-    const double* figures = &lane_figures_[block * 3 * lanes_];
+    const double* figures = &lane_figures_[block * 4 * lanes_];
     for (Index j = 0; j < lanes_; j += width<double>) {
       deposit(&tally.sums[j], load<double>(figures + j), true);
       deposit(&tally.squares[j], load<double>(figures + lanes_ + j), true);
+      deposit(&tally.fragile[j], load<double>(figures + 3 * lanes_ + j), true);
       store(&tally.peaks[j], larger(load<double>(&tally.peaks[j]), load<double>(figures + 2 * lanes_ + j)));
     }
     if (recipe_.arithmetic != Arithmetic::int16) continue;

@@ -34,11 +34,16 @@ struct Operand {
 // What packing learns about each lane on the way. NaN or infinity in a lane shows in its squares.
 struct Tally {
   std::vector<double> sums, squares, peaks;
+  // The part of `squares` that float32 sums badly: a large term, and then many so alike that all round the same way.
+  std::vector<double> fragile;
   double unit = 0;  // the coarsest int16 unit
 
-  explicit Tally(Index lanes = 0) : sums(padded(lanes)), squares(padded(lanes)), peaks(padded(lanes)) {}
+  explicit Tally(Index lanes = 0)
+      : sums(padded(lanes)), squares(padded(lanes)), peaks(padded(lanes)), fragile(padded(lanes)) {}
   void add(const Tally& other);
   [[nodiscard]] bool finite() const;
+  // Whether so much is fragile that a norm in float32 could be off.
+  [[nodiscard]] bool too_fragile() const;
 };
 
 // Panels are packed in patches of this depth and this many lanes, each by one thread while it is in cache.
@@ -83,7 +88,7 @@ class Panel {
   Index strip_bytes_;
   Buffer<char> words_;
   Buffer<float> units_;          // [strip][block][lane]
-  Buffer<double> lane_figures_;  // [block][sums, squares, peaks][lane]
+  Buffer<double> lane_figures_;  // [block][sums, squares, peaks, fragile][lane]
   Buffer<double> row_squares_;   // [chunk][depth]
 };
 

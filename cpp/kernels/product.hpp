@@ -19,7 +19,7 @@ struct Float64 {
 };
 
 // Data with few distinct values rounds the same way at every step, so the error grows with the run, not its root.
-// 64 steps, 8 to a subtotal, keep a sum within 1.3e-6.
+// 64 steps, 8 to a subtotal, keep a sum of like terms within 1.3e-6. Packing looks for the sums that could be worse.
 struct Float32 {
   using Word = float;
   using Real = float;

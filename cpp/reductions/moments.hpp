@@ -26,6 +26,7 @@ struct Moments {
 };
 
 // One pass over the data. A source without a frame gets a rough one, and a second pass if that proves unsuitable.
+// So does data that is too fragile for float32, in float64.
 // Without `keep_blocks` the totals are left unfinished, and only their norms have meaning.
 Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, bool keep_blocks, Team team);
 

@@ -12,7 +12,7 @@ from layersim._native import core
 from layersim._progress import tracked
 from layersim._routes import centring, moments, precision, summary
 from layersim._routes.centring import Alignment
-from layersim._routes.grams import Grams, Kernel, framed
+from layersim._routes.grams import Grams, Kernel, TooCoarse, framed
 from layersim._routes.moments import Moments, inner
 from layersim._routes.summary import Summary
 from layersim._types import Pair
@@ -159,19 +159,13 @@ def _over_features(
 ) -> Alignment:
     """The sample route."""
     sources = [framed(layer, "euclidean") for layer in layers]
-    kernels = [Kernel("linear", i) for i in range(len(layers))]
     tolerance = precision.tolerance(len(ladder) == 1)
     for arithmetic in ladder:
         grams = Grams(sources, arithmetic, mixed=arithmetic == "int16" and not debiased, divisible=len(blocks) > 3)
-        if debiased:
-            centred, vanishing = centring.centre(grams, kernels, blocks, True, tolerance)
-            products = centring.aligned(centred, vanishing, blocks, ()).products
-        else:  # the features are centred, and so are their Gram matrices
-            sums = grams.sums(kernels, blocks, row_sums=False)
-            products = {
-                (i, j): 2 * above + inner(sums.diagonals[i], sums.diagonals[j])
-                for (i, j), above in zip(blocks, sums.products.tolist(), strict=True)
-            }
+        try:
+            products = _tile_products(grams, blocks, debiased, tolerance)
+        except TooCoarse:
+            continue
         squares = [grams.squares(i) for i in range(len(layers))]
         quartics = {(i, i): inner(a, a) for i, a in enumerate(squares)}
         found = from_norms(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
@@ -185,6 +179,18 @@ def _over_features(
         ):
             break
     return found
+
+
+def _tile_products(grams: Grams, blocks: Sequence[Pair], debiased: bool, tolerance: float) -> dict[Pair, float]:
+    kernels = [Kernel("linear", i) for i in range(len(grams))]
+    if debiased:
+        return centring.aligned(*centring.centre(grams, kernels, blocks, True, tolerance), blocks, ()).products
+    # The features are centred, and so are their Gram matrices.
+    sums = grams.sums(kernels, blocks, row_sums=False)
+    return {
+        (i, j): 2 * above + inner(sums.diagonals[i], sums.diagonals[j])
+        for (i, j), above in zip(blocks, sums.products.tolist(), strict=True)
+    }
 
 
 def _tiles_exact_enough(

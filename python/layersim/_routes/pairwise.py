@@ -101,9 +101,13 @@ def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[
     double = precision.needs_double((*layers, *grads))
     for arithmetic in ["float64"] if double else ["float32", "float64"]:
         grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
-        centred, vanishing = centring.centre(
-            grams, kernels, blocks, debiased, precision.tolerance(double), riders=() if debiased else _riders(layers)
-        )
+        riders = () if debiased else _riders(layers)
+        try:
+            centred, vanishing = centring.centre(
+                grams, kernels, blocks, debiased, precision.tolerance(double), riders=riders
+            )
+        except TooCoarse:
+            continue
         if all(_float32_suffices(centred, i) for i in range(count)):
             break
     scales = [2.0 * (grams.exponents[i] + grams.exponents[count + i]) for i in range(count)]
