@@ -10,6 +10,7 @@
 #endif
 #ifdef __linux__
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -44,6 +45,18 @@ int threads_in_region() {
 #endif
 }
 
+int current_core() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
+
+// When something else, such as the idle threads of NumPy's BLAS, holds the other cores, the whole team lands on one.
+// Each region then costs a time slice of spinning, and one thread alone is quicker until the cores come free.
+thread_local std::chrono::steady_clock::time_point crowded_until;
+
 // OpenMP's own barrier spins for milliseconds. If a thread has lost its core, to another library's spinning threads or
 // another process, the others must sleep instead, so that it can have one of theirs.
 class Rendezvous {
@@ -76,7 +89,13 @@ class Rendezvous {
 }  // namespace
 
 void Team::run_parallel(Index count, const std::function<void(Index)>& task) const {
+  if (std::chrono::steady_clock::now() < crowded_until) {
+    alone().for_each(count, std::cref(task));
+    return;
+  }
   std::atomic<Index> next = 0;
+  std::atomic<bool> spread = current_core() < 0;
+  const int home = current_core();
   std::mutex mutex;
   std::exception_ptr failure;
   bool abandoned = false;
@@ -106,9 +125,11 @@ void Team::run_parallel(Index count, const std::function<void(Index)>& task) con
         task(i);
       }
     });
+    if (current_core() != home) spread = true;
     end.arrive_and_wait(threads_in_region(), [&] { guarded([&] { check(); }); });
   }
 
+  if (!spread) crowded_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(25);
   if (failure) std::rethrow_exception(failure);
   if (abandoned) throw Interruption::Stopped();
 }
