@@ -312,7 +312,7 @@ def test_memory_does_not_grow_over_10_000_calls():
 def test_the_bits_do_not_depend_on_how_much_memory_is_free(measure, monkeypatch):
     layers, results = np.split(related(1200, 6 * 300, 1, dtype=np.float32)[0], 6, axis=1), []
     for free in 500e6, 500e9:
-        monkeypatch.setattr("layersim._memory.free_memory", lambda free=free: int(free))
+        monkeypatch.setattr("layersim._config.free_memory", lambda free=free: int(free))
         results.append(ls.compare(layers, measure=measure.name, **measure.options).values)
     np.testing.assert_array_equal(*results)
 
