@@ -117,11 +117,14 @@ def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[S
     return [scores]
 
 
-def _projection_weighted(found: Subspaces, pair: Pair) -> float:
+def _projection_weighted(found: Subspaces, pair: Pair, n: int) -> float:
     basis, partner = found.bases(pair)
     vectors, values = _left_singular(found.cosines(pair), found.accuracy)
-    # Ties at 1 are exact, but a stream cannot refine an ill-conditioned basis, whose errors would part them.
-    values[values > 1 - 1e-15 * max(basis.condition, partner.condition) ** 2] = 1
+    # A stream cannot refine an ill-conditioned basis, whose errors would part ties at 1. Ranks that sum to more than
+    # n − 1 force such ties, and past a condition number of 3e4 nothing that near 1 can be told from it.
+    condition = max(basis.condition, partner.condition)
+    values[: max(0, basis.rank + partner.rank - (n - 1))] = 1
+    values[values > 1 - (1e-15 * condition**2 if condition > 3e4 else 0)] = 1
     loadings = basis.loadings(basis.combined(vectors))
     starts = np.flatnonzero(np.diff(values, prepend=np.inf) < -_TIE)
     sizes = np.diff(starts, append=len(values))
@@ -143,7 +146,7 @@ def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
 
 def pwcca(study: Study, rtol: float) -> list[Scores]:
     found, scores = subspaces(study, reduction_of(rtol), reduction_of(rtol))
-    values = _each_pair(study, found, lambda pair: _projection_weighted(found, pair))
+    values = _each_pair(study, found, lambda pair: _projection_weighted(found, pair, study.n))
     scores.values = {pair: min(1.0, value) for pair, value in values.items()}
     return [scores]
 
