@@ -55,7 +55,10 @@ int current_core() {
 
 // When something else, such as the idle threads of NumPy's BLAS, holds the other cores, the whole team lands on one.
 // Each region then costs a time slice of spinning, and one thread alone is quicker until the cores come free.
-thread_local std::chrono::steady_clock::time_point crowded_until;
+std::chrono::steady_clock::time_point& crowded_until() {
+  thread_local std::chrono::steady_clock::time_point until;
+  return until;
+}
 
 // OpenMP's own barrier spins for milliseconds. If a thread has lost its core, to another library's spinning threads or
 // another process, the others must sleep instead, so that it can have one of theirs.
@@ -89,7 +92,7 @@ class Rendezvous {
 }  // namespace
 
 void Team::run_parallel(Index count, const std::function<void(Index)>& task) const {
-  if (std::chrono::steady_clock::now() < crowded_until) {
+  if (std::chrono::steady_clock::now() < crowded_until()) {
     alone().for_each(count, std::cref(task));
     return;
   }
@@ -129,7 +132,7 @@ void Team::run_parallel(Index count, const std::function<void(Index)>& task) con
     end.arrive_and_wait(threads_in_region(), [&] { guarded([&] { check(); }); });
   }
 
-  if (!spread) crowded_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(25);
+  if (!spread) crowded_until() = std::chrono::steady_clock::now() + std::chrono::milliseconds(25);
   if (failure) std::rethrow_exception(failure);
   if (abandoned) throw Interruption::Stopped();
 }
