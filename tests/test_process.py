@@ -173,7 +173,8 @@ def test_the_threads_follow_the_cpu_affinity(monkeypatch):
 
 # Overlapping rows make a huge layer from little memory. Left alone, each call would run for a minute or more.
 INTERRUPTED = """
-import sys, time, numpy as np, layersim as ls
+import signal, sys, time, numpy as np, layersim as ls
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 def huge(n, p):
     values = np.random.default_rng(0).random(n + p, dtype=np.float32)
     return np.lib.stride_tricks.sliding_window_view(values, p)[:n]
