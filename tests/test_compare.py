@@ -243,3 +243,10 @@ def test_ordinary_layers_do_not_warn(measure):
 
 def test_the_remedy_ends_the_warning(rng):
     assert warnings_of(DEBIASED_CKA.pair, *rng.standard_normal((2, 32, 1024))) == []
+
+
+def test_a_repeated_bandwidth_leaves_the_others_their_own_scores():
+    x, y = np.random.default_rng(0).normal(size=(2, 60, 3))
+    grids = ls.compare(x, x + y, kernel="rbf", bandwidth=[0.5, 0.5, 2.0])
+    expected = ls.reference.cka(x, x + y, kernel="rbf", bandwidth=2.0)
+    assert grids["cka[bandwidth=2.0]"][0, 0] == pytest.approx(expected, abs=1e-10)

@@ -154,16 +154,14 @@ def grids(
     used = sorted({i for pair in layout.pairs for i in pair})
     for request in requests:
         request.check_rows([layers[i] for i in used])
-    totals = [
-        [Scores() for _ in (request.varied and request.options[request.varied]) or [None]] for request in requests
-    ]
+    totals = [[Scores() for _ in request.variants()] for request in requests]
     _fill(layers, layout.pairs, list(zip(requests, totals, strict=True)), study_of)
 
     results: dict[str, Grid] = {}
     concerns: list[str] = []
     undefined: dict[str, None] = {}
     for request, variants in zip(requests, totals, strict=True):
-        for (key, options), scores in zip(request.variants().items(), variants, strict=False):
+        for (key, options), scores in zip(request.variants(), variants, strict=True):
             results[key] = labelled(scores, layout, layers[used[0]].n, request.measure.name, options)
             concerns += advice.concerns(layers, key, scores)
             undefined |= {f"{layers[i].title} {cause}": None for i, cause in sorted(scores.undefined.items())}

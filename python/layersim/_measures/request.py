@@ -26,11 +26,13 @@ class Request(NamedTuple):
         """The option that was given a sequence of values, if any."""
         return next((name for name in ("bandwidth", "sigma") if isinstance(self.options.get(name), list)), None)
 
-    def variants(self) -> dict[str, dict[str, Any]]:
-        """The key and the options of each result."""
+    def variants(self) -> list[tuple[str, dict[str, Any]]]:
+        """The key and the options of each result that `score` gives."""
         if (name := self.varied) is None:
-            return {self.measure.name: self.options}
-        return {f"{self.measure.name}[{name}={value!r}]": {**self.options, name: value} for value in self.options[name]}
+            return [(self.measure.name, self.options)]
+        return [
+            (f"{self.measure.name}[{name}={value!r}]", {**self.options, name: value}) for value in self.options[name]
+        ]
 
     def check_rows(self, layers: Sequence[Layer]) -> None:
         debiased = self.options.get("debiased")
