@@ -15,11 +15,6 @@ from layersim._routes.grams import Grams, Kernel, framed, shuffled_order
 from layersim._types import Floats
 
 
-def _check_rows(layer: Layer, least: int, what: str) -> None:
-    if layer.n < least:
-        raise ValueError(f"{what} needs at least {least} rows, but {layer.title} has {layer.n}")
-
-
 def _rescaled(matrix: Floats, exponents: Any, what: str) -> Floats:
     if np.any(exponents):
         with np.errstate(over="ignore"):
@@ -46,7 +41,7 @@ def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
     """
     layers = [as_layer(x, "x")] if y is None else [as_layer(x, "x"), as_layer(y, "y")]
     check_same_rows(layers)
-    _check_rows(layers[0], max(2, options.integer("ddof", ddof, 0) + 1), f"covariance with ddof={ddof}")
+    layers[0].require_rows(max(2, options.integer("ddof", ddof, 0) + 1), f"covariance with ddof={ddof}")
     found = moments.collect(layers, [(0, len(layers) - 1)])
     matrix = found.blocks[0, len(layers) - 1] / (found.n - ddof)
     rows, columns = found.margins[0].exponents, found.margins[-1].exponents
@@ -80,7 +75,7 @@ def gram(
         raise TypeError("gram takes one bandwidth or sigma, not a sequence")
     options.flag("center", center)
     layer = as_layer(x, "x")
-    _check_rows(layer, 2, "gram")
+    layer.require_rows(2, "gram")
     reserve(8 * layer.n**2, f"the Gram matrix of {layer.n:,} samples", "call the measure, which needs none")
     layer = layer if layer.distributed else layer.resident()
 

@@ -112,6 +112,10 @@ class Layer:
             spilled = np.memmap(file, first.data.dtype, "r", shape=(self.n, self.width))
         return Layer(np.asarray(spilled), self.title, first.bfloat16)
 
+    def require_rows(self, least: int, what: str) -> None:
+        if self.n < least:
+            raise ValueError(f"{what} needs at least {least} rows, but {self.title} has {self.n}")
+
     def require_finite(self) -> None:
         if self.distributed:
             from layersim._dask import cluster

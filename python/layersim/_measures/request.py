@@ -37,10 +37,9 @@ class Request(NamedTuple):
     def check_rows(self, layers: Sequence[Layer]) -> None:
         debiased = self.options.get("debiased")
         least = 4 if debiased else self.measure.least_rows
+        name = f"debiased {self.measure.name}" if debiased else self.measure.name
         for layer in layers:
-            if layer.n < least:
-                name = f"{'debiased ' if debiased else ''}{self.measure.name}"
-                raise ValueError(f"{name} needs at least {least} rows, but {layer.title} has {layer.n}")
+            layer.require_rows(least, name)
 
     def score(self, study: Study) -> list[Scores]:
         return self.measure.score(study, **self.options)
