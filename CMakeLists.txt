@@ -59,7 +59,8 @@ endif()
 
 set(portable_options "")
 set(avx2_options -mavx2 -mfma -mbmi -mbmi2)
-set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprefer-vector-width=512)
+set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprfchw
+                   -mprefer-vector-width=512)
 
 file(GLOB engine_sources CONFIGURE_DEPENDS cpp/engine/*.cpp cpp/reductions/*.cpp)
 file(GLOB solve_sources CONFIGURE_DEPENDS cpp/solve/*.cpp)

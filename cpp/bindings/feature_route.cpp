@@ -29,7 +29,7 @@ double trace(const LayerMoments& layer) { return std::reduce(layer.squares.begin
 Moments find_moments(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
                      std::uint64_t seed, bool keep_blocks, int threads) {
   std::vector<Source> sources = checked_sources(bound, pairs);
-  const Recipe recipe{arithmetic_named(arithmetic), arithmetic == "int16", seed};
+  const Recipe recipe = recipe_for(arithmetic_named(arithmetic), arithmetic == "int16", seed);
   return run(threads, [&](Team team) { return moments(std::move(sources), pairs, recipe, keep_blocks, team); });
 }
 
@@ -79,8 +79,8 @@ py::object small_pair_norms(py::handle x, py::handle y, bool in_double, int thre
   constexpr Pair pairs[] = {{0, 0}, {0, 1}, {1, 1}};
   try {
     const Moments found = run(threads, [&](Team team) {
-      return moments({first->source, second->source}, pairs, {narrow ? Arithmetic::float32 : Arithmetic::float64},
-                     false, team);
+      return moments({first->source, second->source}, pairs,
+                     recipe_for(narrow ? Arithmetic::float32 : Arithmetic::float64), false, team);
     });
     return py::make_tuple(n, found.norms[0], found.norms[1], found.norms[2], trace(found.layers[0]),
                           trace(found.layers[1]), found.blocks[0].row_squares_product,

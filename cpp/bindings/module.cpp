@@ -96,7 +96,7 @@ PYBIND11_MODULE(LAYERSIM_MODULE, module) {
       std::vector<double> rates(team.size());
       team.for_each(team.size(), [&](Index i) {
         for (int trial = 0; trial < 8; ++trial)
-          rates[i] = std::max(rates[i], kernel_rate(arithmetic_named(arithmetic)));
+          rates[i] = std::max(rates[i], kernel_rate(recipe_for(arithmetic_named(arithmetic), false, 0, true)));
       });
       return std::ranges::max(rates) * team.size();
     });

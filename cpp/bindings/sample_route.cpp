@@ -21,10 +21,10 @@ struct BoundGram {
   Gram gram;
 
   BoundGram(const BoundSource& source, std::string_view mode, std::string_view arithmetic, bool mixed,
-            std::uint64_t seed)
+            std::uint64_t seed, bool distances)
       : owner(source),
         gram(source.source, named<Gram::Mode>(mode, {"packed", "stored", "given"}),
-             {arithmetic_named(arithmetic), mixed, seed}) {
+             recipe_for(arithmetic_named(arithmetic), mixed, seed, distances)) {
     require(source.source.frame != nullptr, "the source needs a frame");
     require(mode != "given" || source.source.rows() == source.source.columns(), "a given matrix must be square");
     require(!mixed || (arithmetic == "int16" && mode != "given"), "only int16 products are mixed");
@@ -117,7 +117,7 @@ py::object find_neighbors(BoundGram& bound, const Contiguous<std::int32_t>& orde
 
 void bind_sample_route(py::module_& module) {
   py::class_<BoundGram>(module, "Gram", py::module_local())
-      .def(py::init<const BoundSource&, std::string_view, std::string_view, bool, std::uint64_t>())
+      .def(py::init<const BoundSource&, std::string_view, std::string_view, bool, std::uint64_t, bool>())
       .def_property_readonly("unit", [](const BoundGram& self) { return self.gram.unit(); })
       .def_property_readonly("squares", [](const BoundGram& self) {
         return copy_to_numpy(self.gram.squares().data(), self.gram.source().rows());

@@ -13,22 +13,24 @@ struct Tile {
   Range rows, columns;
 
   [[nodiscard]] Index area() const {
-    return rows.size() * columns.size() / (block->symmetric() && rows == columns ? 2 : 1);
+    const bool diagonal = block->symmetric() && rows.begin == columns.begin;
+    return rows.size() * (columns.size() - (diagonal ? rows.size() / 2 : 0));
   }
 };
 
 // Cuts the blocks into enough tiles to keep every thread busy, largest first so that the threads finish together.
 std::vector<Tile> tiles_of(std::span<Block> blocks, int threads) {
   std::vector<Tile> tiles;
-  for (Index side = tile_side;; side /= 2) {
+  // A long tile reads its rows from the near cache more times for each fetch.
+  for (Index length = 4 * tile_side;; length /= 2) {
     tiles.clear();
     for (Block& block : blocks) {
-      for_each_piece({0, block.totals.rows}, side, [&](Range rows) {
-        for_each_piece({block.symmetric() ? rows.begin : 0, block.totals.columns}, side,
+      for_each_piece({0, block.totals.rows}, std::min(length, tile_side), [&](Range rows) {
+        for_each_piece({block.symmetric() ? rows.begin : 0, block.totals.columns}, length,
                        [&](Range columns) { tiles.push_back({&block, rows, columns}); });
       });
     }
-    if (threads == 1 || std::ssize(tiles) >= Index{4} * threads || side == tile_side / 4) break;
+    if (threads == 1 || std::ssize(tiles) >= Index{4} * threads || length == tile_side / 4) break;
   }
   if (threads > 1)
     std::ranges::sort(tiles, {},
@@ -155,6 +157,7 @@ std::vector<Tally> accumulate(std::span<const Operand> operands, std::span<Block
   team =
       team.sized_for(static_cast<double>(depth) * (static_cast<double>(entries) * cycles_per_term(recipe.arithmetic) +
                                                    static_cast<double>(total_lanes(operands))));
+  recipe = recipe.suited_to(depth, entries / total_lanes(operands));
   for (Block& block : blocks) block.row_squares_product = 0;
 
   if (team.size() > 1 && entries <= small_totals && depth >= 2 * block_depth * team.size()) {

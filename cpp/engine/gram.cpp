@@ -10,7 +10,7 @@ Gram::Gram(Source source, Mode mode, Recipe recipe)
     : source_(std::move(source)),
       uncentred_(uncentred(source_)),
       mode_(mode),
-      recipe_(recipe),
+      recipe_(recipe.suited_to(source_.columns(), source_.rows() / 2)),
       squares_(padded(source_.rows())) {}
 
 Operand Gram::band(Range samples) const {

@@ -13,9 +13,10 @@ namespace {
 static_assert(block_depth == Index{Int16::run} * Int16::terms && chunk_lanes % wide_group == 0);
 
 template <class Visit>
-auto with_format(Arithmetic arithmetic, Visit visit) {
-  if (arithmetic == Arithmetic::int16) return visit(Int16{});
-  return arithmetic == Arithmetic::float32 ? visit(Float32{}) : visit(Float64{});
+auto with_format(Recipe recipe, Visit visit) {
+  const auto as = [&]<class Plain>(Plain plain) { return recipe.folded ? visit(Folded<Plain>{}) : visit(plain); };
+  if (recipe.arithmetic == Arithmetic::int16) return as(Int16{});
+  return recipe.arithmetic == Arithmetic::float32 ? as(Float32{}) : as(Float64{});
 }
 
 // A patch of floats on its way to int16. Strips are one vector longer than a block, to spread them over the cache.
@@ -70,11 +71,11 @@ bool Tally::too_fragile() const {
 }
 
 Index Panel::pass_depth(Arithmetic arithmetic) {
-  return with_format(arithmetic, [](auto format) { return max_steps * format.terms; });
+  return with_format({arithmetic}, [](auto format) { return max_steps * format.terms; });
 }
 
 Index Panel::item_size(Arithmetic arithmetic) {
-  return with_format(arithmetic,
+  return with_format({arithmetic},
                      []<class Format>(Format) { return Index{sizeof(typename Format::Word)} / Format::terms; });
 }
 
@@ -85,13 +86,31 @@ Panel::Panel(Operand operand, Recipe recipe, Index capacity)
       chunks_(divide_up(lanes_, chunk_lanes)),
       blocks_(divide_up(capacity, block_depth)),
       lane_figures_(blocks_ * 4 * lanes_) {
-  with_format(recipe.arithmetic, [&]<class Format>(Format) {
+  with_format(recipe, [&]<class Format>(Format) {
     // An odd number of vectors, so that neighbouring strips fall in different cache sets.
     strip_bytes_ = (divide_up(capacity, Format::terms) | 1) * isa::vector_bytes;
-    words_ = Buffer<char>(lanes_ / width<typename Format::Word> * strip_bytes_);
+    runs_ = divide_up(capacity, Format::run * Format::terms);
+    const Index strips = lanes_ / width<typename Format::Word>;
+    words_ = Buffer<char>(strips * strip_bytes_);
+    if (Format::scaled) units_ = Buffer<char>(strips * runs_ * isa::vector_bytes);
+    if (Format::folded) excesses_ = Buffer<char>(strips * runs_ * isa::vector_bytes);
   });
-  if (recipe.arithmetic == Arithmetic::int16) units_ = Buffer<float>(lanes_ * blocks_);
   if (operand.axis == Lanes::features) row_squares_ = Buffer<double>(chunks_ * blocks_ * block_depth);
+}
+
+// Where a lane's word for this step lies, and its unit and excess for that step's run.
+template <class Format>
+auto Panel::place(Index lane, Index step) const {
+  using Word = typename Format::Word;
+  constexpr Index n = width<Word>;
+  const Index word_stride = strip_bytes_ / Index{sizeof(Word)};
+  const Index run = (lane / n * runs_ + step / Format::run) * n + lane % n;
+  return Strips<Format>{
+      .words = reinterpret_cast<Word*>(words_.data()) + lane / n * word_stride + step * n + lane % n,
+      .word_stride = word_stride,
+      .units = Format::scaled ? reinterpret_cast<typename Format::Real*>(units_.data()) + run : nullptr,
+      .excesses = Format::folded ? reinterpret_cast<Word*>(excesses_.data()) + run : nullptr,
+      .run_stride = runs_ * n};
 }
 
 void Panel::pack(Index patch) {
@@ -100,7 +119,7 @@ void Panel::pack(Index patch) {
   const bool across = operand_.axis == Lanes::features;
   const Range lanes = Range{0, operand_.lanes.size()}.piece(across ? patch % chunks_ : patch / blocks, chunk_lanes);
   const Index block = across ? patch / chunks_ : patch % blocks;
-  with_format(recipe_.arithmetic, [&]<class Format>(Format) { pack_as<Format>(lanes, block); });
+  with_format(recipe_, [&]<class Format>(Format) { pack_as<Format>(lanes, block); });
 }
 
 template <class Format>
@@ -111,15 +130,13 @@ void Panel::pack_as(Range lanes, Index block) {
   const Range depth = depth_.piece(block, block_depth);
   const Index steps = divide_up(depth.size(), Format::terms);
   const Index strips = padded(lanes.size()) / n;
-  const Index word_stride = strip_bytes_ / Index{sizeof(Word)};
-  Word* const words =
-      reinterpret_cast<Word*>(words_.data()) + lanes.begin / n * word_stride + block * block_depth / Format::terms * n;
 
   Target<Real> patch{};
-  if constexpr (std::is_same_v<Format, Int16>) {
+  if constexpr (Format::terms == 2) {
     patch = staging();
   } else {
-    patch = {words, word_stride, n};
+    const Strips<Format> first = place<Format>(lanes.begin, block * block_depth);
+    patch = {first.words, first.word_stride, n};
   }
   read(*operand_.source, operand_.axis, lanes.moved(operand_.lanes.begin), depth, patch);
   for (Index s = 0; s < strips; ++s) {
@@ -128,19 +145,33 @@ void Panel::pack_as(Range lanes, Index block) {
   }
   measure(patch, lanes, block, depth.size());
 
-  if constexpr (std::is_same_v<Format, Int16>) {
+  if constexpr (Format::scaled) {
     for_each_group(strips * n, [&](Index first, auto group) {
-      if (recipe_.mixed) {
+      if constexpr (Format::terms == 2) {
         float* values = patch.data + first / n * patch.strip;
-        for (Index k = 0; k < depth.size(); ++k) mix<group, false>(values + k * n, patch.strip);
+        for (Index k = 0; k < depth.size() && recipe_.mixed; ++k) mix<group, false>(values + k * n, patch.strip);
       }
       for (Index s = first / n; s < (first + group) / n; ++s) {
-        const std::uint64_t place = scramble(recipe_.seed + depth.begin) + operand_.lanes.begin + lanes.begin + s * n;
-        store(&units_[((lanes.begin / n + s) * blocks_ + block) * n],
-              quantise(patch.data + s * patch.strip, steps, place, words + s * word_stride));
+        scale_strip<Format>(patch.data + s * patch.strip, lanes.begin + s * n, block, steps);
       }
     });
   }
+}
+
+// Gives each run of one strip of a patch its units, and its excesses if it is folded.
+template <class Format>
+void Panel::scale_strip(typename Format::Real* values, Index lane, Index block, Index steps) {
+  for_each_piece({0, steps}, Format::run, [&](Range run) {
+    const Strips<Format> to = place<Format>(lane, block * block_depth / Format::terms + run.begin);
+    if constexpr (Format::terms == 2) {
+      const std::uint64_t seed =
+          scramble(recipe_.seed + depth_.begin + block * block_depth) + operand_.lanes.begin + lane;
+      store(to.units, quantise(values, run.size(), quantised_peak(Format::folded), seed, to.words));
+    } else {
+      store(to.units, equalise(to.words, run.size()));
+    }
+    if constexpr (Format::folded) store(to.excesses, excess(to.words, run.size()));
+  });
 }
 
 template <class Real>
@@ -198,7 +229,7 @@ void Panel::add_to(Tally& tally) const {
     if (recipe_.arithmetic != Arithmetic::int16) continue;
     Vec<float> unit{};
     for (Index j = 0; j < lanes_; j += width<float>) {
-      unit = larger(unit, load<float>(&units_[j * blocks_ + block * width<float>]));
+      unit = larger(unit, load<float>(place<Int16>(j, block * Int16::run).units));
     }
     tally.unit = std::max<double>(tally.unit, greatest(unit));
   }
@@ -212,24 +243,13 @@ void Panel::row_squares(double* out) const {
 }
 
 void Panel::multiply(Range rows, const Panel& other, Range columns, double* out, Index stride, bool add) const {
-  with_format(recipe_.arithmetic,
-              [&]<class Format>(Format) { multiply_as<Format>(rows, other, columns, out, stride, add); });
+  with_format(recipe_, [&]<class Format>(Format) { multiply_as<Format>(rows, other, columns, out, stride, add); });
 }
 
 template <class Format>
 void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* out, Index stride, bool add) const {
   using Word = typename Format::Word;
   constexpr Index n = width<Word>;
-  const auto strips_of = [](const Panel& panel, Index lane, Index step) {
-    const Index word_stride = panel.strip_bytes_ / Index{sizeof(Word)};
-    const Index unit_stride = panel.blocks_ * n;
-    const auto* words =
-        reinterpret_cast<const Word*>(panel.words_.data()) + lane / n * word_stride + step * n + lane % n;
-    const float* units = nullptr;
-    if constexpr (std::is_same_v<Format, Int16>)
-      units = &panel.units_[lane / n * unit_stride + step / Format::run * n + lane % n];
-    return Strips<Format>{words, word_stride, units, unit_stride};
-  };
 
   // Unless mixing has filled it, the padding holds zeros, whose product needs no kernel.
   const auto live = [&](const Panel& panel, Range lanes, Index multiple) {
@@ -256,8 +276,13 @@ void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* o
         for (Index row = band.begin; row < band.end; row += tile_rows<Format>) {
           const Index column = this == &other ? std::max(group.begin, row / n * n) : group.begin;
           if (column >= group.end) break;
-          multiply_strips<Format>((group.end - column) / n, strips_of(*this, row, steps.begin),
-                                  strips_of(other, column, steps.begin), steps.size(),
+          Strips<Format> right = other.place<Format>(column, steps.begin);
+          // The first few rows fetch the next group between them, a third of a strip each.
+          if (const Index turn = (row - band.begin) / tile_rows<Format>, next = group.end + turn / 3 * n;
+              turn < 3 * Format::strips && next < live_columns.end) {
+            right.upcoming = other.place<Format>(next, steps.begin + turn % 3 * steps.size() / 3).words;
+          }
+          multiply_strips<Format>((group.end - column) / n, place<Format>(row, steps.begin), right, steps.size(),
                                   out + (row - rows.begin) * stride + (column - columns.begin), stride,
                                   add || steps.begin > 0);
         }
@@ -266,15 +291,16 @@ void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* o
   });
 }
 
-double kernel_rate(Arithmetic arithmetic) {
-  return with_format(arithmetic, []<class Format>(Format) {
+double kernel_rate(Recipe recipe) {
+  return with_format(recipe, []<class Format>(Format) {
     using Word = typename Format::Word;
     constexpr Index n = width<Word>;
     constexpr int calls = 2000;
-    const std::vector<Vec<Word>> words(max_steps + Format::strips, splat<Word>(1));
-    const std::vector<float> units(max_steps, 1);
+    std::vector<Vec<Word>> vectors(max_steps + Format::strips, splat<Word>(1));
+    std::vector<typename Format::Real> units(max_steps, 1);
     // The strips overlap, to fit in the cache.
-    const Strips<Format> strips{reinterpret_cast<const Word*>(words.data()), n, units.data(), 0};
+    auto* words = reinterpret_cast<Word*>(vectors.data());
+    const Strips<Format> strips{words, n, units.data(), words, 0};
     const Matrix out(tile_rows<Format>, Format::strips * n);
 
     const auto start = std::chrono::steady_clock::now();

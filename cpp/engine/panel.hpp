@@ -17,6 +17,12 @@ struct Recipe {
   Arithmetic arithmetic = Arithmetic::float64;
   bool mixed = false;      // rotate the lanes before rounding to int16: see kernels/mix.hpp
   std::uint64_t seed = 0;  // of that rounding
+  bool folded = false;     // trade multiplications for additions: see kernels/fold.hpp
+
+  // Unfolded, if the sums are too short or each lane meets too few others to repay the packing.
+  [[nodiscard]] Recipe suited_to(Index depth, Index partners) const {
+    return {arithmetic, mixed, seed, folded && depth >= 48 && partners >= 48};
+  }
 };
 
 // Some lanes of a source, over its whole depth.
@@ -76,6 +82,10 @@ class Panel {
  private:
   template <class Format>
   void pack_as(Range lanes, Index block);
+  template <class Format>
+  void scale_strip(typename Format::Real* values, Index lane, Index block, Index steps);
+  template <class Format>
+  [[nodiscard]] auto place(Index lane, Index step) const;
   template <class Real>
   void measure(Target<Real> patch, Range lanes, Index block, Index depth);
   template <class Format>
@@ -84,15 +94,15 @@ class Panel {
   Operand operand_;
   Recipe recipe_;
   Range depth_;
-  Index lanes_, chunks_, blocks_;
+  Index lanes_, chunks_, blocks_, runs_;
   Index strip_bytes_;
   Buffer<char> words_;
-  Buffer<float> units_;          // [strip][block][lane]
-  Buffer<double> lane_figures_;  // [block][sums, squares, peaks, fragile][lane]
-  Buffer<double> row_squares_;   // [chunk][depth]
+  Buffer<char> units_, excesses_;  // [strip][run][lane]
+  Buffer<double> lane_figures_;    // [block][sums, squares, peaks, fragile][lane]
+  Buffer<double> row_squares_;     // [chunk][depth]
 };
 
 // The operations a second that the kernel reaches on one thread when its operands are in the first-level cache.
-double kernel_rate(Arithmetic arithmetic);
+double kernel_rate(Recipe recipe);
 
 }  // namespace layersim

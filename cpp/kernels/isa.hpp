@@ -80,4 +80,14 @@ inline unsigned at_most(Doubles a, Doubles b) { return (a[0] <= b[0] ? 1U : 0U) 
 #endif
 // clang-format on
 
+// Whether vectors can be added while both multipliers are busy, which makes folded products quicker. That is so of
+// every AMD core with AVX-512. Intel's share their ports.
+inline bool has_spare_adders() {
+#ifdef __AVX512VNNI__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 }  // namespace layersim::isa

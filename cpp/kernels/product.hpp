@@ -7,15 +7,18 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/fold.hpp"
 #include "kernels/simd.hpp"
 
 namespace layersim {
 
-// A format sums `run` steps in its own words, then adds that to a subtotal of type Real.
+// A format sums `run` steps in its own words, then adds that to a subtotal of type Real. If it is `scaled`, each run of
+// each lane has a unit of its own.
 struct Float64 {
   using Word = double;
   using Real = double;
   static constexpr int terms = 1, run = 512, strips = isa::strips;
+  static constexpr bool scaled = false, folded = false;
 };
 
 // Data with few distinct values rounds the same way at every step, so the error grows with the run, not its root.
@@ -24,13 +27,22 @@ struct Float32 {
   using Word = float;
   using Real = float;
   static constexpr int terms = 1, run = 64, strips = isa::strips;
+  static constexpr bool scaled = false, folded = false;
 };
 
-// Each run of each lane has its own unit, chosen in `quantise` so that no sum can overflow.
+// `quantise` chooses the units so that no sum can overflow.
 struct Int16 {
   using Word = std::int32_t;
   using Real = float;
   static constexpr int terms = 2, run = 128, strips = isa::int16_strips;
+  static constexpr bool scaled = true, folded = false;
+};
+
+// The same numbers, with two multiplications for every three steps: see kernels/fold.hpp.
+template <class Plain>
+struct Folded : Plain {
+  static constexpr int run = std::min(Plain::run, 256), strips = 2;
+  static constexpr bool scaled = true, folded = true;
 };
 
 // The most steps in one call. The operands of a tile of the result then stay in the second-level cache.
@@ -41,10 +53,14 @@ inline constexpr int tile_rows = std::min(isa::rows, width<typename Format::Word
 
 template <class Format>
 struct Strips {
-  const typename Format::Word* words;
-  Index word_stride;   // from one strip to the next
-  const float* units;  // int16 only: a vector for each run
-  Index unit_stride;
+  typename Format::Word* words;
+  Index word_stride;  // from one strip to the next
+  // A vector for each run, if the format has them.
+  typename Format::Real* units;
+  typename Format::Word* excesses;
+  Index run_stride;
+  // A folded product outruns the shared cache, so it asks for a third of its length from here, for a later call.
+  const typename Format::Word* upcoming = words;
 };
 
 namespace detail {
@@ -55,45 +71,69 @@ template <class Format, int Count>
 [[gnu::noinline, gnu::flatten]] void multiply_run(const Strips<Format>& a, const Strips<Format>& b, Index first,
                                                   Index steps, Vec<typename Format::Real> (*subtotals)[Count]) {
   using Word = typename Format::Word;
+  using Real = typename Format::Real;
   constexpr int rows = tile_rows<Format>;
   constexpr Index lanes = width<Word>;
   const Word* left = a.words + first * lanes;
   const Word* right = b.words + first * lanes;
   const Word* const end = left + steps * lanes;
   const Index stride = b.word_stride;
+  const Index run = first / Format::run * lanes;
 
   Vec<Word> sums[rows][Count];
-  unrolled<rows * Count>([&](int k) { sums[k / Count][k % Count] = Vec<Word>{}; });
-  do {
+  const auto for_each_sum = [](auto visit) { unrolled<rows * Count>([&](int k) { visit(k / Count, k % Count); }); };
+  const auto plain_step = [&] {
     __builtin_prefetch(left + 16 * lanes);
     Vec<Word> columns[Count];
     unrolled<Count>([&](int s) { columns[s] = load<Word>(right + s * stride); });
-    unrolled<rows>([&](int r) {
-      const Vec<Word> row = splat(left[r]);
-      unrolled<Count>([&](int s) {
-        if constexpr (std::is_same_v<Format, Int16>) {
-          sums[r][s] = isa::pair_dot(sums[r][s], row, columns[s]);
-        } else {
-          sums[r][s] += row * columns[s];
-        }
-      });
-    });
+    for_each_sum([&](int r, int s) { sums[r][s] = multiply_add(sums[r][s], splat(left[r]), columns[s]); });
     left += lanes;
     right += lanes;
-  } while (left != end);
+  };
+  const auto folded_steps = [&] {
+    Vec<Word> columns[2][Count];
+    unrolled<2>([&](Index step) {
+      __builtin_prefetch(left + (16 + step) * lanes);
+      unrolled<Count>([&](int s) { columns[step][s] = load<Word>(right + s * stride + step * lanes); });
+    });
+    for_each_sum([&](int r, int s) {
+      sums[r][s] = multiply_add(sums[r][s], add_terms(splat(left[r]), columns[1][s]),
+                                add_terms(splat(left[lanes + r]), columns[0][s]));
+    });
+    left += 2 * lanes;
+    right += 2 * lanes;
+  };
+
+  if constexpr (Format::folded) {
+    for_each_sum([&](int r, int s) {
+      sums[r][s] = without(splat(a.excesses[run + r]), load<Word>(b.excesses + s * b.run_stride + run));
+    });
+    const Word* upcoming = b.upcoming + first / 3 * lanes;
+    for (const Word* const last = left + steps / 3 * 3 * lanes; left != last;) {
+      folded_steps();
+      plain_step();
+      __builtin_prefetch(upcoming, 0, 2);
+      upcoming += lanes;
+    }
+    while (left != end) plain_step();
+  } else {
+    for_each_sum([&](int r, int s) { sums[r][s] = Vec<Word>{}; });
+    do {
+      plain_step();
+    } while (left != end);
+  }
 
   const auto real = [&](int r, int s) {
-    if constexpr (std::is_same_v<Format, Int16>) {
-      const Index at = first / Format::run * lanes;
-      return convert<float>(sums[r][s]) * (a.units[at + r] * load<float>(b.units + s * b.unit_stride + at));
+    if constexpr (Format::scaled) {
+      return convert<Real>(sums[r][s]) * (a.units[run + r] * load<Real>(b.units + s * b.run_stride + run));
     } else {
       return sums[r][s];
     }
   };
   if (first == 0) {
-    unrolled<rows * Count>([&](int k) { subtotals[k / Count][k % Count] = real(k / Count, k % Count); });
+    for_each_sum([&](int r, int s) { subtotals[r][s] = real(r, s); });
   } else {
-    unrolled<rows * Count>([&](int k) { subtotals[k / Count][k % Count] += real(k / Count, k % Count); });
+    for_each_sum([&](int r, int s) { subtotals[r][s] += real(r, s); });
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/mix.hpp"
 #include "kernels/simd.hpp"
 
 namespace layersim {
@@ -11,32 +12,49 @@ namespace layersim {
 // products overflows.
 inline constexpr float quantised_length = 46300;
 
+// The largest value. A folded product adds two of them.
+constexpr float quantised_peak(bool folded) { return folded ? 16380 : 32760; }
+
 constexpr std::uint64_t scramble(std::uint64_t x) {
   x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
   x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
   return x ^ (x >> 31U);
 }
 
-// Packs `steps` ≤ 128 pairs of vectors into as many vectors of int16 pairs, and returns each lane's unit.
+// Packs `steps` ≤ 128 pairs of vectors, which it overwrites, into as many vectors of int16 pairs, and returns each
+// lane's unit.
 //
-// Each value rounds up or down at random, so that it is right on average. The errors are then independent, with
+// Every 16 terms are first rotated, which changes no product and keeps one large term from setting the unit.
+// Each value then rounds up or down at random, so that it is right on average. The errors are independent, with
 // variance at most unit²/4, whatever the data: rounding to nearest would repeat one error for every repeat of a value.
-inline Vec<float> quantise(const float* values, Index steps, std::uint64_t seed, std::int32_t* out) {
+[[gnu::flatten]] inline Vec<float> quantise(float* values, Index steps, float peak, std::uint64_t seed,
+                                            std::int32_t* out) {
   using Bits = Vec<std::uint32_t>;
   constexpr Index lanes = width<float>;
 
   Vec<float> squares[2] = {};
   Vec<float> peaks[2] = {};
-  for (Index k = 0; k < steps; ++k) {
-    for (int half = 0; half < 2; ++half) {
-      const Vec<float> v = load<float>(values + (2 * k + half) * lanes);
-      squares[half] += v * v;
-      peaks[half] = larger(peaks[half], magnitude(v));
-    }
+  const auto take = [&](Vec<float> v, int way) {
+    squares[way] += v * v;
+    peaks[way] = larger(peaks[way], magnitude(v));
+  };
+  Index term = 0;
+  for (; term + narrow_group <= 2 * steps; term += narrow_group) {
+    float* group = values + term * lanes;
+    Vec<float> v[narrow_group];
+    unrolled<narrow_group>(
+        [&](int i) { v[i] = load<float>(group + i * lanes) * mixing_weights<narrow_group, float>[i]; });
+    butterflies<narrow_group>(v);
+    unrolled<narrow_group>([&](int i) {
+      store(group + i * lanes, v[i]);
+      take(v[i], i % 2);
+    });
   }
+  for (; term < 2 * steps; ++term) take(load<float>(values + term * lanes), 0);
+
   // The floor covers squares that underflowed.
   const Vec<float> length = square_root(squares[0] + squares[1] + 1e-30F);
-  const Vec<float> unit = larger(length * (1 / quantised_length), larger(peaks[0], peaks[1]) * (1 / 32760.F));
+  const Vec<float> unit = larger(length * (1 / quantised_length), larger(peaks[0], peaks[1]) * (1 / peak));
   if (!(sum(length) < 1e18F)) return length * HUGE_VALF;  // the caller sees the overflow or NaN, and starts again
 
   // Fixed point with 16 bits of fraction: adding 16 random bits and dropping the fraction is the rounding.

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <tuple>
 
+#include "kernels/quantise.hpp"
+
 namespace layersim {
 namespace {
 
@@ -24,12 +26,13 @@ struct ErrorBound {
       floor = 0x1p-1000;
       return;
     }
-    // Floats round at most 80 times on the way to a sum. An int16 is within one unit, at most 1/32,760 of the length
-    // of its block of up to 256 values.
-    own = 80 * 0x1p-24;
+    // Floats round at most 80 times on the way to a sum, whose terms folding can triple. An int16 is within one unit,
+    // which is at most the length of its block of up to 256 values over the largest int16.
+    own = (gram.recipe().folded ? 240 : 80) * 0x1p-24;
     cross = 2 * own;
-    if (gram.recipe().arithmetic == Arithmetic::int16)
-      cross += 4.05 * std::sqrt(std::min<double>(p, block_depth)) / 32760;
+    if (gram.recipe().arithmetic == Arithmetic::int16) {
+      cross += 4.05 * std::sqrt(std::min<double>(p, block_depth)) / quantised_peak(gram.recipe().folded);
+    }
     floor = 1e-28 * p;  // underflow, and the least unit
   }
 };

@@ -52,13 +52,16 @@ struct Data {
 struct Level {
   Arithmetic arithmetic;
   double tolerance;  // of one entry, relative to the diagonal
+  bool folded = false;
 };
-constexpr Level levels[] = {{Arithmetic::float64, 1e-13}, {Arithmetic::float32, 2e-6}, {Arithmetic::int16, 2e-4}};
+constexpr Level levels[] = {{Arithmetic::float64, 1e-13},      {Arithmetic::float32, 2e-6},
+                            {Arithmetic::int16, 2e-4},         {Arithmetic::float64, 1e-13, true},
+                            {Arithmetic::float32, 2e-6, true}, {Arithmetic::int16, 2e-4, true}};
 
 void test_moments(Index n, Index p, Index q, Level level, Team team) {
   const Data data[] = {{n, p}, {n, q}};
   const Pair pairs[] = {{0, 0}, {0, 1}};
-  const Recipe recipe{level.arithmetic, level.arithmetic == Arithmetic::int16};
+  const Recipe recipe{level.arithmetic, level.arithmetic == Arithmetic::int16, 0, level.folded};
   const Moments found = moments({data[0].source(), data[1].source()}, pairs, recipe, true, team);
   double worst = 0;
   for (Index b = 0; b < 2; ++b) {
@@ -76,7 +79,7 @@ void test_moments(Index n, Index p, Index q, Level level, Team team) {
 
 void test_sample_route(Index n, Index p, Gram::Mode mode, Level level, Team team) {
   const Data data(n, p);
-  Gram gram(centred(data.source(), team), mode, {level.arithmetic});
+  Gram gram(centred(data.source(), team), mode, {.arithmetic = level.arithmetic, .folded = level.folded});
   const Tour tour{tile_side};
 
   constexpr Index k = 3;

@@ -68,7 +68,7 @@ def _pearson(sides: Sequence[tuple[Layer, str]], blocks: Sequence[Pair], divisib
     given = [metric == "precomputed" for metric in metrics]
     count = layers[0].n * (layers[0].n - 1) / 2
     for arithmetic in ["float64"] if any(given) else distance_ladder(layers):
-        grams = Grams(sources, arithmetic, given=given, divisible=divisible)
+        grams = Grams(sources, arithmetic, given=given, distances=True, divisible=divisible)
         means = np.zeros(len(sides))
         try:
             for _ in range(2):  # the second time about the means, if the first cancels

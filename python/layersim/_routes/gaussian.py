@@ -49,7 +49,7 @@ def alignments(
     sources = [framed(shuffled(layer, widest)[0], "euclidean") for layer in layers]
     tolerance = precision.tolerance(precision.needs_double(layers))
     for arithmetic in distance_ladder(layers):
-        grams = Grams(sources, arithmetic, revisited=True, divisible=len(blocks) > 3)
+        grams = Grams(sources, arithmetic, distances=True, revisited=True, divisible=len(blocks) > 3)
         try:
             return _Job(grams, layers, blocks, widths, debiased, tolerance).run()
         except TooCoarse:

@@ -107,7 +107,10 @@ def shuffled(layer: Layer, widest: int) -> tuple[Layer, NDArray[np.intp]]:
 
 
 class Grams:
-    """The Gram matrices of some layers, in one arithmetic. `revisited` ones are kept between passes if small."""
+    """The Gram matrices of some layers, in one arithmetic.
+
+    `revisited` ones are kept between passes if small. Those that serve only `distances` may take a quicker product.
+    """
 
     def __new__(cls, sources: Sequence[core.Source], *arguments: Any, **options: Any) -> Any:
         if all(isinstance(source, core.Source) for source in sources):
@@ -123,6 +126,7 @@ class Grams:
         *,
         given: Sequence[bool] | None = None,
         mixed: bool = False,
+        distances: bool = False,
         revisited: bool = False,
         extra_bytes: float = 0,
         divisible: bool = False,
@@ -148,7 +152,7 @@ class Grams:
         )
         """What the products of one pair of samples cost in a further pass."""
         self._grams = [
-            core.Gram(source, mode, arithmetic, mixed, seed)
+            core.Gram(source, mode, arithmetic, mixed, seed, distances)
             for seed, (source, mode) in enumerate(zip(sources, modes, strict=True))
         ]
 

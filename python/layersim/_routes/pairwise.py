@@ -70,7 +70,7 @@ def distances(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Alignment:
     kernels = [Kernel("distance", i) for i in range(len(layers))]
     tolerance = precision.tolerance(precision.needs_double(layers))
     for arithmetic in distance_ladder(layers):
-        grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
+        grams = Grams(sources, arithmetic, distances=True, divisible=len(blocks) > 3)
         try:
             return centring.aligned(
                 *centring.centre(grams, kernels, blocks, False, tolerance, riders=_riders(layers)),
