@@ -134,7 +134,12 @@ class Case:
             for start in range(0, self.n, self.batch):
                 receiver = other if self.interface == "merged streams" and 2 * start >= self.n else stream
                 receiver.update({"x": x[start : start + self.batch]}, {"y": y[start : start + self.batch]})
-            return (other + stream).compare(self.measure.name, **self.measure.options)["x", "y"]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ls.UndefinedScoreWarning)
+                grid = (other + stream).compare(self.measure.name, **self.measure.options)
+            if grid.undefined:
+                raise ValueError(grid.undefined)
+            return grid["x", "y"]
 
 
 def draw_measure(source, n, size):
@@ -231,15 +236,13 @@ def singular_values(x, *, unit_columns):
     return values / values[0] if len(values) else np.ones(1)
 
 
-def outside_the_promise(case, x, y, tolerance, error):
+def outside_the_promise(case, x, y, error):
     """Why no accuracy is promised for this case, or None."""
     measure = case.measure
     if measure.options.get("metric") == "cosine":
         return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
     if measure.whitens:
-        return weak_directions(case, x, y, tolerance)
-    if "debiased" in measure.options and "stream" in case.interface:
-        return heavy_diagonal(x, error) or heavy_diagonal(y, error)
+        return weak_directions(case, x, y, error)
     if "debiased" in measure.options and "bandwidth" in measure.options and error <= 5e-6:
         return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
     return None
@@ -253,17 +256,21 @@ def vanishing_kernel(x, options):
     return None
 
 
-def heavy_diagonal(x, error):
-    x = x.astype(np.float64) / np.abs(x).max()
-    whole, left = ls.reference.hsic(x, x), ls.reference.hsic(x, x, debiased=True)
-    if whole > 1e9 * left and math.isnan(error):
-        return "debiasing cancels nine digits in a stream, which gives no score"
-    if whole > 1e4 * left and error <= 5e-6:
-        return "debiasing cancels four digits in a stream"
+def too_weak_for_a_stream(case, x, y):
+    """Why a stream may decline to give a score, or None."""
+    for layer in (x, y):
+        if case.measure.whitens:
+            values = singular_values(layer, unit_columns=not case.measure.name.startswith("svcca"))
+            if values[values > 1e-6 / 3][-1] < (1e-2 if case.measure.name == "pwcca" else 1e-4):
+                return "a stream declines an ill-conditioned layer"
+        elif "debiased" in case.measure.options:
+            scaled = layer.astype(np.float64) / np.abs(layer).max()
+            if ls.reference.hsic(scaled, scaled) > 1e4 * ls.reference.hsic(scaled, scaled, debiased=True):
+                return "a stream declines a debiased score that cancels"
     return None
 
 
-def weak_directions(case, x, y, tolerance):
+def weak_directions(case, x, y, error):
     measure = case.measure
     principal = measure.name.startswith("svcca")
     for layer in [y] if measure.name == "regression_r2" else [x, y]:
@@ -279,10 +286,8 @@ def weak_directions(case, x, y, tolerance):
             values = values[: measure.options.get("components", kept)]
         if ((values > 1e-6 / 3) & (values < 3e-6)).any():
             return "a singular value lies within a factor of three of the cut"
-        if tolerance < 5e-6 and values[kept - 1] < 1e-4:
-            return "the condition number exceeds 1e4"
-        if "stream" in case.interface and values[kept - 1] < 1 / 3e4:
-            return "the condition number exceeds 3e4 in a stream"
+        if error <= 5e-6 and values[kept - 1] < 1e-4:
+            return "the condition number exceeds 1e4, in float64"
     return undetermined_weights(x, y) if measure.name == "pwcca" else None
 
 
@@ -304,11 +309,9 @@ def undetermined_weights(x, y):
         result = ls.reference.cca(x, y)
     except ValueError:
         return None
-    gaps = -np.diff(result.correlations)
+    gaps = -np.diff(result.correlations, append=0)
     if ((gaps > 1e-8 / 3) & (gaps < 3e-8)).any():
         return "two correlations lie at the edge of a tie"
-    if result.ranks[0] > result.ranks[1] and result.correlations[-1] < 1e-8:
-        return "a correlation of zero leaves its canonical variable free"
     return None
 
 
@@ -342,7 +345,9 @@ def evaluate(case):
     in_range = case.measure.name in ("hsic", "imd") or abs(value) <= 1
     if error <= tolerance and in_range:
         return Outcome("scored", tolerance, error)
-    if (in_range or math.isnan(value)) and (reason := outside_the_promise(case, x, y, tolerance, error)):
+    if "stream" in case.interface and refusal and (reason := too_weak_for_a_stream(case, x, y)):
+        return Outcome("no promise", tolerance, error, reason)
+    if (in_range or math.isnan(value)) and (reason := outside_the_promise(case, x, y, error)):
         return Outcome("no promise", tolerance, error, reason)
     return Outcome("failed", tolerance, error, f"got {value}{refusal}, expected {expected}{cause}")
 

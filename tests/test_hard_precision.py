@@ -205,3 +205,19 @@ def test_one_huge_row_followed_by_many_equal_ones(n, rng):
         x[0, 3], y[0, 1] = sizes
         x[-1, 0] = y[-2, 0] = 2
         CKA.check(x, y, ls.cka(x, y))
+
+
+def test_a_tie_on_a_rounding_boundary_goes_to_the_lower_index(rng):
+    # Every order of the same terms, whose exact sum lies within one rounding of the middle of two 40-bit numbers.
+    terms = rng.uniform(0.1, 0.2, 40)
+    terms[0] = np.sqrt(1 + 2.0**-40 - np.square(terms[1:]).sum())
+    x = np.r_[np.zeros((1, 40)), rng.permuted(np.tile(terms, (60, 1)), axis=1)]
+    for module in (ls, ls.reference):
+        assert module.neighbors(x, k=10)[0].tolist() == list(range(1, 11))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_wide_debiased_rbf_kernel_beside_a_row_out_of_its_reach(seed):
+    x, y = np.random.default_rng(seed).standard_normal((2, 4, 300)) * np.c_[[1e5, 1, 1, 1]]
+    measure = Measure("hsic", {"kernel": "rbf", "bandwidth": 1000.0, "debiased": True})
+    measure.check(x, y, measure.pair(x, y))

@@ -193,3 +193,38 @@ def test_forced_ties_stay_tied_in_an_ill_conditioned_stream():
     x, y = related(34, 18, 19)
     x = x[np.arange(34) % 7] + 5e-5 * x
     check_everywhere(Measure("pwcca"), x.astype(np.float32), y.astype(np.float32))
+
+
+@each([CCA, Measure("pwcca"), Measure("regression_r2"), Measure("svcca", {"variance": 1.0})])
+def test_an_ill_conditioned_stream_says_why_it_has_no_score(measure, rng):
+    strong, weak, noise = rng.standard_normal((3, 300, 1))
+    x, y = weak + noise / 2, np.c_[strong, strong + 8e-7 * weak]
+    measure = Measure(measure.name, {**measure.options, "rtol": 1e-7})
+    stream = streamed({"x": x, "sound": strong}, {"y": y, "sound": strong + weak}, 100)
+    with pytest.warns(ls.UndefinedScoreWarning, match="'y' of b has a condition number of .e.06.*pass whole arrays"):
+        grid = stream.compare(measure.name, **measure.options)
+    assert list(grid.undefined) == ["y"] and np.isnan(grid["x", "y"])
+    measure.check(x, strong + weak, grid["x", "sound"])
+    measure.check(x, y, measure.pair(x, y))
+
+
+def test_a_weak_direction_that_does_not_matter_keeps_its_stream_score(rng):
+    strong, weak, noise = rng.standard_normal((3, 300, 1))
+    x, y = strong + noise / 2, np.c_[strong, strong + 1e-5 * weak]
+    assert CCA.stream(x, y) == pytest.approx(CCA.expected(x, y), abs=5e-7)
+
+
+@pytest.mark.parametrize("name", ["cka", "hsic"])
+def test_a_debiased_stream_that_cancels_says_so(name, rng):
+    x, y = np.eye(200) + 1e-6 * rng.standard_normal((200, 200)), rng.standard_normal((200, 5))
+    with pytest.warns(ls.UndefinedScoreWarning, match="'x' of a has rows so nearly orthogonal"):
+        assert np.isnan(streamed({"x": x}, {"y": y}, 50).compare(name, debiased=True)["x", "y"])
+
+
+def test_pwcca_with_a_correlation_of_zero_ignores_the_order_of_rows_and_features(rng):
+    basis = np.linalg.qr(np.c_[np.ones(200), rng.standard_normal((200, 8))])[0][:, 1:]
+    x, y = basis[:, :5] @ rng.standard_normal((5, 5)), np.c_[basis[:, 0] + basis[:, 5], basis[:, 6]]
+    rows = rng.permutation(200)
+    check_everywhere(Measure("pwcca"), x, y)
+    assert ls.pwcca(x[rows, ::-1], y[rows]) == pytest.approx(ls.pwcca(x, y), abs=1e-10)
+    assert 0.1 < ls.pwcca(x, y) < 0.7

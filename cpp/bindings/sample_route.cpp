@@ -55,6 +55,7 @@ Kernel kernel_from(py::handle spec, Index layers, Index n) {
     const auto effects = given.cast<Contiguous<double>>();
     require(effects.size() == n, "expected an effect for each sample");
     kernel.effects.assign(effects.data(), effects.data() + n);
+    kernel.effects.resize(n + tile_side);
   }
   if (const py::object given = spec.attr("out"); !given.is_none()) {
     require(py::isinstance<py::array_t<double, py::array::c_style>>(given),

@@ -5,6 +5,22 @@
 #include "engine/framing.hpp"
 
 namespace layersim {
+namespace {
+
+// A sum that keeps what each addition rounds away (Knuth's two-sum), so that the order of its terms does not show.
+template <class T>
+struct ExactSum {
+  T rounded{}, lost{};
+
+  void add(T term) {
+    const T next = rounded + term;
+    const T taken = next - rounded;
+    lost += (rounded - (next - taken)) + (term - taken);
+    rounded = next;
+  }
+};
+
+}  // namespace
 
 Gram::Gram(Source source, Mode mode, Recipe recipe)
     : source_(std::move(source)),
@@ -80,17 +96,20 @@ Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) con
 double Gram::exact_distance(Index i, Index j) const {
   constexpr Index length = 1024;
   alignas(64) double rows[2][length];
-  double total = 0;
+  ExactSum<Vec<double>> lanes;
   for_each_piece({0, source_.columns()}, length, [&](Range columns) {
     read_row(uncentred_, i, columns, rows[0]);
     read_row(uncentred_, j, columns, rows[1]);
-    const Index count = round_up(columns.size(), width<double>);
-    for (Index k = 0; k < count; k += width<double>) {
-      store(rows[0] + k, load<double>(rows[0] + k) - load<double>(rows[1] + k));
+    // The squares go through memory, so that none is fused with its addition.
+    for (Index k = 0; k < columns.size(); k += width<double>) {
+      const Vec<double> difference = load<double>(rows[0] + k) - load<double>(rows[1] + k);
+      store(rows[0] + k, difference * difference);
     }
-    total += dot(rows[0], rows[0], count);
+    for (Index k = 0; k < columns.size(); k += width<double>) lanes.add(load<double>(rows[0] + k));
   });
-  return total;
+  ExactSum<double> total{.lost = sum(lanes.lost)};
+  for (int lane = 0; lane < width<double>; ++lane) total.add(lanes.rounded[lane]);
+  return total.rounded + total.lost;
 }
 
 void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,

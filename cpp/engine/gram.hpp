@@ -33,7 +33,7 @@ class Gram {
   // The tile may be written to `scratch`. Its rows can be read up to a whole vector.
   [[nodiscard]] Tile tile(Range rows, Range columns, double* scratch, Team team) const;
 
-  // The squared distance between two samples, by differences in float64.
+  // The squared distance between two samples, by differences in float64, whose squares are summed exactly.
   [[nodiscard]] double exact_distance(Index i, Index j) const;
 
   [[nodiscard]] const Source& source() const { return source_; }

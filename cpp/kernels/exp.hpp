@@ -12,7 +12,9 @@ namespace layersim {
 struct Exponential {
   Vec<double> power, fraction;
 
-  [[nodiscard]] Vec<double> minus(double c) const { return power * fraction + (power - c); }
+  [[nodiscard]] Vec<double> minus(double c, Vec<double> more = Vec<double>{}) const {
+    return power * fraction + ((power - c) - more);
+  }
 };
 
 // Degree 12 is good to 2e-16 and degree 8 to 2e-10. Arguments below −345 give 0, so that products of two results

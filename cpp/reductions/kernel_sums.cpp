@@ -26,6 +26,23 @@ struct Segment {
   }
 };
 
+// The sum of two samples' effects on a kernel, along a segment.
+class Effects {
+ public:
+  Effects(const Kernel& kernel, const Segment& segment) {
+    if (kernel.effects.empty()) return;
+    own_ = kernel.effects[segment.row];
+    others_ = &kernel.effects[segment.whole.begin];
+  }
+  [[nodiscard]] Vec<double> at(Index k) const {
+    return others_ == nullptr ? Vec<double>{} : own_ + load<double>(others_ + k);
+  }
+
+ private:
+  double own_ = 0;
+  const double* others_ = nullptr;
+};
+
 // What the tasks share.
 struct Shared {
   const KernelJob& job;
@@ -192,7 +209,8 @@ class RunReducer {
   }
 
   template <int Degree>
-  [[gnu::flatten]] static void gaussian(const Kernel& kernel, const double* distances, Index count, double* out) {
+  [[gnu::flatten]] static void gaussian(const Kernel& kernel, Effects effects, const double* distances, Index count,
+                                        double* out) {
     const double rate = kernel.rate;
     const double floor = kernel.floor;
     const std::span<const double> offsets = kernel.offsets;
@@ -204,7 +222,7 @@ class RunReducer {
       const auto results = exponentials<Degree>(exponents);
       Vec<double> terms[together];
       unrolled<together>([&](int i) {
-        store(out + k + i * lanes, results[i].minus(offsets[0]));
+        store(out + k + i * lanes, results[i].minus(offsets[0], effects.at(k + i * lanes)));
         terms[i] = results[i].minus(0);
       });
       for (Index m = 1; m < std::ssize(offsets); ++m) {
@@ -220,8 +238,9 @@ class RunReducer {
     const Index count = segment.whole.size();
     const double* products = gram(kernel.layer, segment.row, segment.whole.begin);
     const double* distances = &distances_[kernel.layer * tile_side];
+    const Effects effects(kernel, segment);
     const auto fill = [&, offset = kernel.offsets[0]](auto value) {
-      for (Index k = 0; k < count; k += lanes) store(out + k, value(k) - offset);
+      for (Index k = 0; k < count; k += lanes) store(out + k, (value(k) - offset) - effects.at(k));
     };
     switch (kernel.kind) {
       case Kind::linear:
@@ -243,16 +262,13 @@ class RunReducer {
         fill([&](Index k) { return square_root(load<double>(distances + k)); });
         break;
       case Kind::gaussian:
-        (shared_.precise() ? gaussian<12> : gaussian<8>)(kernel, distances, count, out);
+        (shared_.precise() ? gaussian<12> : gaussian<8>)(kernel, effects, distances, count, out);
         break;
     }
 
-    double* valid = out + (segment.valid.begin - segment.whole.begin);
-    const Index i = segment.row;
-    for (Index k = 0; k < segment.valid.size() && !kernel.effects.empty(); ++k) {
-      valid[k] -= kernel.effects[i] + kernel.effects[segment.valid.begin + k];
-    }
     if (kernel.out != nullptr) {
+      const double* valid = out + (segment.valid.begin - segment.whole.begin);
+      const Index i = segment.row;
       const Index n = job_.layers[0]->size();
       const Index row_start = kernel.out_stride > 0 ? i * kernel.out_stride : i * n - (i + 1) * (i + 2) / 2;
       std::copy_n(valid, segment.valid.size(), kernel.out + (row_start + segment.valid.begin));

@@ -24,7 +24,7 @@ struct Kernel {
   double rate = 0, floor = 0;
   // Centring removes constants and effects of single samples. Subtracted beforehand, they cannot cancel digits.
   std::vector<double> offsets{0};
-  std::vector<double> effects;  // of each sample on line 0; optional
+  std::vector<double> effects;  // of each sample on line 0, and a tile's side of zeros; optional
   double* out = nullptr;        // if set, receives line 0 above the diagonal, row after row
   Index out_stride = 0;         // or, if this is set too, in place in a square matrix
 };

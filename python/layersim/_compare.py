@@ -63,7 +63,7 @@ def score_pair(
     layers = pair_layers(x, y, options, titles)
     _check_gradients([request], layers)
     study = pair_study(request, layers)
-    values = conclude(study, request, request.score(study), advise=advise)
+    values = conclude(study, request, study.scored(request), advise=advise)
     return np.array(values) if request.varied else values[0]
 
 
@@ -76,7 +76,7 @@ def linear_cka(x: Any, y: Any) -> float:
     if isinstance(found, float):
         return found
     study = pair_study(_LINEAR_CKA, pair_layers(x, y, {}))
-    scores = _LINEAR_CKA.score(study) if found is None else [alignment.cosines(study, found, debiased=False)]
+    scores = study.scored(_LINEAR_CKA) if found is None else [alignment.cosines(study, found, debiased=False)]
     return conclude(study, _LINEAR_CKA, scores)[0]
 
 
@@ -186,7 +186,7 @@ def _fill(
         work, key=lambda each: (each[0].measure.needs != "blocks", each[0].measure.name != "hsic")
     ):
         try:
-            results = request.score(study)
+            results = study.scored(request)
         except Undefined as error:
             causes = {i: error.cause for i in chosen if layers[i].title == error.title}
             if not causes:

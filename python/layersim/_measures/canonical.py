@@ -61,7 +61,8 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
         study.cache[first, second] = found, ranks
     found, ranks = study.cache[first, second]
     undefined = {**{i: cause for (i, _), cause in found.saturated.items()}, **found.undefined}
-    return found, Scores(ranks=ranks if second.kind != "none" else None, undefined=undefined)
+    conditions = {i: basis.condition for (i, _), basis in found.all_bases.items() if basis.condition > 1}
+    return found, Scores(ranks=ranks if second.kind != "none" else None, undefined=undefined, conditions=conditions)
 
 
 def _saturated(rank: int, n: int, regression: bool) -> str:
@@ -120,28 +121,29 @@ def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[S
 def _projection_weighted(found: Subspaces, pair: Pair, n: int) -> float:
     basis, partner = found.bases(pair)
     vectors, values = _left_singular(found.cosines(pair), found.accuracy)
-    # A stream cannot refine an ill-conditioned basis, whose errors would part ties at 1. Ranks that sum to more than
-    # n − 1 force such ties, and past a condition number of 3e4 nothing that near 1 can be told from it.
-    condition = max(basis.condition, partner.condition)
+    # Ranks that sum to more than n − 1 force ties at 1, which a stream's rounding could part.
     values[: max(0, basis.rank + partner.rank - (n - 1))] = 1
-    values[values > 1 - (1e-15 * condition**2 if condition > 3e4 else 0)] = 1
     loadings = basis.loadings(basis.combined(vectors))
     starts = np.flatnonzero(np.diff(values, prepend=np.inf) < -_TIE)
-    sizes = np.diff(starts, append=len(values))
-    if len(starts) < len(values):
-        loadings = np.sqrt(np.add.reduceat(loadings * loadings, starts, axis=1))
-    weights = np.sqrt(sizes) * np.abs(loadings).sum(axis=0)
+    if len(starts) == loadings.shape[1]:
+        weights = np.abs(loadings).sum(axis=0)
+        return float((weights * values).sum() / weights.sum())
+    sizes, spans = (np.diff(starts, append=end) for end in (len(values), loadings.shape[1]))
+    weights = sizes / np.sqrt(spans) * np.sqrt(np.add.reduceat(loadings * loadings, starts, axis=1)).sum(axis=0)
     return float((weights * np.add.reduceat(values, starts) / sizes).sum() / weights.sum())
 
 
 def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
-    """The left singular vectors and the values: from MMᵀ, in a fraction of the time, unless some are too small."""
+    """The left singular vectors and the values: from MMᵀ, in a fraction of the time, unless some are too small.
+
+    If the last value is zero, any vector of the null space could be its own, so all of those are given.
+    """
     count, rows = min(matrix.shape), matrix.T
     squares, vectors = leading_eigenpairs(product(rows, rows), lambda _: count, 30 * accuracy)
     if squares[count - 1] > 1e-11:
         return vectors, np.sqrt(squares[:count])
-    vectors, values, _ = np.linalg.svd(matrix, full_matrices=False)
-    return vectors, values
+    vectors, values, _ = np.linalg.svd(matrix, full_matrices=len(matrix) > count)
+    return vectors if values[-1] <= _TIE else vectors[:, :count], values
 
 
 def pwcca(study: Study, rtol: float) -> list[Scores]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from layersim._routes import linear, moments, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
 from layersim._types import Pair
+
+if TYPE_CHECKING:
+    from layersim._measures.request import Request
 
 # A score misleads if its chance level is above this, or if its effective rows are under this share of all.
 HIGH_CHANCE, FEW_ROWS = 0.25, 0.02
@@ -31,6 +34,7 @@ class Scores:
     undefined: dict[int, str] = dataclasses.field(default_factory=dict)
     effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
     linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
+    conditions: dict[int, float] = dataclasses.field(default_factory=dict)  # of the layers that were whitened
 
 
 class Study:
@@ -46,6 +50,10 @@ class Study:
         self.double = precision.needs_double(layers)
         self.cache: dict[Hashable, Any] = {}
         self._needs_blocks = needs_blocks
+
+    def scored(self, request: Request) -> list[Scores]:
+        """One result for each bandwidth, and otherwise just one."""
+        return request.measure.score(self, **request.options)
 
     def defined_pairs(self, undefined: dict[int, str]) -> list[Pair]:
         return [(i, j) for i, j in self.pairs if i not in undefined and j not in undefined]

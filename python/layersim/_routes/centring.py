@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -74,6 +75,12 @@ def first_lines(kernels: Sequence[Kernel]) -> list[int]:
     return list(itertools.accumulate((len(kernel.offsets) for kernel in kernels), initial=0))[:-1]
 
 
+def _less_effects(kernel: Kernel, effects: Floats) -> Kernel:
+    """The effects are rounded so that their sums are exact: only then can centring remove what is left of them."""
+    rounder = math.ldexp(6.0, math.frexp(np.abs(effects).max())[1])
+    return dataclasses.replace(kernel, effects=effects + rounder - rounder)
+
+
 def centre(
     grams: Grams,
     kernels: Sequence[Kernel],
@@ -92,7 +99,7 @@ def centre(
     centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
     rounding = [centred.rounding(line) for line in lines]
     if any(centred.cancels(line, tolerance) for line in lines):
-        kernels = [dataclasses.replace(kernel, effects=centred.effects(line)) for line, kernel in enumerate(kernels)]
+        kernels = [_less_effects(kernel, centred.effects(line)) for line, kernel in enumerate(kernels)]
         centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
     return centred, [centred.product(line, line) <= rounding[line] for line in lines]
 

@@ -161,6 +161,7 @@ class _Job:
             floor = sample.least if self.debiased else 0.0
             z: Floats = np.clip(rate * (sample.typical - floor), 0, 1e3) if len(sample.typical) else np.zeros(1)
             offsets = [float(np.mean(z**m * np.exp(-z))) for m in range(terms)]
+            offsets[0] = (offsets[0] + 1) - 1  # so that subtracting it from 1 is exact
             kernels.append(Kernel("gaussian", index % self.count, rate=rate, floor=floor, offsets=offsets))
         return kernels
 

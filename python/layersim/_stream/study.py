@@ -1,16 +1,34 @@
-"""Serves the measures from a stream's totals, where arrays would be read."""
+"""Serves the measures from a stream's totals, where arrays would be read.
 
+Where float64 moments cannot settle a score, arrays get a second pass. A stream has no rows to pass over, so it finds out
+whether that would have mattered, and then gives the cause in place of a score.
+"""
+
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from layersim._inputs import Layer
-from layersim._measures.study import Study
-from layersim._routes import linear
+from layersim._measures.request import Request
+from layersim._measures.study import Scores, Study
+from layersim._routes import linear, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments, inner
 from layersim._routes.summary import Summary
 from layersim._types import Pair
+
+_ILL_CONDITIONED = (
+    "has a condition number of {:.0e}, and a stream's moments cannot settle its {} to {:.0e}: "
+    "raise rtol, or pass whole arrays to compare"
+)
+_CANCELS = (
+    "has rows so nearly orthogonal that a stream's moments cannot settle its debiased score to {:.0e}: "
+    "pass whole arrays to compare"
+)
+_ROUNDING = 4e-16  # of a moment, relative to its columns' lengths; a few times the usual
+_TRIALS = 4
+_LEAST_GAP = 1e-5  # PWCCA magnifies errors by the inverse of the gaps between correlations
 
 
 def placeholder(title: str, n: int, width: int, narrow: bool) -> Layer:
@@ -24,6 +42,42 @@ class StreamStudy(Study):
     def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], totals: Summary | Moments) -> None:
         super().__init__(layers, pairs)
         self._totals = totals
+        self._unsettled: dict[int, str] = {}
+
+    def scored(self, request: Request) -> list[Scores]:
+        self._unsettled = {}
+        (scores,) = super().scored(request)
+        if scores.conditions:
+            self._test_conditioning(request, scores)
+        if self._unsettled:
+            scores.undefined |= self._unsettled
+            for by_pair in (scores.values, scores.chance, scores.linear_chance):
+                for pair in [pair for pair in by_pair if self._unsettled.keys() & pair]:
+                    del by_pair[pair]
+        return [scores]
+
+    def _test_conditioning(self, request: Request, scores: Scores) -> None:
+        """Bounds on the error are far too wide, so round the moments afresh and see how far the scores move."""
+        name = request.measure.name
+        worse = {pair: max(pair, key=lambda i: scores.conditions.get(i, 1.0)) for pair in scores.values}
+        limits = {}
+        for pair, i in worse.items():
+            condition = scores.conditions.get(i, 1.0)
+            strict = self.double and condition <= 1e4 and name == "pwcca"
+            tolerance = request.measure.double_tolerance if strict else precision.NARROW_TOLERANCE
+            if _ROUNDING * condition**2 / (_LEAST_GAP if name == "pwcca" else 0.1) > tolerance:
+                limits[pair] = tolerance
+
+        for trial in range(_TRIALS):
+            if not limits:
+                return
+            twin = StreamStudy(self.layers, list(limits), _jittered(self.moments(), trial))
+            (again,) = Study.scored(twin, request)
+            moves = {pair: abs(again.values.get(pair, np.inf) - scores.values[pair]) for pair in limits}
+            for pair in (pair for pair, move in moves.items() if move > limits[pair]):
+                condition = scores.conditions[worse[pair]]
+                self._unsettled[worse[pair]] = _ILL_CONDITIONED.format(condition, name, limits[pair])
+            limits = {pair: limit for pair, limit in limits.items() if limit / 1000 < moves[pair] <= limit}
 
     def moments(self) -> Moments:
         if "moments" not in self.cache:
@@ -35,8 +89,10 @@ class StreamStudy(Study):
         if not debiased:
             return biased
         assert isinstance(self._totals, Summary)
-        # There is no second pass to fall back on, so only what is left beyond doubt counts.
-        found, doubtful = linear.from_summary(self._totals, 5e-6)
+        tolerance = precision.tolerance(self.double)
+        found, doubtful = linear.from_summary(self._totals, tolerance)
+        # Where nothing is left but rounding, the layer's U-centred kernel is zero, as for arrays.
+        self._unsettled = {i: _CANCELS.format(tolerance) for i, left in doubtful.items() if left > 1e-13}
         products = {
             (i, j): 0.0 if i in doubtful or j in doubtful else value for (i, j), value in found.products.items()
         }
@@ -60,3 +116,13 @@ class StreamStudy(Study):
     def effective_dimensions(self) -> list[float]:
         self.moments()
         return super().effective_dimensions()
+
+
+def _jittered(found: Moments, seed: int) -> Moments:
+    rng = np.random.default_rng(seed)
+    lengths = [np.sqrt(margin.squares * _ROUNDING) for margin in found.margins]
+    blocks = {}
+    for (i, j), block in found.blocks.items():
+        noise = rng.standard_normal(block.shape) * lengths[i][:, None] * lengths[j]
+        blocks[i, j] = block + (noise if i != j else (noise + noise.T) / np.sqrt(2))
+    return dataclasses.replace(found, blocks=blocks)

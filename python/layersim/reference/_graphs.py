@@ -1,5 +1,6 @@
 """Measures of the graph of nearest neighbours."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from layersim.reference._arrays import (
 )
 from layersim.reference._distances import direct_squared_distances, squared_distance_rows
 
-# Distances are compared at this precision, so that the order of summation cannot break a true tie.
+# Distances are compared at this precision, so that the rounding of their terms cannot break a true tie.
 _SIGNIFICANT_BITS = 40
 
 # Rows that point the same way differ by less than this once they are scaled to unit length.
@@ -88,6 +89,9 @@ def _neighbors(x: Array, name: str, k: int, metric: str) -> NDArray[np.intp]:
         reach = np.partition(distances, k - 1)[k - 1] * (1 + 1e-9) + negligible
         candidates = np.flatnonzero(distances <= reach)
         exact = direct_squared_distances(x, row, candidates)
+        # Where the order of summation would decide which way a distance rounds, sum it exactly.
+        for i in np.flatnonzero(_rounded(exact * (1 - 2e-14)) != _rounded(exact * (1 + 2e-14))):
+            exact[i] = math.fsum(np.square(x[candidates[i]] - x[row]).tolist())
         exact[exact < negligible] = 0
         found[row] = np.sort(candidates[np.argsort(_rounded(exact), kind="stable")[:k]])
     return found

@@ -79,11 +79,17 @@ def pwcca(x: Any, y: Any, *, rtol: float = 1e-6) -> float:
     check_varies(x=x, y=y)
     qx, qy = _basis(x, rtol), _basis(y, rtol)
     _check_unsaturated(x=qx, y=qy)
-    rotation, correlations, _ = np.linalg.svd(qx.T @ qy, full_matrices=False)
+    rotation, correlations, _ = np.linalg.svd(qx.T @ qy)
     projections = (qx @ rotation).T @ deviations(x)
     group_starts = 1 + np.flatnonzero(-np.diff(correlations) > _TIED_CORRELATIONS)
     groups = np.split(np.arange(len(correlations)), group_starts)
-    weights = [math.sqrt(len(group)) * np.linalg.norm(projections[group], axis=0).sum() for group in groups]
+    spans = list(groups)
+    if correlations[-1] <= _TIED_CORRELATIONS:  # any direction that y misses would serve
+        spans[-1] = np.arange(groups[-1][0], len(rotation))
+    weights = [
+        len(group) / math.sqrt(len(span)) * np.linalg.norm(projections[span], axis=0).sum()
+        for group, span in zip(groups, spans, strict=True)
+    ]
     return min(1.0, float(np.average([correlations[group].mean() for group in groups], weights=weights)))
 
 
