@@ -203,7 +203,8 @@ def test_an_ill_conditioned_stream_says_why_it_has_no_score(measure, rng):
     stream = streamed({"x": x, "sound": strong}, {"y": y, "sound": strong + weak}, 100)
     with pytest.warns(ls.UndefinedScoreWarning, match="'y' of b has a condition number of .e.06.*pass whole arrays"):
         grid = stream.compare(measure.name, **measure.options)
-    assert list(grid.undefined) == ["y"] and np.isnan(grid["x", "y"])
+    assert list(grid.undefined) == ["y"]
+    assert np.isnan(grid["x", "y"])
     measure.check(x, strong + weak, grid["x", "sound"])
     measure.check(x, y, measure.pair(x, y))
 

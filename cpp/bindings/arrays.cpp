@@ -126,6 +126,15 @@ py::array to_numpy(std::vector<double> values) {
   return py::array_t<double>(std::ssize(held), held.data(), owner_of(std::move(owned)));
 }
 
-py::array copy_to_numpy(const double* values, Index count) { return py::array_t<double>(count, values); }
+py::array column_values(const std::vector<double>& values, Index count) {
+  return values.empty() ? to_numpy(std::vector<double>(count)) : py::array_t<double>(count, values.data());
+}
+
+py::array column_exponents(const Frame& frame, Index count) {
+  Contiguous<int> out(count);
+  std::fill_n(out.mutable_data(), count, frame.exponent);
+  std::ranges::copy(frame.exponents, out.mutable_data());
+  return out;
+}
 
 }  // namespace layersim

@@ -38,7 +38,9 @@ View dense_view(const py::array& array);
 
 py::array to_numpy(Matrix matrix);
 py::array to_numpy(std::vector<double> values);
-py::array copy_to_numpy(const double* values, Index count);
+// The first `count` values, or zeros if there are none.
+py::array column_values(const std::vector<double>& values, Index count);
+py::array column_exponents(const Frame& frame, Index count);
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);

@@ -27,33 +27,44 @@ std::vector<Source> checked_sources(const BoundSources& bound, const std::vector
 double trace(const LayerMoments& layer) { return std::reduce(layer.squares.begin(), layer.squares.end()); }
 
 Moments find_moments(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
-                     std::uint64_t seed, bool keep_blocks, int threads) {
+                     std::uint64_t seed, Wanted wanted, int threads) {
   std::vector<Source> sources = checked_sources(bound, pairs);
   const Recipe recipe = recipe_for(arithmetic_named(arithmetic), arithmetic == "int16", seed);
-  return run(threads, [&](Team team) { return moments(std::move(sources), pairs, recipe, keep_blocks, team); });
+  return run(threads, [&](Team team) { return moments(std::move(sources), pairs, recipe, wanted, team); });
 }
 
-// For each layer: its framed source, offset, squares and unit. For each pair: its block and row-squares product.
+// For each layer: the fields of a `layersim._routes.moments.Margin`, and its unit. For each pair: its block, the
+// block's squared norm, its row-squares product and its two cubics, each of which is None unless asked for and
+// distinct.
 py::tuple moment_blocks(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
-                        std::uint64_t seed, int threads) {
-  Moments result = find_moments(bound, pairs, arithmetic, seed, true, threads);
+                        std::uint64_t seed, bool with_cubics, int threads) {
+  require(!with_cubics || arithmetic == "float64", "cubics need float64");
+  Moments result = find_moments(bound, pairs, arithmetic, seed, with_cubics ? Wanted::cubics : Wanted::blocks, threads);
   py::list layers;
-  for (std::size_t i = 0; i < bound.size(); ++i) {
-    const LayerMoments& layer = result.layers[i];
+  for (LayerMoments& layer : result.layers) {
     const Index p = layer.source.columns();
-    layers.append(py::make_tuple(bound[i]->with(layer.source), copy_to_numpy(layer.offset.data(), p),
-                                 copy_to_numpy(layer.squares.data(), p), layer.unit));
+    const Frame& frame = *layer.source.frame;
+    for (Index j = 0; j < p && !frame.wide.residual.empty(); ++j) layer.offset[j] += frame.wide.residual[j];
+    layers.append(py::make_tuple(frame.exponent, column_exponents(frame, p), column_values(frame.wide.shift, p),
+                                 column_values(layer.offset, p), column_values(layer.squares, p), layer.unit));
   }
   py::list blocks;
-  for (Block& block : result.blocks)
-    blocks.append(py::make_tuple(to_numpy(std::move(block.totals)), block.row_squares_product));
+  for (std::size_t k = 0; k < pairs.size(); ++k) {
+    Block& block = result.blocks[k];
+    const auto cubics = [&](Index side) -> py::object {
+      if (block.cubics[side].empty()) return py::none();
+      return column_values(block.cubics[side], bound[block.operand(side)]->source.columns());
+    };
+    blocks.append(py::make_tuple(to_numpy(std::move(block.totals)), result.norms[k], block.row_squares_product,
+                                 cubics(0), cubics(1)));
+  }
   return py::make_tuple(layers, blocks);
 }
 
 // For each layer: its exponent, trace and unit. For each pair: its block's squared norm and row-squares product.
 py::tuple moment_norms(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
                        int threads) {
-  const Moments result = find_moments(bound, pairs, arithmetic, 0, false, threads);
+  const Moments result = find_moments(bound, pairs, arithmetic, 0, Wanted::norms, threads);
   py::list layers;
   for (const LayerMoments& layer : result.layers) {
     layers.append(py::make_tuple(layer.source.frame->exponent, trace(layer), layer.unit));
@@ -80,7 +91,7 @@ py::object small_pair_norms(py::handle x, py::handle y, bool in_double, int thre
   try {
     const Moments found = run(threads, [&](Team team) {
       return moments({first->source, second->source}, pairs,
-                     recipe_for(narrow ? Arithmetic::float32 : Arithmetic::float64), false, team);
+                     recipe_for(narrow ? Arithmetic::float32 : Arithmetic::float64), Wanted::norms, team);
     });
     return py::make_tuple(n, found.norms[0], found.norms[1], found.norms[2], trace(found.layers[0]),
                           trace(found.layers[1]), found.blocks[0].row_squares_product,

@@ -1,4 +1,4 @@
-// Where a stream's small batches wait. It is here so that a batch of a few rows costs about a microsecond.
+// Where a stream's small batches wait. It is here so that a batch of a few rows costs well under a microsecond.
 #include "bindings/bindings.hpp"
 #include "reductions/elementwise.hpp"
 
@@ -11,11 +11,12 @@ class Inbox {
   explicit Inbox(std::vector<py::array> buffers) : buffers_(std::move(buffers)) {
     require(!buffers_.empty(), "expected some buffers");
     narrow_ = buffers_[0].itemsize() == sizeof(float);
-    for (const py::array& buffer : buffers_) {
+    for (py::array& buffer : buffers_) {
       require(narrow_ ? py::isinstance<py::array_t<float, py::array::c_style>>(buffer)
                       : py::isinstance<py::array_t<double, py::array::c_style>>(buffer),
               "expected contiguous floats");
       require(buffer.ndim() == 2 && buffer.shape(0) == buffers_[0].shape(0), "the buffers differ in rows");
+      starts_.push_back(buffer.mutable_data());
     }
   }
 
@@ -23,12 +24,10 @@ class Inbox {
   [[nodiscard]] const std::vector<py::array>& buffers() const { return buffers_; }
 
   // Takes a source or plain array for each buffer. Declines, and changes nothing, unless they fit and are finite.
-  bool append(const py::list& batch, int threads) {
+  bool append(const py::tuple& batch, int threads) {
     if (batch.size() != buffers_.size()) return false;
     std::vector<BoundSource> layers;
-    std::vector<void*> destinations;
     layers.reserve(batch.size());
-    destinations.reserve(batch.size());
     Index entries = 0;
     for (std::size_t i = 0; i < buffers_.size(); ++i) {
       std::optional<BoundSource> layer = source_in(batch[i]);
@@ -38,32 +37,40 @@ class Inbox {
           rows_ + view.rows.size > buffers_[i].shape(0) || (narrow_ && !view.fits_float())) {
         return false;
       }
-      destinations.push_back(buffers_[i].mutable_data(rows_));
       entries += view.rows.size * view.columns.size;
     }
 
-    std::atomic<bool> finite = true;
-    const auto copy = [&](Team team) {
-      team = team.sized_for(static_cast<double>(entries));
-      const Range all{0, layers[0].source.rows()};
-      const Index height = divide_up(all.size(), team.size());
-      team.for_each(std::ssize(layers) * all.pieces(height), [&](Index task) {
-        const Source& source = layers[task / all.pieces(height)].source;
-        const Range rows = all.piece(task % all.pieces(height), height);
-        const auto into = [&]<class T>(T* out) {
-          return copy_rows(source, rows, {0, source.columns()}, out + rows.begin * source.columns(), team.alone());
-        };
-        void* const out = destinations[task / all.pieces(height)];
-        if (!(narrow_ ? into(static_cast<float*>(out)) : into(static_cast<double*>(out)))) finite = false;
-      });
-    };
-    run(entries < 100'000 ? 1 : threads, copy);
+    // Letting go of the GIL would take longer than a small copy.
+    Interruption never;
+    const bool finite =
+        entries < 50'000
+            ? copy(layers, Team(1, never))
+            : run(threads, [&](Team team) { return copy(layers, team.sized_for(static_cast<double>(entries))); });
     if (finite) rows_ += layers[0].source.rows();
     return finite;
   }
 
  private:
+  [[nodiscard]] bool copy(const std::vector<BoundSource>& layers, Team team) const {
+    const Range all{0, layers[0].source.rows()};
+    const Index height = divide_up(all.size(), team.size());
+    const Index pieces = all.pieces(height);
+    std::atomic<bool> finite = true;
+    team.for_each(std::ssize(layers) * pieces, [&](Index task) {
+      const Source& source = layers[task / pieces].source;
+      const Range rows = all.piece(task % pieces, height);
+      const auto into = [&]<class T>(T* buffer) {
+        return copy_rows(source, rows, {0, source.columns()}, buffer + (rows_ + rows.begin) * source.columns(),
+                         team.alone());
+      };
+      void* const buffer = starts_[task / pieces];
+      if (!(narrow_ ? into(static_cast<float*>(buffer)) : into(static_cast<double*>(buffer)))) finite = false;
+    });
+    return finite;
+  }
+
   std::vector<py::array> buffers_;
+  std::vector<void*> starts_;
   Index rows_ = 0;
   bool narrow_;
 };

@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "reductions/elementwise.hpp"
 #include "reductions/kernel_sums.hpp"
 #include "reductions/neighbors.hpp"
 #include "reductions/permuted.hpp"
@@ -121,12 +122,20 @@ void bind_sample_route(py::module_& module) {
       .def(py::init<const BoundSource&, std::string_view, std::string_view, bool, std::uint64_t, bool>())
       .def_property_readonly("unit", [](const BoundGram& self) { return self.gram.unit(); })
       .def_property_readonly("squares", [](const BoundGram& self) {
-        return copy_to_numpy(self.gram.squares().data(), self.gram.source().rows());
+        return column_values(self.gram.squares(), self.gram.source().rows());
       });
 
   module.def("kernel_sums", sum_kernels, "grams"_a, "watches"_a, "kernels"_a, "pairs"_a, "with_row_sums"_a, "threads"_a,
              "band"_a, "group"_a = 0, "split"_a = 0);
   module.def("nearest_neighbors", find_neighbors);
+
+  module.def("fill_lower_triangle", [](py::array& matrix, int threads) {
+    require(py::isinstance<py::array_t<double, py::array::c_style>>(matrix) && matrix.ndim() == 2 &&
+                matrix.shape(0) == matrix.shape(1),
+            "expected a contiguous square of float64");
+    auto* values = static_cast<double*>(matrix.mutable_data());
+    run(threads, [&, side = matrix.shape(0)](Team team) { fill_lower_triangle(values, side, team); });
+  });
 
   module.def("rank_in_place", [](py::array& values, double relative_gap, double absolute_gap, int threads) {
     require(py::isinstance<py::array_t<double, py::array::c_style>>(values) && values.size() > 0,

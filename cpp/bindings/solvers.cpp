@@ -30,7 +30,7 @@ void bind_solvers(py::module_& module) {
       .def_property_readonly("values", [](const Spectrum& self) { return to_numpy(self.values()); })
       .def("vectors", [](const Spectrum& self, Index count, int threads) {
         require(count > 0 && count <= std::ssize(self.values()), "the count is out of range");
-        return to_numpy(run(threads, [&](Team team) { return self.vectors(count, team); }));
+        return to_numpy(run(threads, [&](Team team) { return self.vectors({0, count}, team); }));
       });
 
   module.def("singular_values", [](const py::array& matrix, Index count, double tolerance, int threads) {

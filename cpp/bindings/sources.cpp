@@ -17,18 +17,6 @@ const Frame& frame_of(const BoundSource& self) {
   return self.source.frame ? *self.source.frame : identity;
 }
 
-py::array column_values(const BoundSource& self, const std::vector<double>& values) {
-  if (values.empty()) return to_numpy(std::vector<double>(self.source.columns()));
-  return copy_to_numpy(values.data(), self.source.columns());
-}
-
-py::array column_exponents(const Frame& frame, Index columns) {
-  Contiguous<int> out(columns);
-  std::fill_n(out.mutable_data(), columns, frame.exponent);
-  std::ranges::copy(frame.exponents, out.mutable_data());
-  return out;
-}
-
 bool copy_into(const BoundSource& self, Index first_row, py::array& out, int threads, Index first_column) {
   require(out.ndim() == 2, "the destination must be a matrix");
   const Range rows{first_row, first_row + out.shape(0)};
@@ -54,10 +42,12 @@ void bind_sources(py::module_& module) {
       .def_property_readonly("exponent", [](const BoundSource& self) { return frame_of(self).exponent; })
       .def_property_readonly(
           "exponents", [](const BoundSource& self) { return column_exponents(frame_of(self), self.source.columns()); })
-      .def_property_readonly("shift",
-                             [](const BoundSource& self) { return column_values(self, frame_of(self).wide.shift); })
-      .def_property_readonly("residual",
-                             [](const BoundSource& self) { return column_values(self, frame_of(self).wide.residual); })
+      .def_property_readonly(
+          "shift",
+          [](const BoundSource& self) { return column_values(frame_of(self).wide.shift, self.source.columns()); })
+      .def_property_readonly(
+          "residual",
+          [](const BoundSource& self) { return column_values(frame_of(self).wide.residual, self.source.columns()); })
       .def("centred", reframed<centred>)
       .def("scaled", reframed<scaled>)
       .def("with_gain",
@@ -81,7 +71,8 @@ void bind_sources(py::module_& module) {
            })
       .def("column_squares",
            [](const BoundSource& self, int threads) {
-             return column_values(self, run(threads, [&](Team team) { return column_squares(self.source, team); }));
+             return column_values(run(threads, [&](Team team) { return column_squares(self.source, team); }),
+                                  self.source.columns());
            })
       .def("copy_into", copy_into, "first_row"_a, "out"_a, "threads"_a, "first_column"_a = 0);
 

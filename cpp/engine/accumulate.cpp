@@ -92,6 +92,14 @@ std::vector<Tally> share_tiles(std::span<const Operand> operands, std::span<Bloc
     }
   };
 
+  const Index cubic_tasks = blocks[0].cubics[0].empty() ? 0 : 2 * std::ssize(blocks);
+  const auto add_cubics = [&](Block& block, Index side) {
+    if (block.cubics[side].empty()) return;
+    const Buffer<double> weights(row_stride);
+    panels[block.operand(1 - side)].row_squares(weights.data());
+    panels[block.operand(side)].add_weighted(weights.data(), block.cubics[side].data());
+  };
+
   for (Index i = 0; i < depth.pieces(capacity) && std::ranges::all_of(tallies, &Tally::finite); ++i) {
     const Range part = depth.piece(i, capacity);
     for (std::size_t p = 0; p < panels.size(); ++p) {
@@ -102,15 +110,17 @@ std::vector<Tally> share_tiles(std::span<const Operand> operands, std::span<Bloc
       const Index p = std::ranges::upper_bound(first_patch, patch) - first_patch.begin() - 1;
       panels[p].pack(patch - first_patch[p]);
     });
-    team.for_each(std::ssize(tiles) + 1, [&](Index task) {
+    team.for_each(1 + std::ssize(tiles) + cubic_tasks, [&](Index task) {
       if (task == 0) {
         tally_panels(part.size());
-        return;
+      } else if (const Index extra = task - 1 - std::ssize(tiles); extra >= 0) {
+        add_cubics(blocks[extra / 2], extra % 2);
+      } else {
+        const auto& [block, rows, columns] = tiles[task - 1];
+        panels[block->left].multiply(rows, panels[block->right], columns, block->totals.row(rows.begin) + columns.begin,
+                                     block->totals.stride, i > 0);
+        team.count(tiles[task - 1].area() * part.size());
       }
-      const auto& [block, rows, columns] = tiles[task - 1];
-      panels[block->left].multiply(rows, panels[block->right], columns, block->totals.row(rows.begin) + columns.begin,
-                                   block->totals.stride, i > 0);
-      team.count(tiles[task - 1].area() * part.size());
     });
   }
   return tallies;
@@ -122,10 +132,12 @@ std::vector<Tally> share_depth(std::span<const Operand> operands, std::span<Bloc
   const Range depth{0, operands[0].depth()};
   std::vector<std::vector<Block>> copies(depth.pieces(slab));
   std::vector<std::vector<Tally>> tallies(copies.size());
-  team.for_each(std::ssize(copies), [&](Index i) {
-    for (const Block& block : i > 0 ? blocks : std::span<Block>()) {
-      copies[i].push_back({block.left, block.right, Matrix(block.totals.rows, block.totals.columns)});
+  for (auto& copy : std::span(copies).subspan(1)) {
+    for (const Block& block : blocks) {
+      copy.push_back({block.left, block.right, Matrix(block.totals.rows, block.totals.columns), 0, block.cubics});
     }
+  }
+  team.for_each(std::ssize(copies), [&](Index i) {
     tallies[i] = share_tiles(operands, i > 0 ? copies[i] : blocks, recipe, depth.piece(i, slab), team.alone());
   });
 
@@ -142,7 +154,13 @@ std::vector<Tally> share_depth(std::span<const Operand> operands, std::span<Bloc
     }
   });
   for (std::size_t i = 1; i < copies.size(); ++i) {
-    for (std::size_t b = 0; b < blocks.size(); ++b) blocks[b].row_squares_product += copies[i][b].row_squares_product;
+    for (std::size_t b = 0; b < blocks.size(); ++b) {
+      blocks[b].row_squares_product += copies[i][b].row_squares_product;
+      for (const Index side : {0, 1}) {
+        std::vector<double>& cubics = blocks[b].cubics[side];
+        std::ranges::transform(cubics, copies[i][b].cubics[side], cubics.begin(), std::plus());
+      }
+    }
     for (std::size_t o = 0; o < operands.size(); ++o) tallies[0][o].add(tallies[i][o]);
   }
   return std::move(tallies[0]);
@@ -158,7 +176,10 @@ std::vector<Tally> accumulate(std::span<const Operand> operands, std::span<Block
       team.sized_for(static_cast<double>(depth) * (static_cast<double>(entries) * cycles_per_term(recipe.arithmetic) +
                                                    static_cast<double>(total_lanes(operands))));
   recipe = recipe.suited_to(depth, entries / total_lanes(operands));
-  for (Block& block : blocks) block.row_squares_product = 0;
+  for (Block& block : blocks) {
+    block.row_squares_product = 0;
+    for (std::vector<double>& cubics : block.cubics) std::ranges::fill(cubics, 0);
+  }
 
   if (team.size() > 1 && entries <= small_totals && depth >= 2 * block_depth * team.size()) {
     // Several slabs a thread even out their speeds, if each is long enough to pay for its totals.

@@ -247,6 +247,7 @@ Source scaled(Source source, Team team) {
 Source uncentred(Source source) {
   if (!source.frame) return source;
   const Frame& old = *source.frame;
+  if (old.exponent == 0 && old.exponents.empty() && old.wide.gain.empty()) return {source.view, {}, source.row_frame};
   Frame frame{.exponent = old.exponent, .exponents = old.exponents};
   frame.wide = {.scale = old.wide.scale, .scales = old.wide.scales, .gain = old.wide.gain};
   return framed(std::move(source), std::move(frame));

@@ -242,6 +242,28 @@ void Panel::row_squares(double* out) const {
   }
 }
 
+void Panel::add_weighted(const double* weights, double* totals) const {
+  constexpr Index n = width<double>;
+  with_format(recipe_, [&]<class Format>(Format) {
+    if constexpr (std::is_same_v<typename Format::Word, double>) {
+      for (Index lane = 0; lane < operand_.lanes.size(); lane += n) {
+        for_each_piece({0, depth_.size()}, Format::run, [&](Range run) {
+          const Strips<Format> strip = place<Format>(lane, run.begin);
+          Vec<double> sums[4] = {};
+          const auto take = [&](Index k, int way) {
+            sums[way] += weights[run.begin + k] * load<double>(strip.words + k * n);
+          };
+          Index k = 0;
+          for (; k + 4 <= run.size(); k += 4) unrolled<4>([&](int way) { take(k + way, way); });
+          for (; k < run.size(); ++k) take(k, 0);
+          const Vec<double> unit = Format::scaled ? load<double>(strip.units) : splat(1.);
+          deposit(totals + lane, ((sums[0] + sums[1]) + (sums[2] + sums[3])) * unit, true);
+        });
+      }
+    }
+  });
+}
+
 void Panel::multiply(Range rows, const Panel& other, Range columns, double* out, Index stride, bool add) const {
   with_format(recipe_, [&]<class Format>(Format) { multiply_as<Format>(rows, other, columns, out, stride, add); });
 }

@@ -74,6 +74,8 @@ class Panel {
   void add_to(Tally& tally) const;
   // When the lanes are features: each packed row's squared length, followed by zeros up to a whole vector.
   void row_squares(double* out) const;
+  // In float64: adds the sum of the packed terms, each times its weight, to each lane's total.
+  void add_weighted(const double* weights, double* totals) const;
 
   // out = or += this[rows]ᵀ · other[columns], for lanes counted from each panel's first and padded to 16. Between a
   // panel and itself, the entries below the diagonal may be left out.

@@ -183,6 +183,16 @@ void read_as(const Source& source, const Affine<Real>* affine, Lanes axis, Range
 
 template <class T>
 void read(const Source& source, Lanes axis, Range lanes, Range depth, Target<T> target) {
+  // Long rows that need no frame go straight to their place.
+  if (source.plain() && axis == Lanes::features && target.strip == width<T> && source.view.fits<T>() &&
+      (depth.size() == 1 || (lanes.size() >= 256 && source.view.row_major()))) {
+    decode_rows(source.view, depth, lanes, target.data, target.step);
+    for (Index i = 0; i < depth.size(); ++i) {
+      T* row = target.data + i * target.step;
+      std::fill(row + lanes.size(), row + round_up(lanes.size(), width<T>), T{0});
+    }
+    return;
+  }
   const Frame* frame = source.frame.get();
   if constexpr (std::is_same_v<T, float>) {
     if (source.reads_as_float()) {

@@ -42,6 +42,7 @@ struct Source {
 
   [[nodiscard]] Index rows() const { return view.rows.size; }
   [[nodiscard]] Index columns() const { return view.columns.size; }
+  [[nodiscard]] bool plain() const { return !frame && !row_frame; }
   [[nodiscard]] bool reads_as_float() const { return view.fits_float() && !row_frame && (!frame || frame->has_narrow); }
 };
 

@@ -53,6 +53,12 @@ std::vector<Tally> accumulate_thin(std::span<const Operand> operands, std::span<
           block.totals.row(r)[c] += dot(line(block.left, r), line(block.right, c), count);
         }
       }
+      for (const Index side : {0, 1}) {
+        const Index own = block.operand(side);
+        for (Index j = 0; j < operands[own].lanes.size() && !block.cubics[side].empty(); ++j) {
+          block.cubics[side][j] += dot(line(own, j), line(block.operand(1 - side), most_features), count);
+        }
+      }
       block.row_squares_product += dot(line(block.left, most_features), line(block.right, most_features), count);
     }
   });

@@ -33,6 +33,10 @@ struct View {
 
   // Whether float32 holds every value exactly.
   [[nodiscard]] bool fits_float() const { return item_size <= 2 || dtype == DType::float32; }
+  template <class T>
+  [[nodiscard]] bool fits() const {
+    return std::is_same_v<T, double> || fits_float();
+  }
 
   // Whether to read a row at a time, because a row's values lie closer together than a column's.
   [[nodiscard]] bool row_major() const {

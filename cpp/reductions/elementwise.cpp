@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "engine/decode.hpp"
+
 namespace layersim {
 namespace {
 
@@ -25,17 +27,52 @@ struct Patches {
   }
 };
 
-bool is_plain(const Source& source) { return !source.frame && !source.row_frame; }
-
 Team team_for(const View& view, Index rows, Team team) {
   return team.sized_for(0.3 * static_cast<double>(rows * padded(view.columns.size)));
+}
+
+template <class T>
+bool all_finite(const T* values, Index count) {
+  Vec<T> zeros[2] = {};  // x · 0 is NaN unless x is finite
+  Index k = 0;
+  for (; k + 2 * width<T> <= count; k += 2 * width<T>) {
+    unrolled<2>([&](int half) { zeros[half] += load<T>(values + k + half * width<T>) * T{0}; });
+  }
+  T zero = sum(zeros[0] + zeros[1]);
+  for (; k < count; ++k) zero += values[k] * T{0};
+  return zero == 0;
+}
+
+// Writes a patch to rows of `out` that have no padding.
+template <class T>
+void copy_patch(const Source& source, Range rows, Range columns, T* out, Index stride) {
+  const View& view = source.view;
+  if (source.plain() && view.fits<T>()) {
+    if (const auto row = as_one_row(view, rows); row && columns.size() == view.columns.size) {
+      decode_rows(*row, {0, 1}, {0, row->columns.size}, out, 0);
+      return;
+    }
+    if (view.row_major() || columns.size() <= 4 || rows.size() <= 4) {
+      decode_rows(view, rows, columns, out, stride);
+      return;
+    }
+  }
+  alignas(64) T values[Patches::capacity];
+  Patches(view).for_each(rows, columns, [&](Range r, Range c) {
+    T* const to = out + (r.begin - rows.begin) * stride + (c.begin - columns.begin);
+    const bool whole_vectors = c.size() % width<T> == 0;
+    const Index length = round_up(c.size(), width<T>);
+    read(source, Lanes::features, c, r,
+         whole_vectors ? Target<T>::row_major(to, stride) : Target<T>::row_major(values, length));
+    for (Index i = 0; i < r.size() && !whole_vectors; ++i) std::copy_n(values + i * length, c.size(), to + i * stride);
+  });
 }
 
 }  // namespace
 
 std::vector<double> inner_products(std::span<const Source> sources, std::span<const Pair> pairs, Team team) {
   const View& view = sources[0].view;
-  if (view.rows.size > 1 && std::ranges::all_of(sources, is_plain)) {
+  if (view.rows.size > 1 && std::ranges::all_of(sources, &Source::plain)) {
     // The order of the terms is free, as long as it is the same in every layer.
     for (const bool by_columns : {false, true}) {
       std::vector<Source> flat;
@@ -112,38 +149,44 @@ std::vector<double> column_squares(const Source& source, Team team) {
 
 template <class T>
 bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team) {
-  if (rows.size() > 1 && columns.size() == source.columns() && columns.size() < 256 && is_plain(source)) {
-    if (const auto row = as_one_row(source.view, rows))
-      return copy_rows({*row}, {0, 1}, {0, row->columns.size}, out, team);
-  }
-  const Patches patches(source.view);
-  const Index height = patches.task_rows(source.view);
+  // Each piece is checked while it is still in cache.
+  const Index height = std::max<Index>(source.view.row_major() ? 1 : 128, (Index{1} << 13) / columns.size());
   std::atomic<bool> finite = true;
-  team_for(source.view, rows.size(), team).for_each(rows.pieces(height), [&](Index task) {
-    alignas(64) T values[Patches::capacity];
-    Vec<T> zeros[2] = {};  // x · 0 is NaN unless x is finite
-    patches.for_each(rows.piece(task, height), columns, [&](Range r, Range c) {
-      T* const to = out + (r.begin - rows.begin) * columns.size() + (c.begin - columns.begin);
-      // Whole vectors can go straight to their place.
-      const bool direct = c.size() % width<T> == 0;
-      const Index length = round_up(c.size(), width<T>);
-      const Target<T> target = direct ? Target<T>::row_major(to, columns.size()) : Target<T>::row_major(values, length);
-      read(source, Lanes::features, c, r, target);
-      for (Index i = 0; i < r.size(); ++i) {
-        const T* row = target.data + i * target.step;
-        // A row's last vector may spill into the rows that are written next.
-        const bool spills = !direct && c.size() == columns.size() && length <= (r.size() - i) * c.size();
-        for (Index k = 0; k < length; k += width<T>) {
-          const Vec<T> v = load<T>(row + k);
-          zeros[0] = std::exchange(zeros[1], zeros[0] + v * T{0});
-          if (spills) store(to + i * columns.size() + k, v);
-        }
-        if (!direct && !spills) std::copy_n(row, c.size(), to + i * columns.size());
-      }
-    });
-    if (std::isnan(sum(zeros[0] + zeros[1]))) finite = false;
-  });
+  const auto copy = [&](Range some) {
+    T* const to = out + (some.begin - rows.begin) * columns.size();
+    copy_patch(source, some, columns, to, columns.size());
+    if (!all_finite(to, some.size() * columns.size())) finite = false;
+  };
+  if (rows.size() <= height) {
+    copy(rows);
+    return finite;
+  }
+  team.sized_for(0.5 * static_cast<double>(rows.size() * columns.size()))
+      .for_each(rows.pieces(8 * height),
+                [&](Index task) { for_each_piece(rows.piece(task, 8 * height), height, copy); });
   return finite;
+}
+
+void fill_lower_triangle(double* matrix, Index side, Team team) {
+  constexpr Index n = width<double>;
+  const Range all{0, side};
+  team.sized_for(0.5 * static_cast<double>(side * side)).for_each(all.pieces(64), [&](Index task) {
+    const Range rows = all.piece(all.pieces(64) - 1 - task, 64);
+    for_each_piece({0, rows.end}, n, [&](Range columns) {
+      for_each_piece(rows, n, [&](Range some) {
+        if (some.size() == n && columns.end <= some.begin) {
+          Vec<double> square[n];
+          for (Index k = 0; k < n; ++k) square[k] = load<double>(matrix + (columns.begin + k) * side + some.begin);
+          transpose(square);
+          for (Index k = 0; k < n; ++k) store(matrix + (some.begin + k) * side + columns.begin, square[k]);
+          return;
+        }
+        for (Index i = some.begin; i < some.end; ++i) {
+          for (Index j = columns.begin; j < std::min(i, columns.end); ++j) matrix[i * side + j] = matrix[j * side + i];
+        }
+      });
+    });
+  });
 }
 
 template bool copy_rows(const Source&, Range, Range, float*, Team);

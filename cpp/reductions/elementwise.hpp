@@ -22,4 +22,7 @@ std::vector<double> column_squares(const Source& source, Team team);
 template <class T>
 bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team);
 
+// Makes a contiguous square matrix symmetric, from its upper triangle.
+void fill_lower_triangle(double* matrix, Index side, Team team);
+
 }  // namespace layersim

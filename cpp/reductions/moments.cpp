@@ -97,20 +97,23 @@ const double* row_of(const View& view, Index i) { return reinterpret_cast<const 
 
 }  // namespace
 
-Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, bool keep_blocks, Team team) {
+Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted, Team team) {
   const auto n = static_cast<double>(sources[0].rows());
   Moments result;
   std::vector<Operand> operands;
   std::vector<bool> rough;
   operands.reserve(sources.size());
   for (Index i = 0; i < std::ssize(sources); ++i) {
-    rough.push_back(!sources[i].frame);
-    if (rough[i]) reframe(sources, i, roughly_centred, team);
+    rough.push_back(!sources[i].frame && wanted != Wanted::cubics);
+    if (!sources[i].frame) reframe(sources, i, rough[i] ? roughly_centred : centred, team);
     operands.push_back(Operand::whole(sources[i], Lanes::features));
   }
   result.blocks.reserve(pairs.size());
   for (const auto [left, right] : pairs) {
     result.blocks.push_back({left, right, Matrix(sources[left].columns(), sources[right].columns())});
+    if (wanted != Wanted::cubics) continue;
+    result.blocks.back().cubics[0].resize(padded(sources[left].columns()));
+    if (left != right) result.blocks.back().cubics[1].resize(padded(sources[right].columns()));
   }
 
   std::vector<Tally> tallies;
@@ -144,7 +147,7 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
     }
     result.layers.push_back({std::move(sources[i]), std::move(sums), std::move(squares), unit});
   }
-  finish(result, recipe.mixed && !are_thin(operands), keep_blocks, n, team);
+  finish(result, recipe.mixed && !are_thin(operands), wanted != Wanted::norms, n, team);
   return result;
 }
 

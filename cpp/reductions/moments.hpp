@@ -25,10 +25,15 @@ struct Moments {
   std::vector<double> norms;  // ‖X̄ᵀȲ‖²
 };
 
+enum class Wanted : std::uint8_t {
+  norms,  // the totals are left unfinished, and only their norms have meaning
+  blocks,
+  cubics,  // the blocks and their cubics, which take float64 and the exact mean
+};
+
 // One pass over the data. A source without a frame gets a rough one, and a second pass if that proves unsuitable.
 // So does data that is too fragile for float32, in float64.
-// Without `keep_blocks` the totals are left unfinished, and only their norms have meaning.
-Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, bool keep_blocks, Team team);
+Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted, Team team);
 
 // Adds other + u vᵀ to `block`, which joins the moments of two sets of rows. Views hold doubles with contiguous rows.
 void join_block(double* block, Index stride, const View& other, const double* u, const double* v, Team team);

@@ -209,13 +209,15 @@ void Spectrum::reflect_back(Vec<double>* vectors) const {
   }
 }
 
-Matrix Spectrum::vectors(Index count, Team team) const {
+Matrix Spectrum::vectors(Range wanted, Team team) const {
+  const Index count = wanted.size();
   const Index n = reflectors_.rows;
   Matrix result(n, count);
   const double least_pivot = 1e-30 * std::max(values_.front(), -values_.back()) + 1e-300;
   team.sized_for(static_cast<double>(n * n * count) / 8).for_each(divide_up(count, lanes), [&](Index task) {
     const Buffer<Vec<double>> z(n);
-    const Vec<double> x = generate<double>([&](int lane) { return values_[std::min(task * lanes + lane, count - 1)]; });
+    const Vec<double> x =
+        generate<double>([&](int lane) { return values_[wanted.begin + std::min(task * lanes + lane, count - 1)]; });
     twisted_solve(form_, x, least_pivot, z.data());
     reflect_back(z.data());
     for (Index i = 0; i < n; ++i) store(result.row(i) + task * lanes, z[i]);

@@ -21,9 +21,9 @@ class Spectrum {
   // In decreasing order, each within a few roundings of the largest.
   [[nodiscard]] const std::vector<double>& values() const { return values_; }
 
-  // The first `count` eigenvectors, in columns. Each is found on its own, so two of them are orthogonal only to the
+  // These eigenvectors, in columns. Each is found on its own, so two of them are orthogonal only to the
   // rounding of the largest value over the gap between theirs. The caller must see that this is enough.
-  [[nodiscard]] Matrix vectors(Index count, Team team) const;
+  [[nodiscard]] Matrix vectors(Range wanted, Team team) const;
 
  private:
   void tridiagonalise(Team team);

@@ -15,7 +15,7 @@ from layersim._inputs import as_layer
 from layersim._measures import canonical
 from layersim._measures.request import requests_for
 from layersim._routes.bases import Basis
-from layersim._routes.linalg import product
+from layersim._routes.linalg import product, svd
 from layersim._routes.moments import Margin
 from layersim._types import Floats
 
@@ -130,7 +130,7 @@ def analyse(measure: str, x: Any, y: Any, options: Mapping[str, Any]) -> CCA:
 
 
 def _weights(cosines: Floats, bases: tuple[Basis, Basis], count: int, scale: float) -> list[Floats]:
-    left, _, right = np.linalg.svd(cosines, full_matrices=False)
+    left, _, right = svd(cosines)
     x, y = (basis.to_features(basis.combined(v[:, :count])) for basis, v in zip(bases, (left, right.T), strict=True))
     signs = np.copysign(scale, x[np.abs(x).argmax(axis=0), np.arange(x.shape[1])])
     return [x * signs, y * signs]

@@ -1,7 +1,6 @@
 """Scores pairs of layers, for one pair or a grid."""
 
 import copy
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -126,7 +125,7 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
     _check_gradients(requests, used)
     if any(request.measure.paired for request in requests):
         check_same_rows(used)
-    needs_blocks = any(request.measure.needs == "blocks" for request in requests)
+    needs_blocks = len(requests) > 1 and any(request.measure.needs == "blocks" for request in requests)
 
     def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
         return Study([layers[i] for i in chosen], among, needs_blocks=needs_blocks)
@@ -244,10 +243,12 @@ def _add(total: Scores, part: Scores, chosen: Sequence[int]) -> None:
 
 
 def labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict[str, Any]) -> Grid:
-    both = np.full((2, len(layout.rows), len(layout.columns)), np.nan)
-    pairs, (rows, columns) = layout.pairs, zip(*layout.cells, strict=True)
-    both[:, rows, columns] = [[found.get(pair, math.nan) for pair in pairs] for found in (scores.values, scores.chance)]
-    values, chance = both
+    width = len(layout.columns)
+    both = np.full((2, len(layout.rows) * width), np.nan)
+    for found, out in zip((scores.values, scores.chance), both, strict=True):
+        for (row, column), value in found.items():
+            out[row * width + column - layout.first_column] = value
+    values, chance = both.reshape(2, -1, width)
     undefined: dict[str, str] = {}
     for i, cause in sorted(scores.undefined.items()):
         name = layout.names[i]

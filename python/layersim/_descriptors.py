@@ -11,12 +11,13 @@ from layersim._measures import alignment, graphs, options
 from layersim._memory import reserve
 from layersim._routes import gaussian, median, moments, pairwise
 from layersim._routes import neighbors as nearest
-from layersim._routes.grams import Grams, Kernel, framed, shuffled_order
+from layersim._routes.grams import Grams, Kernel, framed, shuffled
+from layersim._routes.linalg import compacted
 from layersim._types import Floats
 
 
 def _rescaled(matrix: Floats, exponents: Any, what: str) -> Floats:
-    if np.any(exponents):
+    if np.count_nonzero(exponents):
         with np.errstate(over="ignore"):
             np.ldexp(matrix, exponents, out=matrix)
         if not (math.isfinite(matrix.max()) and math.isfinite(matrix.min())):
@@ -43,9 +44,9 @@ def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
     check_same_rows(layers)
     layers[0].require_rows(max(2, options.integer("ddof", ddof, 0) + 1), f"covariance with ddof={ddof}")
     found = moments.collect(layers, [(0, len(layers) - 1)])
-    matrix = found.blocks[0, len(layers) - 1] / (found.n - ddof)
+    matrix = compacted(found.blocks[0, len(layers) - 1], lambda _, part: part * (1 / (found.n - ddof)))
     rows, columns = found.margins[0].exponents, found.margins[-1].exponents
-    uniform = np.ptp(rows) == np.ptp(columns) == 0
+    uniform = rows.min() == rows.max() and columns.min() == columns.max()
     return _rescaled(matrix, rows[0] + columns[0] if uniform else rows[:, None] + columns, "the covariance")
 
 
@@ -83,16 +84,19 @@ def gram(
         grams = Grams([framed(layer, "euclidean" if center else "uncentred")], "float64")
         return _rescaled(pairwise.matrix(grams, Kernel("linear", 0)), 2 * grams.exponents[0], "the Gram matrix")
 
-    grams = Grams([framed(layer, "euclidean")], "float64")
+    grams = Grams([framed(layer, "euclidean")], "float64", revisited=sigma is None)
     if sigma is None:
-        shuffled = Grams([framed(layer.take(shuffled_order(layer.n)), "euclidean")], "float64", revisited=True)
-        squares = median.finish(shuffled, median.start(shuffled))
-        (rate,) = gaussian.rates(shuffled, [layer], alignment.widths_of(**width), squares)
+        # Passes that multiply again had better be few, which takes rows in random order.
+        searched = (
+            Grams([framed(shuffled(layer, 0)[0], "euclidean")], "float64") if grams.cycles_per_pass > 1 else grams
+        )
+        squares = median.finish(searched, median.start(searched))
+        (rate,) = gaussian.rates(searched, [layer], alignment.widths_of(**width), squares)
     else:
         rate = alignment.widths_of(**width)[0].rate(1.0, grams.exponents[0])
     # K − 1 centres to the same matrix, and keeps its digits at large widths.
     matrix = pairwise.matrix(grams, Kernel("gaussian", 0, rate=rate, offsets=(float(center),)), 1 / rate)
-    np.fill_diagonal(matrix, 0.0 if center else 1.0)
+    matrix.flat[:: layer.n + 1] = 0.0 if center else 1.0
     if center:
         effects = matrix.mean(axis=1)
         effects -= effects.mean() / 2

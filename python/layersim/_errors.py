@@ -1,6 +1,5 @@
 """The wording of errors and warnings that several modules share."""
 
-import difflib
 import importlib
 import sys
 import warnings
@@ -27,6 +26,8 @@ def warn(message: str, category: type[Warning] = InterpretationWarning) -> None:
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> ValueError:
     """The error for a misspelt name, listing the nearest valid ones."""
+    import difflib
+
     names = [str(each) for each in valid]
     if not names:
         return ValueError(f"unknown {kind} {name!r}: there are none to choose from")

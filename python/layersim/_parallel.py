@@ -61,17 +61,29 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_blas_limit.reset)
 
 
+def blas_for(operations: float) -> contextlib.AbstractContextManager[None]:
+    """Wakes BLAS's threads only for large work. Idle, they spin, which slows the core's next product."""
+    if operations < _WAKES_BLAS:
+        return contextlib.nullcontext()
+    return _blas_limit.held_at(thread_count() if operations > 4 * _NOTICEABLE else 1)
+
+
 def each(function: Callable[[T], R], items: Sequence[T], operations: float) -> list[R]:
     """``[function(item) for item in items]``, where one call takes about `operations` and releases the GIL."""
-    if operations < _WAKES_BLAS or not items:
-        return [function(item) for item in items]
     workers = min(thread_count(), len(items)) if operations * len(items) >= 2 * _WORTH_A_THREAD else 1
-    share = thread_count() // workers
-    # Idle BLAS threads spin, which slows the core's next product by more than they save on a small matrix.
-    with _blas_limit.held_at(share if operations > 4 * _NOTICEABLE else 1):
-        if workers == 1 and operations < _NOTICEABLE:
-            return [function(item) for item in items]
-        return _on_threads(function, items, workers, share)
+    if not items or (workers == 1 and operations < _NOTICEABLE):
+        return [function(item) for item in items]
+    return _on_threads(function, items, workers, thread_count() // workers)
+
+
+def each_in_blas(function: Callable[[T], R], items: Sequence[T], operations: float) -> list[R]:
+    """As `each`, for a function that leaves its work to NumPy."""
+
+    def limited(item: T) -> R:
+        with blas_for(operations):
+            return function(item)
+
+    return each(limited, items, operations)
 
 
 def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, share: int) -> list[R]:

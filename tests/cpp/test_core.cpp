@@ -62,7 +62,7 @@ void test_moments(Index n, Index p, Index q, Level level, Team team) {
   const Data data[] = {{n, p}, {n, q}};
   const Pair pairs[] = {{0, 0}, {0, 1}};
   const Recipe recipe{level.arithmetic, level.arithmetic == Arithmetic::int16, 0, level.folded};
-  const Moments found = moments({data[0].source(), data[1].source()}, pairs, recipe, true, team);
+  const Moments found = moments({data[0].source(), data[1].source()}, pairs, recipe, Wanted::blocks, team);
   double worst = 0;
   for (Index b = 0; b < 2; ++b) {
     for (Index r = 0; r < p; ++r) {
@@ -122,7 +122,7 @@ void test_solvers(Team team) {
   const View square = view_of(gram.row(0), p, p, gram.stride);
 
   const Spectrum spectrum(product(x, x, team), team);
-  const Matrix vectors = spectrum.vectors(p, team);
+  const Matrix vectors = spectrum.vectors({0, p}, team);
   const Matrix image = product(square, view_of(vectors.row(0), p, p, vectors.stride), team);
   double residual = 0;
   for (Index k = 0; k < p * p; ++k) {

@@ -13,7 +13,7 @@ from layersim._measures import options
 from layersim._measures.study import Scores, Study
 from layersim._native import core
 from layersim._routes.bases import Reduction
-from layersim._routes.linalg import leading_eigenpairs, product
+from layersim._routes.linalg import leading_eigenpairs, product, svd
 from layersim._routes.subspaces import Subspaces
 from layersim._types import Floats, Pair
 
@@ -142,7 +142,7 @@ def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
     squares, vectors = leading_eigenpairs(product(rows, rows), lambda _: count, 30 * accuracy)
     if squares[count - 1] > 1e-11:
         return vectors, np.sqrt(squares[:count])
-    vectors, values, _ = np.linalg.svd(matrix, full_matrices=len(matrix) > count)
+    vectors, values, _ = svd(matrix, full=len(matrix) > count)
     return vectors if values[-1] <= _TIE else vectors[:, :count], values
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from layersim._config import threads
 from layersim._inputs import Layer, Undefined
@@ -73,7 +72,7 @@ def neighborhood_overlap(study: Study, k: int, metric: str) -> list[Scores]:
 def _heat_series(times: Floats) -> Floats:
     """The Chebyshev coefficients of exp(−t(1 − x)), which fall like exp(−m² / 2t): a column for each time."""
     degree = math.ceil(5.5 * math.sqrt(times.max())) + 6
-    series: Floats = chebyshev.chebinterpolate(lambda x: np.exp(np.outer(x - 1, times)), degree)  # type: ignore[arg-type, return-value]
+    series: Floats = np.polynomial.chebyshev.chebinterpolate(lambda x: np.exp(np.outer(x - 1, times)), degree)  # type: ignore[arg-type, return-value]
     return series
 
 

@@ -43,7 +43,7 @@ class Study:
     rereadable = True
 
     def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], *, needs_blocks: bool = False) -> None:
-        """`needs_blocks` says that some measure will ask for `moments`, so that the others may as well use them."""
+        """`needs_blocks` says that one of several measures will ask for `moments`, so that all may as well share them."""
         self.layers, self.pairs = layers, pairs
         self.blocks = moments.with_diagonal(pairs)
         self.n = layers[0].n
@@ -58,9 +58,11 @@ class Study:
     def defined_pairs(self, undefined: dict[int, str]) -> list[Pair]:
         return [(i, j) for i, j in self.pairs if i not in undefined and j not in undefined]
 
-    def moments(self) -> Moments:
-        """Exact, of the layers' own features."""
+    def moments(self, blocks: Sequence[Pair] | None = None) -> Moments:
+        """Exact, of the layers' own features: all the blocks, or at least these."""
         if "moments" not in self.cache:
+            if blocks and len(blocks) < len(self.blocks) and not self._needs_blocks:
+                return moments.collect(self.layers, blocks, divisible=len(self.pairs) > 1)
             self.cache["moments"] = moments.collect(self.layers, self.blocks, divisible=len(self.pairs) > 1)
         found: Moments = self.cache["moments"]
         return found

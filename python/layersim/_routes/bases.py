@@ -20,7 +20,7 @@ from layersim._memory import reserve
 from layersim._native import core
 from layersim._routes import moments, pairwise
 from layersim._routes.grams import Grams, Kernel, framed
-from layersim._routes.linalg import eigenpairs, eigenvalues, leading_eigenpairs, product
+from layersim._routes.linalg import eigenpairs, eigenvalues, leading_eigenpairs, product, svd
 from layersim._routes.moments import Margin, Moments
 from layersim._types import Floats
 
@@ -80,10 +80,11 @@ def _unit_scales(squares: Floats) -> Floats:
 
 
 def from_moments(found: Moments, index: int, reduction: Reduction, accuracy: float) -> Basis:
-    block, margin = found.blocks[index, index], found.margins[index]
-    basis = Basis(None, len(block), margin, lambda weights: weights, lambda weights: product(block, weights))
+    margin = found.margins[index]
+    basis = Basis(None, len(margin.squares), margin, lambda w: w, lambda w: product(found.blocks[index, index], w))
     if reduction.kind == "none":
         return basis
+    block = found.blocks[index, index]
     if reduction.kind != "components" and (quick := core.whiten(block, reduction.rtol)) and quick[0].shape[1] < found.n:
         basis.weights, basis.condition = quick
         basis.rank = basis.weights.shape[1]
@@ -147,7 +148,7 @@ def refined(layer: Layer, found: Moments, index: int, reduction: Reduction) -> B
     live = values > RESOLUTION**2 * values[0]
     lengths, vectors = np.sqrt(values[live]), vectors[:, live]
     # The scaled layer is an orthonormal basis times this, up to a rotation.
-    left, singular, _ = np.linalg.svd(lengths[:, None] * vectors.T * roots, full_matrices=False)
+    left, singular, _ = svd(lengths[:, None] * vectors.T * roots)
     rank = _kept(singular**2, reduction, found.n)
     weights = product((vectors / lengths).T, left[:, :rank])
 
@@ -171,7 +172,7 @@ def _graded_eigenpairs(source: core.Source, vectors: Floats) -> tuple[Floats, Fl
         gram += product(turned, turned)
     lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-32 * gram.trace()))
     values, mixture = eigenpairs(gram / lengths / lengths[:, None])
-    left, singular, _ = np.linalg.svd(lengths[:, None] * mixture * np.sqrt(values))
+    left, singular, _ = svd(lengths[:, None] * mixture * np.sqrt(values))
     return singular**2, product(vectors.T, left)
 
 
@@ -218,7 +219,7 @@ def from_gram(layer: Layer, reduction: Reduction, accuracy: float = 1e-9) -> Bas
             raise RuntimeError(f"{layer.title} was modified after the call, and its weights are computed on first use")
         if layer.distributed:
             return source.transposed_times(variables)  # type: ignore[attr-defined, no-any-return]
-        found, _ = moments.of_sources([source, core.Source(variables)], [(0, 1)])
+        found = moments.of_sources([source, core.Source(variables)], [(0, 1)]).moments
         return np.ldexp(found.blocks[0, 1], found.margins[1].exponents)
 
     return Basis(

@@ -93,16 +93,12 @@ def framed(layer: Layer, geometry: str) -> core.Source:
     return explained([layer], source.scaled if geometry in ("uncentred", "precomputed") else source.centred, threads())
 
 
-def shuffled_order(n: int) -> NDArray[np.intp]:
-    """A fixed order in which neighbouring rows are a fair sample, however the data was sorted."""
-    return np.random.default_rng(0).permutation(n) if n > 2 * TILE else np.arange(n)
-
-
 def shuffled(layer: Layer, widest: int) -> tuple[Layer, NDArray[np.intp]]:
-    """The layer in that order, unless gathering its rows would cost more than an unlucky order could."""
+    """The layer in a fixed order in which neighbouring rows are a fair sample, however the data was sorted, unless
+    gathering its rows would cost more than an unlucky order could."""
     if layer.n <= 2 * TILE or (layer.n < 12 * TILE and widest > 256):
         return layer, np.arange(layer.n)
-    order = shuffled_order(layer.n)
+    order = np.random.default_rng(0).permutation(layer.n)
     return layer.take(order), order
 
 

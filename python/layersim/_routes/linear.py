@@ -14,7 +14,7 @@ from layersim._routes import centring, moments, precision, summary
 from layersim._routes.centring import Alignment
 from layersim._routes.grams import Grams, Kernel, TooCoarse, framed
 from layersim._routes.moments import Moments, inner
-from layersim._routes.summary import Summary
+from layersim._routes.summary import Summary, u_centred_norms
 from layersim._types import Pair
 
 # Beyond this ratio of a layer's biased to its debiased norm, float32's errors would grow too large.
@@ -120,7 +120,7 @@ def _over_samples(
             exponents, traces, units = zip(*margins, strict=True)
             norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
             biased = from_norms(norms, quartics, traces, exponents)
-            found = biased._replace(products=_u_centred(norms, quartics, traces, n)) if debiased else biased
+            found = biased._replace(products=u_centred_norms(norms, quartics, traces, n)) if debiased else biased
             if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
                 return found
             if all(
@@ -131,15 +131,6 @@ def _over_samples(
 
     found, doubtful = from_summary(summary.collect(layers, blocks), tolerance)
     return None if doubtful else found if lazy else found._replace(effective_rows=biased.effective_rows)
-
-
-def _u_centred(
-    norms: dict[Pair, float], quartics: dict[Pair, float], traces: Sequence[float], n: int
-) -> dict[Pair, float]:
-    return {
-        (i, j): norm - n / (n - 2) * quartics[i, j] + traces[i] * traces[j] / ((n - 1) * (n - 2))
-        for (i, j), norm in norms.items()
-    }
 
 
 def _exact_enough(arithmetic: str, unit: float, norm: float, left: float, sensitivity: float, tolerance: float) -> bool:

@@ -200,25 +200,40 @@ def centred_sources(layers: Sequence[Layer]) -> list[core.Source]:
     return [explained([layer], layer.source().centred, threads()) for layer in layers]
 
 
+class Pass(NamedTuple):
+    """What one pass of the core finds."""
+
+    moments: Moments
+    units: list[float]  # each layer's int16 unit
+    norms: dict[Pair, float]  # the blocks' squared norms
+
+
 def of_sources(
-    sources: Sequence[core.Source], blocks: Sequence[Pair], arithmetic: str = "float64", seed: int = 0
-) -> tuple[Moments, list[float]]:
-    """One pass of the core. Also gives each layer's int16 unit."""
-    columns, products = core.moment_blocks(sources, blocks, arithmetic, seed, threads())
-    margins = [
-        Margin(source.exponent, source.exponents, source.shift, source.residual + offset, squares)
-        for source, offset, squares, _ in columns
-    ]
-    totals, quartics = zip(*products, strict=True)
-    moments = Moments(
-        sources[0].shape[0], margins, dict(zip(blocks, totals, strict=True)), dict(zip(blocks, quartics, strict=True))
-    )
-    return moments, [unit for *_, unit in columns]
+    sources: Sequence[core.Source],
+    blocks: Sequence[Pair],
+    arithmetic: str = "float64",
+    seed: int = 0,
+    with_cubics: bool = False,
+) -> Pass:
+    columns, products = core.moment_blocks(sources, blocks, arithmetic, seed, with_cubics, threads())
+    found = Moments(sources[0].shape[0], [Margin(*column[:5]) for column in columns], {}, {})
+    norms, cubics = {}, {}
+    for (i, j), (block, norm, quartic, forward, backward) in zip(blocks, products, strict=True):
+        found.blocks[i, j], norms[i, j], found.quartics[i, j] = block, norm, quartic
+        if forward is not None:
+            cubics[i, j], cubics[j, i] = forward, forward if backward is None else backward
+    found.cubics = cubics or None
+    return Pass(found, [column[5] for column in columns], norms)
+
+
+def of_layers(layers: Sequence[Layer], blocks: Sequence[Pair], *options: Any) -> Pass:
+    """`of_sources`, for layers in memory."""
+    return explained(layers, of_sources, [layer.source() for layer in layers], blocks, *options)
 
 
 def exact(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
     """In float64, of layers in memory."""
-    return explained(layers, of_sources, [layer.source() for layer in layers], blocks)[0]
+    return of_layers(layers, blocks).moments
 
 
 def extended_roughly(total: Moments | None, layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
@@ -229,7 +244,7 @@ def extended_roughly(total: Moments | None, layers: Sequence[Layer], blocks: Seq
     seen = total.n if total else 0
     widths = [layers[i].width for i, j in blocks if i == j]
     for arithmetic in precision.linear_ladder(precision.needs_double(layers), seen + layers[0].n, min(widths)):
-        part, units = explained(layers, of_sources, [layer.source() for layer in layers], blocks, arithmetic, seen)
+        part, units, _ = of_layers(layers, blocks, arithmetic, seen)
         joined = part.absorb(total)
         if arithmetic != "int16" or all(
             precision.quiet_enough(

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layersim._config import threads
 from layersim._inputs import Layer
+from layersim._native import core
 from layersim._routes import centring, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.gaussian import distance_ladder
@@ -119,10 +121,6 @@ def matrix(grams: Grams, kernel: Kernel, slack: float = 0.0) -> Floats:
     n = grams.n
     kernel.out = out = np.empty((n, n))
     diagonal = grams.sums([kernel], watches=[Watch(slack)] * len(grams), row_sums=False).diagonals[0]
-    for start in range(0, n, 64):
-        stripe = slice(start, start + 64)
-        square = np.triu(out[stripe, stripe], 1)
-        out[stripe, stripe] = square + square.T
-        out[stripe, :start] = out[:start, stripe].T
-    np.fill_diagonal(out, diagonal)
+    core.fill_lower_triangle(out, threads())
+    out.flat[:: n + 1] = diagonal
     return out

@@ -23,7 +23,7 @@ class Subspaces:
         layers: Sequence[Layer],
         pairs: Sequence[Pair],
         reductions: tuple[Reduction, Reduction],
-        own_moments: Callable[[], Moments],
+        own_moments: Callable[[Sequence[Pair]], Moments],
         *,
         rereadable: bool,
         double: bool,
@@ -48,7 +48,10 @@ class Subspaces:
         )
         if any(reduction.rtol < RESOLUTION for reduction in reductions) and not rereadable:
             raise ValueError(f"rtol must be at least {RESOLUTION} for a stream, whose moments resolve no less")
-        self._found, places = self._narrow_moments(pairs, wide, own_moments)
+        # A layer that is left as it is needs no product with itself.
+        own = {(i, i) for i, reduction in wanted if reduction.kind != "none"}
+        blocks = sorted(own | {(min(pair), max(pair)) for pair in pairs})
+        self._found, places = self._narrow_moments(blocks, wide, own_moments)
 
         accuracy = self.accuracy = 1e-9 if double else 2e-7
 
@@ -68,7 +71,8 @@ class Subspaces:
                 return error
             return basis
 
-        for key, result in zip(wanted, _parallel.each(reduce, wanted, 3.0 * size**3), strict=True):
+        work = 3.0 * size**3 if own or wide else 0
+        for key, result in zip(wanted, _parallel.each(reduce, wanted, work), strict=True):
             if isinstance(result, Undefined):
                 self.undefined[key[0]] = result.cause
             else:
@@ -77,13 +81,13 @@ class Subspaces:
         self._crossed: dict[Pair, Floats] = {}
 
     def _narrow_moments(
-        self, pairs: Sequence[Pair], wide: set[int], own_moments: Callable[[], Moments]
+        self, blocks: Sequence[Pair], wide: set[int], own_moments: Callable[[Sequence[Pair]], Moments]
     ) -> tuple[Moments | None, dict[int, int]]:
         narrow = [i for i in range(len(self._layers)) if i not in wide]
         places = {i: place for place, i in enumerate(narrow)}
         if not wide or not narrow:
-            return (own_moments() if narrow else None), places
-        blocks = [(places[i], places[j]) for i, j in moments.with_diagonal(pairs) if i in places and j in places]
+            return (own_moments(blocks) if narrow else None), places
+        blocks = [(places[i], places[j]) for i, j in moments.with_diagonal(blocks) if i in places and j in places]
         return moments.collect([self._layers[i] for i in narrow], blocks), places
 
     def defined(self, pairs: Sequence[Pair]) -> list[Pair]:

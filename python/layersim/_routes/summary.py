@@ -21,6 +21,7 @@ from layersim._types import Floats, Pair
 MOST_HELD = 32
 _OUTLYING = 1e4  # times the median squared distance from the centre
 _TOO_FEW_TO_JUDGE = 8
+_LEAST_LEFT = 1e-3  # of a norm after debiasing; with more left, no row is far enough out to matter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +36,19 @@ class Summary:
     def of(cls, layers: Sequence[Layer], blocks: Sequence[Pair]) -> Summary:
         """Of layers in memory."""
         n = layers[0].n
-        sources = moments.centred_sources(layers)
         if n <= _TOO_FEW_TO_JUDGE:
+            for layer in layers:
+                layer.require_finite()
             return cls(blocks, None, [layer.values() for layer in layers])
-        lengths = [source.row_squares(threads()) for source in sources]
-        outliers = _outliers(layers, lengths)
-        held = [layer.take(outliers).values() for layer in layers]
-        if len(outliers):
+        found, _, norms = moments.of_layers(layers, blocks, "float64", 0, True)
+        left = u_centred_norms(norms, found.quartics, [margin.trace for margin in found.margins], n)
+        cancels = any(left[i, j] < _LEAST_LEFT * norm for (i, j), norm in norms.items() if i == j)
+        if cancels and len(outliers := _outliers(layers)):
+            del found
             rest = np.delete(np.arange(n), outliers)
-            return cls(blocks, with_cubics([layer.take(rest) for layer in layers], blocks), held)
-        return cls(blocks, _from_lengths(sources, lengths, blocks), held)
+            bulk = with_cubics([layer.take(rest) for layer in layers], blocks)
+            return cls(blocks, bulk, [layer.take(outliers).values() for layer in layers])
+        return cls(blocks, found, [np.empty((0, layer.width)) for layer in layers])
 
     @property
     def n(self) -> int:
@@ -124,26 +128,24 @@ def _as_layers(held: Sequence[Floats], chosen: np.ndarray | slice = slice(None))
 
 
 def with_cubics(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
-    sources = moments.centred_sources(layers)
-    return _from_lengths(sources, [source.row_squares(threads()) for source in sources], blocks)
+    return moments.of_layers(layers, blocks, "float64", 0, True).moments
 
 
-def _from_lengths(sources: Sequence[core.Source], lengths: Sequence[Floats], blocks: Sequence[Pair]) -> Moments:
-    """The rows' squared lengths ride along as one more layer, whose blocks are the cubics."""
-    last = len(sources)
-    extra = [(i, last) for i in range(last)]
-    found, _ = moments.of_sources([*sources, core.Source(np.column_stack(lengths))], [*blocks, *extra])
-    exponents = found.margins.pop().exponents
-    columns = [np.ldexp(found.blocks.pop(pair), exponents) for pair in extra]
-    found.quartics = {pair: found.quartics[pair] for pair in blocks}
-    found.cubics = {(i, j): columns[i][:, j].copy() for a, b in blocks for i, j in ((a, b), (b, a))}
-    return found
+def u_centred_norms(
+    norms: dict[Pair, float], quartics: dict[Pair, float], traces: Sequence[float], n: int
+) -> dict[Pair, float]:
+    """The inner products of the layers' U-centred Gram matrices, when no row is held apart."""
+    return {
+        (i, j): norm - n / (n - 2) * quartics[i, j] + traces[i] * traces[j] / ((n - 1) * (n - 2))
+        for (i, j), norm in norms.items()
+    }
 
 
-def _outliers(layers: Sequence[Layer], lengths: Sequence[Floats]) -> np.ndarray:
+def _outliers(layers: Sequence[Layer]) -> np.ndarray:
     n = layers[0].n
     ratios = np.zeros(n)
-    for layer, squares in zip(layers, lengths, strict=True):
+    for layer, source in zip(layers, moments.centred_sources(layers), strict=True):
+        squares = source.row_squares(threads())
         if squares.max() * 2 * MOST_HELD <= squares.sum():
             continue
         if n < 1000:  # so few rows that an outlier drags the mean far from the others

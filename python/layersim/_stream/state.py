@@ -55,26 +55,25 @@ class Schema:
         return [names == tuple(map(str, range(len(names)))) for names in self._sides]
 
     @functools.cached_property
-    def _one_each(self) -> bool:
-        return all(names == ("0",) for names in self._sides)
+    def is_one_pair(self) -> bool:
+        """Whether a batch may be two bare layers."""
+        return self._sides == [("0",), ("0",)]
 
-    def plain_layers(self, a: Any, b: Any) -> list[Any]:
+    def plain_layers(self, a: Any, b: Any) -> tuple[Any, ...]:
         """A batch's layers in order, unchecked, if it plainly has the right ones, and otherwise none."""
         if (b is None) != self.layout.one_sided:
-            return []
-        if self._one_each and isinstance(a, np.ndarray):
-            return [a] if b is None else [a, b]
-        layers: list[Any] = []
+            return ()
+        layers: tuple[Any, ...] = ()
         for side, names, numbered in zip((a, b), self._sides, self._numbered, strict=False):
             kind = type(side)
             if kind is dict and tuple(side) == names:
-                layers += side.values()
+                layers += tuple(side.values())
             elif numbered and isinstance(side, np.ndarray) and len(names) == 1:
-                layers.append(side)
+                layers += (side,)
             elif numbered and (kind is list or kind is tuple) and len(side) == len(names):
-                layers += side
+                layers += tuple(side)
             else:
-                return []
+                return ()
         return layers
 
     def title(self, i: int) -> str:
@@ -96,7 +95,7 @@ class Schema:
     def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
         size = max(workspace(_INBOX_BYTES), self.total_bytes // 2)
-        return max(16, min(2**15, size // (item_size * sum(self.used_widths))))
+        return max(16, min(2**17, size // (item_size * sum(self.used_widths))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +135,7 @@ class State:
 
         inbox = inbox or core.Inbox([np.empty((capacity, layer.width), dtype) for layer in layers])
         layers = [layer.resident() for layer in layers]
-        if not inbox.append([layer.source() for layer in layers], threads()):
+        if not inbox.append(tuple(layer.source() for layer in layers), threads()):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")

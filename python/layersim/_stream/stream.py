@@ -61,14 +61,13 @@ class Stream:
     def update(self, a: Any, b: Any = None, /) -> None:
         """Add a batch of any size. `a` and `b` take the forms of `compare`, with the same layers every time."""
         with self._lock:
-            state, (threads, precision, _, _) = self._state, settings()
-            if (
-                state
-                and state.inbox
-                and (precision == "auto" or not state.narrow)
-                and state.inbox.append(state.schema.plain_layers(a, b), threads)
-            ):
-                return
+            state, current = self._state, settings()
+            if state and state.inbox and (current.precision == "auto" or not state.narrow):
+                schema, append = state.schema, state.inbox.append
+                if (schema.is_one_pair and append((a, b), current.threads)) or append(
+                    schema.plain_layers(a, b), current.threads
+                ):
+                    return
 
             sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
             state = state or State(self._schema_of(sides))

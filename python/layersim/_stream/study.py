@@ -1,7 +1,7 @@
 """Serves the measures from a stream's totals, where arrays would be read.
 
-Where float64 moments cannot settle a score, arrays get a second pass. A stream has no rows to pass over, so it finds out
-whether that would have mattered, and then gives the cause in place of a score.
+Where float64 moments cannot settle a score, arrays get a second pass. A stream has no rows to pass over, so it finds
+out whether that would have mattered, and then gives the cause in place of a score.
 """
 
 import dataclasses
@@ -33,7 +33,7 @@ _LEAST_GAP = 1e-5  # PWCCA magnifies errors by the inverse of the gaps between c
 
 def placeholder(title: str, n: int, width: int, narrow: bool) -> Layer:
     """A layer with the stream's shape, and no values."""
-    return Layer(np.broadcast_to(np.zeros((), np.float32 if narrow else np.float64), (n, width)), title)
+    return Layer(np.ndarray((n, width), np.float32 if narrow else np.float64, bytes(8), strides=(0, 0)), title)
 
 
 class StreamStudy(Study):
@@ -79,10 +79,10 @@ class StreamStudy(Study):
                 self._unsettled[worse[pair]] = _ILL_CONDITIONED.format(condition, name, limits[pair])
             limits = {pair: limit for pair, limit in limits.items() if limit / 1000 < moves[pair] <= limit}
 
-    def moments(self) -> Moments:
+    def moments(self, blocks: Sequence[Pair] | None = None) -> Moments:
         if "moments" not in self.cache:
             self.cache["moments"] = self._totals.whole() if isinstance(self._totals, Summary) else self._totals
-        return super().moments()
+        return super().moments(blocks)
 
     def linear(self, debiased: bool, sensitivity: float = 1.0) -> Alignment:
         biased = linear.from_moments(self.moments())

@@ -113,13 +113,13 @@ def solve(xx: Matrix, xy: Matrix, yy: Matrix, epsilon: float) -> Solution | None
     if not (kept[0].any() and kept[1].any()):
         return None
     own = [block[mask][:, mask] + epsilon * np.eye(mask.sum()) for block, mask in zip((xx, yy), kept, strict=True)]
-    (x_root, x_rank), (y_root, y_rank) = _parallel.each(_inverse_root, own, 10.0 * max(map(len, own)) ** 3)
+    (x_root, x_rank), (y_root, y_rank) = _parallel.each_in_blas(_inverse_root, own, 10.0 * max(map(len, own)) ** 3)
 
     def decomposed(cross: Matrix) -> Any:
         # LAPACK's, like the original's, so that the vectors come with the same signs.
         return np.linalg.svd(x_root @ cross @ y_root)
 
-    ((u, values, vh),) = _parallel.each(decomposed, [xy[kept[0]][:, kept[1]]], 25.0 * max(map(len, own)) ** 3)
+    ((u, values, vh),) = _parallel.each_in_blas(decomposed, [xy[kept[0]][:, kept[1]]], 25.0 * max(map(len, own)) ** 3)
     values[min(x_rank, y_rank) :] = 0
     return Solution(kept, (x_root, y_root), (x_rank, y_rank), u, np.minimum(values, 1), vh)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from layersim._inputs import Undefined
+from layersim._routes.linalg import compacted
 from layersim._types import Floats
 from layersim.compat import _covariance
 
@@ -40,7 +41,7 @@ def cov(
     if variables and lost == int(lost):
         weights, divisor = _weights(variables[0].shape[1], lost, fweights, aweights)
         if divisor > 0 and (found := _sums(variables, weights)):
-            matrix = _covariance.scaled(np.divide(found.products, divisor, out=found.products), found.exponents)
+            matrix = _covariance.scaled(compacted(found.products, lambda _, part: part / divisor), found.exponents)
             # NumPy's weights are float64, which then widens its result.
             kind = matrix.dtype if dtype is None else dtype if weights is None else np.result_type(dtype, np.float64)
             return matrix.astype(kind, copy=False).squeeze()
@@ -69,12 +70,15 @@ def corrcoef(
     if not (variables and (found := _sums(variables, None))):
         arguments: tuple[Any, ...] = (*[*arrays, None][:2], rowvar)
         return np.corrcoef(*arguments, dtype=dtype)
-    matrix = found.products
-    lengths = np.sqrt(matrix.diagonal().real)
-    matrix /= lengths[:, None]
-    matrix /= lengths
-    for part in (matrix.real, matrix.imag) if matrix.dtype.kind == "c" else (matrix,):
-        np.clip(part, -1, 1, out=part)
+    lengths = np.sqrt(found.products.diagonal().real)
+
+    def correlations(rows: slice, products: NDArray[Any]) -> NDArray[Any]:
+        stripe: NDArray[Any] = products / (lengths[rows, None] * lengths)
+        parts = stripe.view(np.float64)
+        parts.clip(-1, 1, out=parts)
+        return stripe
+
+    matrix = compacted(found.products, correlations)
     return matrix.astype(matrix.dtype if dtype is None else dtype, copy=False).squeeze()[()]
 
 

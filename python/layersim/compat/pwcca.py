@@ -43,7 +43,7 @@ def compute_pwcca(acts1: Any, acts2: Any, epsilon: float = 0.0) -> tuple[np.floa
     def weigh(source: int) -> Floats:
         return _weights(problem, solution, side, source)
 
-    (weights,) = _parallel.each(weigh, [0 if mixed_up else side], 15.0 * len(solution.correlations) ** 3)
+    (weights,) = _parallel.each_in_blas(weigh, [0 if mixed_up else side], 15.0 * len(solution.correlations) ** 3)
     return (weights * solution.correlations).sum(), weights, solution.correlations
 
 
