@@ -8,27 +8,37 @@ namespace {
 
 struct Half {
   std::uint16_t bits;
-
-  // Moves the fields into a float's places. Subnormals come out of a subtraction, so none is ever an operand.
-  explicit operator float() const {
-    const std::uint32_t body = (bits & 0x7fffU) << 13U;
-    const std::uint32_t subnormal = body < 0x00800000U ? ~0U : 0U;
-    const std::uint32_t special = body >= 0x0f800000U ? 0x7f800000U : 0U;
-    const float size = std::bit_cast<float>((body + 0x38000000U + (subnormal & 0x00800000U)) | special) -
-                       std::bit_cast<float>(subnormal & 0x38800000U);
-    return std::bit_cast<float>(std::bit_cast<std::uint32_t>(size) | ((bits & 0x8000U) << 16U));
-  }
 };
-
 struct BrainFloat {
   std::uint16_t bits;
-  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
+};
+struct Boolean {
+  std::uint8_t bits;
 };
 
-struct Boolean {
-  std::uint8_t byte;
-  explicit operator float() const { return static_cast<float>(std::min<int>(byte, 1)); }
-};
+// The values of a type of one or two bytes, each in the low bits of a lane.
+template <class Stored, class Lanes>
+LAYERSIM_INLINE auto from_bits(Lanes lanes) {
+  using Floats = Vec<float, lanes_of<Lanes>>;
+  using Signed = Vec<std::int32_t, lanes_of<Lanes>>;
+  constexpr unsigned spare = 32 - 8 * sizeof(Stored);
+  const Lanes top = lanes << spare;
+  if constexpr (std::is_same_v<Stored, Half>) {
+    // Moves the fields into a float's places. Subnormals come out of a subtraction, so none is ever an operand.
+    const Lanes body = (top & 0x7fff0000U) >> 3U;
+    const auto subnormal = Lanes(Signed(body) < 0x00800000);
+    const auto special = Lanes(Signed(body) >= 0x0f800000) & 0x7f800000U;
+    const Floats size =
+        Floats((body + 0x38000000U + (subnormal & 0x00800000U)) | special) - Floats(subnormal & 0x38800000U);
+    return Floats(Lanes(size) | (top & 0x80000000U));
+  } else if constexpr (std::is_same_v<Stored, BrainFloat>) {
+    return Floats(top);
+  } else if constexpr (std::is_same_v<Stored, Boolean>) {
+    return convert<float>(-(top != 0));
+  } else {
+    return convert<float>(std::is_signed_v<Stored> ? Signed(top) >> spare : Signed(top >> spare));
+  }
+}
 
 template <class Stored, bool Swapped, class T>
 LAYERSIM_INLINE T decode_one(const char* at) {
@@ -41,9 +51,32 @@ LAYERSIM_INLINE T decode_one(const char* at) {
     std::memcpy(&stored, at, sizeof stored);
   }
   if constexpr (std::is_class_v<Stored>) {
-    return static_cast<float>(stored);
+    return from_bits<Stored>(Vec<std::uint32_t, 4>{stored.bits})[0];
   } else {
     return static_cast<T>(stored);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here
+  }
+}
+
+// Decodes 16 values that lie `step` apart. The compiler vectorises only steps and lengths that it knows.
+template <class Stored, bool Swapped, class T, class Step>
+LAYERSIM_INLINE void decode_group(const char* from, Step step, T* __restrict to) {
+  if constexpr (std::endian::native == std::endian::little && !Swapped && sizeof(Stored) <= 2) {
+    // Left to itself, the compiler would widen these a quarter of a vector at a time.
+    constexpr int n = width<float>;
+    constexpr int ratio = Step::value / sizeof(Stored);
+    using Bits = std::conditional_t<sizeof(Stored) * ratio == 1, std::uint8_t,
+                                    std::conditional_t<sizeof(Stored) * ratio == 2, std::uint16_t, std::uint32_t>>;
+    for (int k = 0; k < 16; k += n) {
+      const Vec<float> values = from_bits<Stored>(zero_extended(load<Bits, n>(from + k * step)));
+      if constexpr (std::is_same_v<T, float>) {
+        store(to + k, values);
+      } else {
+        deposit(to + k, values, false);
+      }
+    }
+  } else {
+#pragma GCC unroll 1
+    for (Index k = 0; k < 16; ++k) to[k] = decode_one<Stored, Swapped, T>(from + k * step);
   }
 }
 
@@ -58,25 +91,18 @@ void decode(const char* const* lines, Index count, const Axis& along, Range rang
       continue;
     }
     const char* from = lines[l] + range.begin * along.stride;
-    // The compiler vectorises only strides that it knows, and short lines only if it knows their length too.
-    const auto run = [&](auto step) {
-      Index i = 0;
-      for (; i + 64 <= length; i += 64) {
-        for (Index k = i; k < i + 64; ++k) to[k] = decode_one<Stored, Swapped, T>(from + k * step);
-      }
-      for (; i + 16 <= length; i += 16) {
-#pragma GCC unroll 1
-        for (Index k = 0; k < 16; ++k) to[i + k] = decode_one<Stored, Swapped, T>(from + (i + k) * step);
-      }
-      for (; i < length; ++i) to[i] = decode_one<Stored, Swapped, T>(from + i * step);
+    Index i = 0;
+    // A group reads the gap after its last value too, so it must not be the last of all.
+    const auto groups = [&](auto step) {
+      for (; i + 16 + (step > size ? 1 : 0) <= length; i += 16)
+        decode_group<Stored, Swapped>(from + i * step, step, to + i);
     };
     if (along.stride == size) {
-      run(std::integral_constant<Index, size>{});
+      groups(std::integral_constant<Index, size>{});
     } else if (along.stride == 2 * size && !Swapped) {
-      run(std::integral_constant<Index, 2 * size>{});
-    } else {
-      for (Index i = 0; i < length; ++i) to[i] = decode_one<Stored, Swapped, T>(from + i * along.stride);
+      groups(std::integral_constant<Index, 2 * size>{});
     }
+    for (; i < length; ++i) to[i] = decode_one<Stored, Swapped, T>(from + i * along.stride);
   }
 }
 

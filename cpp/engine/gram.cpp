@@ -37,6 +37,9 @@ void Gram::record(const Tally& tally, Range samples) {
   if (!tally.finite()) throw std::overflow_error("the data changed while it was being read");
   std::ranges::copy(tally.squares, squares_.begin() + samples.begin);
   unit_ = std::max(unit_, tally.unit);
+  for (std::size_t i = 0; i < tally.slack.size(); ++i) {
+    rounding_ = std::max(rounding_, tally.slack[i] / (tally.squares[i] + 1e-24));
+  }
   Index fragile = 0;
   for (std::size_t i = 0; i < tally.fragile.size(); ++i) fragile += tally.fragile[i] > tally.squares[i] / 2 ? 1 : 0;
   fragile_in_number_ |= 4 * fragile > samples.size();
@@ -93,22 +96,26 @@ Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) con
   return {scratch, tile_side};
 }
 
-double Gram::exact_distance(Index i, Index j) const {
+double Gram::Ruler::to(Index sample) {
+  const Range all{0, source_.columns()};
+  if (values_.data() == nullptr) {
+    values_ = Buffer<double>(padded(all.size()));
+    read_row(source_, origin_, all, values_.data());
+  }
   constexpr Index length = 1024;
-  alignas(64) double rows[2][length];
+  alignas(64) double terms[length];
   ExactSum<Vec<double>> lanes;
-  for_each_piece({0, source_.columns()}, length, [&](Range columns) {
-    read_row(uncentred_, i, columns, rows[0]);
-    read_row(uncentred_, j, columns, rows[1]);
+  for_each_piece(all, length, [&](Range columns) {
+    read_row(source_, sample, columns, terms);
     // The squares go through memory, so that none is fused with its addition.
     for (Index k = 0; k < columns.size(); k += width<double>) {
-      const Vec<double> difference = load<double>(rows[0] + k) - load<double>(rows[1] + k);
-      store(rows[0] + k, difference * difference);
+      const Vec<double> difference = load<double>(terms + k) - load<double>(&values_[columns.begin + k]);
+      store(terms + k, difference * difference);
     }
-    for (Index k = 0; k < columns.size(); k += width<double>) lanes.add(load<double>(rows[0] + k));
+    for (Index k = 0; k < columns.size(); k += width<double>) lanes.add(load<double>(terms + k));
   });
   ExactSum<double> total{.lost = sum(lanes.lost)};
-  for (int lane = 0; lane < width<double>; ++lane) total.add(lanes.rounded[lane]);
+  for (Index lane = 0; lane < std::min<Index>(width<double>, all.size()); ++lane) total.add(lanes.rounded[lane]);
   return total.rounded + total.lost;
 }
 

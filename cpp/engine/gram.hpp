@@ -33,8 +33,17 @@ class Gram {
   // The tile may be written to `scratch`. Its rows can be read up to a whole vector.
   [[nodiscard]] Tile tile(Range rows, Range columns, double* scratch, Team team) const;
 
-  // The squared distance between two samples, by differences in float64, whose squares are summed exactly.
-  [[nodiscard]] double exact_distance(Index i, Index j) const;
+  // Squared distances from one sample, by differences in float64, whose squares are summed exactly.
+  class Ruler {
+   public:
+    Ruler(const Gram& gram, Index origin) : source_(gram.uncentred_), origin_(origin) {}
+    [[nodiscard]] double to(Index sample);
+
+   private:
+    const Source& source_;
+    Index origin_;
+    Buffer<double> values_;  // the origin's, once they are needed
+  };
 
   [[nodiscard]] const Source& source() const { return source_; }
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
@@ -46,6 +55,8 @@ class Gram {
   [[nodiscard]] bool fragile_in_norm() const { return fragile_in_norm_; }
   [[nodiscard]] bool fragile_in_number() const { return fragile_in_number_; }
   [[nodiscard]] double unit() const { return unit_; }
+  // The most that int16 has moved any sample loaded so far, relative to its length plus 1e-12.
+  [[nodiscard]] double rounding() const { return std::sqrt(rounding_); }
 
  private:
   [[nodiscard]] Operand band(Range samples) const;
@@ -59,7 +70,7 @@ class Gram {
   std::optional<Panel> row_panel_, column_panel_;
   Matrix stored_;
   std::vector<double> squares_;
-  double unit_ = 0;
+  double unit_ = 0, rounding_ = 0;
   bool fragile_in_norm_ = false, fragile_in_number_ = false;
 };
 

@@ -59,6 +59,7 @@ void Tally::add(const Tally& other) {
     sums[j] += other.sums[j];
     squares[j] += other.squares[j];
     fragile[j] += other.fragile[j];
+    slack[j] += other.slack[j];
     peaks[j] = std::max(peaks[j], other.peaks[j]);
   }
   unit = std::max(unit, other.unit);
@@ -229,7 +230,9 @@ void Panel::add_to(Tally& tally) const {
     if (recipe_.arithmetic != Arithmetic::int16) continue;
     Vec<float> unit{};
     for (Index j = 0; j < lanes_; j += width<float>) {
-      unit = larger(unit, load<float>(place<Int16>(j, block * Int16::run).units));
+      const Vec<float> units = load<float>(place<Int16>(j, block * Int16::run).units);
+      unit = larger(unit, units);
+      deposit(&tally.slack[j], units * static_cast<float>(depth_.piece(block, block_depth).size() + 1) * units, true);
     }
     tally.unit = std::max<double>(tally.unit, greatest(unit));
   }

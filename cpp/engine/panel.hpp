@@ -42,10 +42,15 @@ struct Tally {
   std::vector<double> sums, squares, peaks;
   // The part of `squares` that float32 sums badly: a large term, and then many so alike that all round the same way.
   std::vector<double> fragile;
-  double unit = 0;  // the coarsest int16 unit
+  std::vector<double> slack;  // the most that the squares of its int16 rounding errors can sum to
+  double unit = 0;            // the coarsest int16 unit
 
   explicit Tally(Index lanes = 0)
-      : sums(padded(lanes)), squares(padded(lanes)), peaks(padded(lanes)), fragile(padded(lanes)) {}
+      : sums(padded(lanes)),
+        squares(padded(lanes)),
+        peaks(padded(lanes)),
+        fragile(padded(lanes)),
+        slack(padded(lanes)) {}
   void add(const Tally& other);
   [[nodiscard]] bool finite() const;
   // Whether so much is fragile that a norm in float32 could be off.

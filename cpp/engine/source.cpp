@@ -73,7 +73,10 @@ class Lines {
         last = std::max(last, line_[l]);
       }
     }
-    next_step_ = contiguous_ ? view.item_size : 0;
+    next_step_ = along_.offsets == nullptr ? along_.stride : 0;
+    if (!contiguous_) {
+      for (Index l = 0; l < lines.size(); ++l) next_[l] += range.begin * next_step_;
+    }
 
     // Reading a whole vector's worth is quicker than stopping short, and the surplus is never used.
     const bool whole = contiguous_ && view.limit - last >= overread;
@@ -93,6 +96,7 @@ class Lines {
   [[nodiscard]] LAYERSIM_INLINE Vec<Held, N> at(Index line, Index i) const {
     // A patch is too short for the hardware to learn its pattern, so ask for the next one as this one is read.
     __builtin_prefetch(next_[line] + i * next_step_);
+    if (N * next_step_ > 64) __builtin_prefetch(next_[line] + (i + N / 2) * next_step_);
     return load<Held, N>(line_[line] + i * static_cast<Index>(sizeof(Held)));
   }
 
@@ -172,7 +176,7 @@ void read_as(const Source& source, const Affine<Real>* affine, Lanes axis, Range
     } else {
       read_lines<Held, Real, T, false, true>(source, affine, lanes, depth, target);
     }
-  } else if (source.view.row_major()) {
+  } else if (source.view.row_major() && (depth.size() > 3 || lanes.size() < 16)) {  // very short rows go by columns
     read_lines<Held, Real, T, true, true>(source, affine, lanes, depth, target);
   } else {
     read_lines<Held, Real, T, false, false>(source, affine, depth, lanes, target);

@@ -28,6 +28,10 @@ inline Words pair_dot(Words sums, Words a, Words b) {
   return sums;
 }
 inline Doubles widen(__m256 floats) { return _mm512_maskz_cvtps_pd(0xff, floats); }
+template <class V> Words zero_extended(V v) {
+  if constexpr (sizeof v == 16) return Words(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(v)));
+  else return Words(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(v)));
+}
 inline unsigned at_most(Doubles a, Doubles b) { return _mm512_cmp_pd_mask(a, b, _CMP_LE_OQ); }
 
 #elif defined(__AVX2__)
@@ -39,6 +43,10 @@ using Doubles = double __attribute__((vector_size(vector_bytes)));
 
 inline Words pair_dot(Words sums, Words a, Words b) { return sums + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
 inline Doubles widen(__m128 floats) { return _mm256_cvtps_pd(floats); }
+template <class V> Words zero_extended(V v) {
+  if constexpr (sizeof v == 8) return Words(_mm256_cvtepu8_epi32(_mm_loadu_si64(&v)));
+  else return Words(_mm256_cvtepu16_epi32(__m128i(v)));
+}
 inline unsigned at_most(Doubles a, Doubles b) { return _mm256_movemask_pd(Doubles(a <= b)); }
 
 #elif defined(__SSE2__)

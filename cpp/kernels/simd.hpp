@@ -62,6 +62,14 @@ LAYERSIM_INLINE Vec<To, lanes_of<V>> convert(V v) {
   return __builtin_convertvector(v, Vec<To, lanes_of<V>>);
 }
 
+template <class V>
+LAYERSIM_INLINE Vec<std::uint32_t> zero_extended(V v) {
+#if defined(__AVX2__) && !defined(__clang__)
+  if constexpr (sizeof(v[0]) < 4) return Vec<std::uint32_t>(isa::zero_extended(v));
+#endif
+  return convert<std::uint32_t>(v);
+}
+
 // Calls step(0), ..., step(Count − 1) with no loop.
 template <int Count, class Step>
 LAYERSIM_INLINE void unrolled(Step step) {
@@ -197,8 +205,8 @@ LAYERSIM_INLINE void deposit(double* to, V v, bool add) {
   }
 }
 
-// The inner product of two arrays whose length is a whole number of vectors.
-LAYERSIM_INLINE double dot(const double* a, const double* b, Index count) {
+// The inner product of two arrays whose length is a whole number of vectors, lane by lane.
+LAYERSIM_INLINE Vec<double> lane_dots(const double* a, const double* b, Index count) {
   constexpr Index n = width<double>;
   Vec<double> sums[4] = {};
   Index k = 0;
@@ -206,7 +214,9 @@ LAYERSIM_INLINE double dot(const double* a, const double* b, Index count) {
     for (int u = 0; u < 4; ++u) sums[u] += load<double>(a + k + u * n) * load<double>(b + k + u * n);
   }
   for (; k < count; k += n) sums[0] += load<double>(a + k) * load<double>(b + k);
-  return sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
+
+LAYERSIM_INLINE double dot(const double* a, const double* b, Index count) { return sum(lane_dots(a, b, count)); }
 
 }  // namespace layersim

@@ -89,7 +89,8 @@ class RunReducer {
         diagonals_(diagonals),
         tiles_(job_.layers.size()),
         distances_(std::ssize(job_.layers) * tile_side),
-        lines_(shared.lines * tile_side) {
+        lines_(shared.lines * tile_side),
+        products_(std::ssize(job_.pairs)) {
     partial.products.resize(job_.pairs.size());
     partial.censuses.resize(job_.layers.size());
     if (!job_.with_row_sums) return;
@@ -99,6 +100,7 @@ class RunReducer {
 
   void reduce_tile(Range columns, double* scratch, Team team) {
     columns_ = columns;
+    std::fill_n(products_.data(), job_.pairs.size(), Vec<double>{});
     for (Index l = 0; l < std::ssize(tiles_); ++l) {
       tiles_[l] = job_.layers[l]->tile(run_.rows, columns, scratch + l * Gram::scratch_size, team);
     }
@@ -114,6 +116,9 @@ class RunReducer {
   [[nodiscard]] const double* gram(Index layer, Index row, Index column) const {
     return tiles_[layer].row(row - run_.rows.begin) + (column - columns_.begin);
   }
+  // A stored tile, or one of a grid's many, has left the near caches, and its rows are too short for the hardware to
+  // follow. This is how far ahead of a row to ask for another.
+  [[nodiscard]] Index lead(Index layer) const { return tiles_[layer].stride * (tiles_.size() > 4 ? 1 : 3); }
   [[nodiscard]] double* line(Index i) const { return &lines_[i * tile_side]; }
 
   void record_diagonal(Index i) const {
@@ -138,8 +143,8 @@ class RunReducer {
       segment.fill_margins(line(i), 0);
       if (job_.with_row_sums) add_to_sums(i, segment);
     }
-    for (std::size_t k = 0; k < job_.pairs.size(); ++k) {
-      partial_.products[k] += dot(line(job_.pairs[k][0]), line(job_.pairs[k][1]), segment.whole.size());
+    for (Index k = 0; k < std::ssize(job_.pairs); ++k) {
+      products_[k] += lane_dots(line(job_.pairs[k][0]), line(job_.pairs[k][1]), segment.whole.size());
     }
   }
 
@@ -153,18 +158,21 @@ class RunReducer {
     double* out = &distances_[layer * tile_side];
     const Index count = segment.whole.size();
     const double reliable = watch.reliable;
+    const double* next = products + lead(layer);
 
     Vec<double> deficit = splat(-1.);
     for (Index k = 0; k < count; k += lanes) {
+      __builtin_prefetch(next + k, 0, 2);
       const Vec<double> lengths = own + load<double>(others + k);
       const Vec<double> d = larger(lengths - 2 * load<double>(products + k), Vec<double>{});
       store(out + k, d);
       deficit = larger(reliable * lengths - d, deficit);
     }
     if (greatest(deficit) >= watch.slack) {
+      Gram::Ruler from(source, segment.row);
       for (Index j = segment.valid.begin, k = j - segment.whole.begin; j < segment.valid.end; ++j, ++k) {
         if (reliable * (own + others[k]) - out[k] < watch.slack) continue;
-        out[k] = source.exact_distance(segment.row, j);
+        out[k] = from.to(j);
         ++repairs_;
       }
     }
@@ -173,16 +181,19 @@ class RunReducer {
   }
 
   static void take_census(const double* distances, Index count, const Watch& watch, Census& census) {
+    Vec<double> least = splat(census.least);
+    for (Index k = 0; k < count; k += lanes) least = smaller(load<double>(distances + k), least);
+    census.least = -greatest(-least);
+    if (watch.high < 0) return;
+
     const Vec<double> low = splat(watch.low);
     const Vec<double> high = splat(watch.high);
-    Vec<double> least = splat(census.least);
     Index below = 0;
     for_each_piece({0, count}, 64, [&](Range word) {
       std::uint64_t from_low = 0;
       std::uint64_t to_high = 0;
       for (Index k = word.begin; k < word.end; k += lanes) {
         const Vec<double> d = load<double>(distances + k);
-        least = smaller(d, least);
         from_low |= std::uint64_t{isa::at_most(low, d)} << (k - word.begin);
         to_high |= std::uint64_t{isa::at_most(d, high)} << (k - word.begin);
       }
@@ -192,7 +203,6 @@ class RunReducer {
       }
     });
     census.below += below;
-    census.least = -greatest(-least);
   }
 
   static void collect(double distance, const Watch& watch, Census& census) {
@@ -244,14 +254,15 @@ class RunReducer {
     };
     switch (kernel.kind) {
       case Kind::linear:
-        // The tiles of a grid's many layers have left the near caches.
-        fill([&, next = products + tiles_[kernel.layer].stride](Index k) {
+        fill([&, next = products + lead(kernel.layer)](Index k) {
           __builtin_prefetch(next + k, 0, 2);
           return load<double>(products + k);
         });
         break;
       case Kind::product:
         fill([&, others = gram(kernel.other, segment.row, segment.whole.begin)](Index k) {
+          __builtin_prefetch(products + lead(kernel.layer) + k, 0, 2);
+          __builtin_prefetch(others + lead(kernel.other) + k, 0, 2);
           return load<double>(products + k) * load<double>(others + k);
         });
         break;
@@ -285,8 +296,9 @@ class RunReducer {
     partial_.row_sums[i * tile_side + segment.row - run_.rows.begin] += sum(total);
   }
 
-  // Reports the tile's repairs and collected values, and drops the values if there are too many in all.
+  // Reports the tile's products, repairs and collected values, and drops the values if there are too many in all.
   void settle() {
+    for (Index k = 0; k < std::ssize(job_.pairs); ++k) partial_.products[k] += sum(products_[k]);
     shared_.repairs += std::exchange(repairs_, 0);
     counted_.resize(tiles_.size());
     for (std::size_t l = 0; l < tiles_.size(); ++l) {
@@ -305,6 +317,7 @@ class RunReducer {
   Range columns_;
   std::vector<Gram::Tile> tiles_;
   Buffer<double> distances_, lines_;
+  Buffer<Vec<double>> products_;  // of the tile, lane by lane
   Index repairs_ = 0;
   std::vector<Index> counted_;
 };

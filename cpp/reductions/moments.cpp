@@ -140,7 +140,7 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
 
   result.layers.reserve(sources.size());
   for (std::size_t i = 0; i < sources.size(); ++i) {
-    auto& [sums, squares, peaks, fragile, unit] = tallies[i];
+    auto& [sums, squares, peaks, fragile, slack, unit] = tallies[i];
     for (std::size_t j = 0; j < sums.size(); ++j) {
       squares[j] = std::max(0., squares[j] - sums[j] * sums[j] / n);
       sums[j] /= n;

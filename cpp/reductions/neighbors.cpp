@@ -7,8 +7,6 @@
 #include <mutex>
 #include <tuple>
 
-#include "kernels/quantise.hpp"
-
 namespace layersim {
 namespace {
 
@@ -26,13 +24,9 @@ struct ErrorBound {
       floor = 0x1p-1000;
       return;
     }
-    // Floats round at most 80 times on the way to a sum, whose terms folding can triple. An int16 is within one unit,
-    // which is at most the length of its block of up to 256 values over the largest int16.
+    // Floats round at most 80 times on the way to a sum, whose terms folding can triple.
     own = (gram.recipe().folded ? 240 : 80) * 0x1p-24;
-    cross = 2 * own;
-    if (gram.recipe().arithmetic == Arithmetic::int16) {
-      cross += 4.05 * std::sqrt(std::min<double>(p, block_depth)) / quantised_peak(gram.recipe().folded);
-    }
+    cross = 2 * own + 4.05 * gram.rounding();
     floor = 1e-28 * p;  // underflow, and the least unit
   }
 };
@@ -104,9 +98,14 @@ class Search {
         locks_(divide_up(gram.size(), tile_side)) {
     // Rows of unit length that are parallel differ by rounding alone.
     if (gram.source().row_frame) zero_ = std::ldexp(1e-28, -2 * gram.source().frame->exponent);
-    bound_.floor += zero_;
     const Index n = gram.size();
     if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = n * n / 64 + n * 16;
+  }
+
+  // The bound follows the bands as they are loaded.
+  void begin_round() {
+    bound_ = ErrorBound(gram_);
+    bound_.floor += zero_;
   }
 
   [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
@@ -264,9 +263,10 @@ class Search {
   // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance.
   double keep_best(Index i, std::span<Candidate> last) {
     Index recomputed = 0;
+    Gram::Ruler from(gram_, i);
     for (Candidate& candidate : last) {
       if (candidate.spread == 0) continue;
-      const double d = gram_.exact_distance(i, candidate.row);
+      const double d = from.to(candidate.row);
       constexpr std::uint64_t dropped = (1U << 13U) - 1;
       candidate.lower =
           d < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(d) + dropped / 2 + 1) & ~dropped);
@@ -312,6 +312,7 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t
 
   Gram* const layers[] = {&gram};
   for_each_round(layers, tour, team, [&](std::span<const Run> runs) {
+    search.begin_round();
     searchers.for_each(std::ssize(runs), [&](Index task) {
       for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
         if (search.hopeless()) return;

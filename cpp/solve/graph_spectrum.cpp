@@ -12,7 +12,7 @@ namespace {
 
 class Graph {
  public:
-  Graph(const std::int32_t* neighbors, Index n, Index k) : starts_(n + 1), weights_(n) {
+  Graph(const std::int32_t* neighbors, Index n, Index k) : starts_(n + 1), weights_(n), by_degree_(n) {
     const auto for_each_edge = [&](auto visit) {
       for (std::int32_t i = 0; i < n; ++i) {
         for (const std::int32_t j : std::span(neighbors + i * k, k)) {
@@ -29,10 +29,14 @@ class Graph {
     ends_.resize(starts_[n]);
     std::vector<Index> next = starts_;
     for_each_edge([&](Index i, std::int32_t j) { ends_[next[i]++] = j; });
+    std::iota(by_degree_.begin(), by_degree_.end(), 0);
+    std::ranges::sort(by_degree_, {}, [&](Index i) { return std::pair(edges(i).size(), i); });
   }
 
   [[nodiscard]] Index size() const { return std::ssize(weights_); }
   [[nodiscard]] double weight(Index i) const { return weights_[i]; }
+  // In this order, the end of each loop over edges can be predicted.
+  [[nodiscard]] Index by_degree(Index place) const { return by_degree_[place]; }
   [[nodiscard]] std::span<const std::int32_t> edges(Index i) const {
     return {ends_.data() + starts_[i], ends_.data() + starts_[i + 1]};
   }
@@ -41,6 +45,7 @@ class Graph {
   std::vector<Index> starts_;
   std::vector<std::int32_t> ends_;
   std::vector<double> weights_;
+  std::vector<std::int32_t> by_degree_;
 };
 
 // These rows' share of tr A², tr A³ and tr A⁴, from the same rows of A².
@@ -88,7 +93,8 @@ std::vector<double> probe_traces(const Graph& graph, Index products, Probe probe
     for_each_piece({0, n}, 32, [&](Range rows) {
       Vec<float> mixed_part{};
       Vec<float> squared_part{};
-      for (Index i = rows.begin; i < rows.end; ++i) {
+      for (Index place = rows.begin; place < rows.end; ++place) {
+        const Index i = graph.by_degree(place);
         Vec<float> total{};
         for (const Index j : graph.edges(i)) total += current[j];
         const auto degree = static_cast<float>(graph.edges(i).size());

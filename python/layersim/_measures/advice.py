@@ -7,6 +7,8 @@ from layersim._inputs import Layer
 from layersim._measures.request import Request
 from layersim._measures.study import FEW_ROWS, HIGH_CHANCE, Scores, Study
 
+_SAMPLE_ROWS = 128
+
 
 def add_linear_chance(study: Study, request: Request, scores: Scores) -> None:
     """Give linear CKA's chance level to the pairs that have none of their own, where it could be high."""
@@ -20,9 +22,15 @@ def add_linear_chance(study: Study, request: Request, scores: Scores) -> None:
         for i, j in scores.values
         if (i, j) not in scores.chance and math.sqrt(widths[i] * widths[j]) > HIGH_CHANCE * (study.n - 1)
     ]
-    if pairs:
-        dimensions = study.effective_dimensions()
-        scores.linear_chance = {(i, j): math.sqrt(dimensions[i] * dimensions[j]) / (study.n - 1) for i, j in pairs}
+    if not pairs:
+        return
+    # A few rows are enough to show that the level is low, but not to say what it is.
+    for rows in (max(32, 3 * math.isqrt(study.n)), _SAMPLE_ROWS):
+        dimensions = study.effective_dimensions(min(rows, _SAMPLE_ROWS))
+        levels = {(i, j): math.sqrt(dimensions[i] * dimensions[j]) / (study.n - 1) for i, j in pairs}
+        if rows >= min(study.n, _SAMPLE_ROWS) or max(levels.values()) < HIGH_CHANCE / 2:
+            scores.linear_chance = levels
+            return
 
 
 def concerns(layers: Sequence[Layer], name: str, scores: Scores) -> list[str]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from layersim._config import threads
 from layersim._inputs import Layer
@@ -43,7 +45,7 @@ class Study:
     rereadable = True
 
     def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], *, needs_blocks: bool = False) -> None:
-        """`needs_blocks` says that one of several measures will ask for `moments`, so that all may as well share them."""
+        """`needs_blocks` says that one of several measures will ask for `moments`, which the others can then share."""
         self.layers, self.pairs = layers, pairs
         self.blocks = moments.with_diagonal(pairs)
         self.n = layers[0].n
@@ -82,22 +84,22 @@ class Study:
             return _inner_products_by_parts(self.layers, self.blocks)
         return _inner_products(self.layers, self.blocks)[0]
 
-    def effective_dimensions(self) -> list[float]:
+    def effective_dimensions(self, most_rows: int) -> list[float]:
         """tr(K)² / ‖K‖² for each layer's centred linear kernel, which sets linear CKA's chance level.
 
-        Beyond 128 rows it is estimated from a sample of them.
+        Beyond `most_rows` it is estimated from a sample of them.
         """
         if "dimensions" in self.cache:
             return [min(each, self.n - 1) for each in self.cache["dimensions"]]
         own = [(i, i) for i in range(len(self.layers))]
-        count = min(self.n, 128)
+        count = min(self.n, most_rows)
         if "moments" in self.cache:
             found, count = linear.from_moments(self.moments()), self.n
         elif count == self.n or any(layer.lazy for layer in self.layers):
             heads = [Layer(x.data[:count], x.title) if x.distributed else x.block(0, count) for x in self.layers]
             found = linear.alignment(heads, own, False, 1e-3)
         else:
-            rows = np.sort(np.random.default_rng(0).choice(self.n, count, replace=False))
+            rows = _sample_of(self.n, count)
             found = linear.alignment([layer.take(rows) for layer in self.layers], own, False, 1e-3)
         # The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
         shares = [
@@ -107,6 +109,11 @@ class Study:
             for i, _ in own
         ]
         return [1 / max(share, 1 / (self.n - 1)) for share in shares]
+
+
+@functools.lru_cache(maxsize=16)
+def _sample_of(n: int, count: int) -> NDArray[np.intp]:
+    return np.sort(np.random.default_rng(0).choice(n, count, replace=False))
 
 
 def _inner_products(layers: Sequence[Layer], blocks: Sequence[Pair]) -> tuple[dict[Pair, float], list[int]]:

@@ -197,13 +197,14 @@ def _plan(n: int, widths: Sequence[int], item_size: int, revisited: bool) -> tup
     """Each layer's mode, the samples in a band, and the bytes that the bands take."""
     budget = workspace(min(_BAND_BYTES * len(widths), 16 * _BAND_BYTES))
     keep_whole = revisited and 8 * n * n * len(widths) <= budget / 2
+    dear = 32 if n <= 3 * TILE else 512 // item_size  # the width beyond which products cost more than fetching them
 
     def sized(band: int) -> tuple[list[str], int]:
         rows = min(band, n)
         packed = [(1 if band >= n else 2) * rows * (width * item_size + width // 8 + 32) for width in widths]
         stored = [8 * rows * rows + 4096 * rows * (1 if band >= n else 2)] * len(widths)
         modes = [
-            "given" if width == 0 else "stored" if whole < features or (keep_whole and width > 32) else "packed"
+            "given" if width == 0 else "stored" if whole < features or (keep_whole and width > dear) else "packed"
             for width, features, whole in zip(widths, packed, stored, strict=True)
         ]
         sizes = [{"given": 0, "packed": a, "stored": b}[mode] for mode, a, b in zip(modes, packed, stored, strict=True)]

@@ -16,7 +16,7 @@ def product(a: Floats, b: Floats) -> Floats:
 
 
 def compacted(block: Floats, change: Callable[[slice, Floats], Floats]) -> Floats:
-    """A block from the core, as a contiguous matrix in the same memory, with `change` applied to each stripe of rows."""
+    """A block from the core, made contiguous in the same memory, with `change` applied to each stripe of rows."""
     step = max(1, 2**15 // block.shape[1])
     if len(block) <= step:
         return change(slice(None), block)

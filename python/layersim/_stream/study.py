@@ -113,9 +113,9 @@ class StreamStudy(Study):
             for i, j in self.blocks
         }
 
-    def effective_dimensions(self) -> list[float]:
+    def effective_dimensions(self, most_rows: int) -> list[float]:
         self.moments()
-        return super().effective_dimensions()
+        return super().effective_dimensions(most_rows)
 
 
 def _jittered(found: Moments, seed: int) -> Moments:
