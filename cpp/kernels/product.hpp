@@ -41,7 +41,7 @@ struct Int16 {
 // The same numbers, with two multiplications for every three steps: see kernels/fold.hpp.
 template <class Plain>
 struct Folded : Plain {
-  static constexpr int run = std::min(Plain::run, 256), strips = 2;
+  static constexpr int run = sizeof(typename Plain::Word) == 8 ? 256 : 128, strips = 2;
   static constexpr bool scaled = true, folded = true;
 };
 

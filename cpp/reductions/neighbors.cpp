@@ -24,8 +24,9 @@ struct ErrorBound {
       floor = 0x1p-1000;
       return;
     }
-    // Floats round at most 80 times on the way to a sum, whose terms folding can triple.
-    own = (gram.recipe().folded ? 240 : 80) * 0x1p-24;
+    // Floats round at most 80 times on the way to a sum. Folded, they round a few more times, and terms can be 3 times
+    // as large.
+    own = (gram.recipe().folded ? 320 : 80) * 0x1p-24;
     cross = 2 * own + 4.05 * gram.rounding();
     floor = 1e-28 * p;  // underflow, and the least unit
   }
