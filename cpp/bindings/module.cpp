@@ -1,5 +1,3 @@
-#include <future>
-
 #include "bindings/bindings.hpp"
 #include "engine/framing.hpp"
 #include "engine/panel.hpp"
@@ -41,29 +39,11 @@ class Released {
   py::gil_scoped_release release_;
 };
 
-// A new thread gets a new pool from OpenMP.
-void run_on_fresh_thread(int threads, const std::function<void(Team)>& work, const Released& released) {
-  Interruption interruption;
-  auto done = std::async(std::launch::async, [&] { work(Team(threads, interruption)); });
-  try {
-    while (done.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) released.poll(0);
-  } catch (...) {
-    interruption.stop();
-    throw;
-  }
-  done.get();
-}
-
 }  // namespace
 
 void run_released(int threads, const std::function<void(Team)>& work) {
   if (threads <= 0) threads = default_threads();
-  const bool forked = threads > 1 && thread_was_forked();
   const Released released;
-  if (forked) {
-    run_on_fresh_thread(threads, work, released);
-    return;
-  }
   Interruption interruption([&](Index terms) { released.poll(terms); });
   work(Team(threads, interruption));
 }

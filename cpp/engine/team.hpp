@@ -6,6 +6,7 @@
 #include <functional>
 #include <thread>
 
+#include "engine/crew.hpp"
 #include "engine/memory.hpp"
 
 namespace layersim {
@@ -66,9 +67,6 @@ class Team {
   Interruption* interruption_;
 };
 
-// The calling thread's number within its team.
-int thread_number();
-
 // Scratch space for each thread of a team, to be used only within that team's own tasks.
 template <class T>
 class PerThread {
@@ -80,13 +78,5 @@ class PerThread {
   Index count_;
   Buffer<T> values_;
 };
-
-// What OpenMP would use on this thread, which follows OMP_NUM_THREADS, threadpoolctl and CPU affinity.
-int default_threads();
-bool has_openmp();
-
-// Whether this thread came through fork(). It then holds a pool of GCC's OpenMP whose threads no longer exist, if any
-// library used one in the parent, and would wait for them for ever.
-bool thread_was_forked();
 
 }  // namespace layersim

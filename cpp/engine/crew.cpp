@@ -1,0 +1,183 @@
+// The helpers are one OpenMP region, which a thread of its own opens and keeps open while jobs keep coming. A region
+// for each job, opened by the caller, would be simpler, but
+// - it cannot end until every thread has had a core, and another library's idle threads may be spinning on those;
+// - its own threads then spin for milliseconds, which slows that library's next call;
+// - after fork() it waits for ever for the parent's threads.
+#include "engine/crew.hpp"
+
+#ifdef _OPENMP
+
+#include <omp.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+namespace layersim {
+namespace {
+
+using namespace std::chrono_literals;
+
+thread_local int own_number = 0;
+
+// Spins for long enough to bridge the Python between two calls, and tells whether the condition came true.
+template <class Condition>
+bool soon(Condition condition) {
+  const auto deadline = std::chrono::steady_clock::now() + 400us;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+
+// When no core is idle, Linux wakes a thread on its waker's, where the two could only take turns.
+void keep_off(int core) {
+  cpu_set_t allowed;
+  if (core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return 0; }
+void keep_off(int /*core*/) {}
+#endif
+
+struct Job {
+  const std::function<void()>& work;
+  int threads;
+};
+
+class Crew {
+ public:
+  // The caller works alone if the system has no thread to spare.
+  static std::shared_ptr<Crew> hire(int threads) {
+    auto crew = std::make_shared<Crew>();
+    try {
+      std::thread([crew, threads] {
+        // Threads that are bound to cores leave the first to the caller.
+        const int first = omp_get_proc_bind() == omp_proc_bind_false ? 1 : 0;
+#pragma omp parallel num_threads(threads - first)
+        if (const int number = omp_get_thread_num() + first; number > 0) crew->serve(number);
+      }).detach();
+      crew->threads_ = threads;
+    } catch (const std::system_error&) {
+      crew->threads_ = 1;
+    }
+    return crew;
+  }
+
+  [[nodiscard]] bool can_give(int threads) const { return threads_ >= threads && !dismissed_; }
+
+  void post(const Job& job) {
+    core_ = current_core();
+    job_ = &job;
+    ++posts_;
+    if (sleeping_ == 0) return;
+    const std::scoped_lock lock(mutex_);
+    news_.notify_all();
+  }
+
+  void withdraw(const std::function<void()>& idle) {
+    job_ = nullptr;
+    const auto finished = [&] { return working_ == 0; };
+    if (soon(finished)) return;
+    std::unique_lock lock(mutex_);
+    awaited_ = true;
+    while (!finished_.wait_for(lock, 50ms, finished)) {
+      lock.unlock();
+      idle();
+      lock.lock();
+    }
+    awaited_ = false;
+  }
+
+ private:
+  void serve(int number) {
+    own_number = number;
+    for (unsigned seen = 0; await_post_after(seen);) {
+      seen = posts_;
+      keep_off(core_);
+      ++working_;
+      if (const Job* job = job_; job != nullptr && number < job->threads) job->work();
+      if (--working_ == 0 && awaited_) {
+        const std::scoped_lock lock(mutex_);
+        finished_.notify_one();
+      }
+    }
+    own_number = 0;
+  }
+
+  // A crew does not stay idle for long, since GCC's OpenMP slows other teams while it has more threads than cores.
+  bool await_post_after(unsigned seen) {
+    if (soon([&] { return posts_ != seen; })) return true;
+    std::unique_lock lock(mutex_);
+    ++sleeping_;
+    if (!news_.wait_for(lock, 100ms, [&] { return posts_ != seen; })) dismissed_ = true;
+    --sleeping_;
+    return !dismissed_;
+  }
+
+  int threads_ = 1;
+  std::atomic<const Job*> job_ = nullptr;
+  std::atomic<unsigned> posts_ = 0;
+  std::atomic<int> core_ = -1, working_ = 0, sleeping_ = 0;
+  std::atomic<bool> awaited_ = false, dismissed_ = false;
+  std::mutex mutex_;
+  std::condition_variable news_, finished_;
+};
+
+thread_local std::shared_ptr<Crew> own_crew;
+
+}  // namespace
+
+void work_together(int threads, const std::function<void()>& work, const std::function<void()>& idle) {
+#ifndef _WIN32
+  // A forked child has none of the helpers. Their references keep the crew, whose lock one may hold, from being
+  // touched.
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { own_crew.reset(); });
+#endif
+  const Job job{work, threads};
+  // Taken while it is in use, since a signal handler may call the library from within `work`.
+  std::shared_ptr<Crew> crew = std::move(own_crew);
+  if (!crew || !crew->can_give(threads)) crew = Crew::hire(threads);
+  crew->post(job);
+  work();
+  crew->withdraw(idle);
+  own_crew = std::move(crew);
+}
+
+int thread_number() { return own_number; }
+int default_threads() { return omp_get_max_threads(); }
+bool has_openmp() { return true; }
+
+}  // namespace layersim
+
+#else
+
+namespace layersim {
+
+void work_together(int /*threads*/, const std::function<void()>& work, const std::function<void()>& /*idle*/) {
+  work();
+}
+int thread_number() { return 0; }
+int default_threads() { return 1; }
+bool has_openmp() { return false; }
+
+}  // namespace layersim
+
+#endif
