@@ -1,6 +1,8 @@
 #include "engine/memory.hpp"
 
 #include <atomic>
+#include <bit>
+#include <cstdint>
 #include <new>
 
 #ifdef __linux__
@@ -11,9 +13,15 @@ namespace layersim {
 namespace {
 
 constexpr std::size_t huge_page = std::size_t{1} << 21U;
+#ifdef __SANITIZE_ADDRESS__
+constexpr std::size_t least_kept = SIZE_MAX;  // slack and reuse would hide overruns
+#else
+constexpr std::size_t least_kept = std::size_t{1} << 15U;
+#endif
 
-// A few large blocks are kept for the next call. The system would take them back, and clearing them again costs up to a
-// tenth of a product. No thread ever waits for the lock, so a fork while it is held merely turns the pool off.
+// Recent blocks are kept for the next call. The system would take them back, and faulting them in again costs a tenth
+// of a large product and half of a small one. No thread ever waits for the lock, so a fork while it is held merely
+// turns the pool off.
 class Pool {
  public:
   void* take(std::size_t bytes) {
@@ -30,7 +38,7 @@ class Pool {
 
   bool keep(Release block) {
     if (block.bytes > capacity / 2 || busy_.test_and_set(std::memory_order_acquire)) return false;
-    while (bytes_ + block.bytes > capacity) {
+    while (bytes_ + block.bytes > capacity || count_ == std::size(kept_)) {
       ::operator delete(kept_[0].block);
       remove(kept_);
     }
@@ -49,7 +57,7 @@ class Pool {
   }
 
   std::atomic_flag busy_;
-  Release kept_[capacity / huge_page];  // oldest first
+  Release kept_[128];  // oldest first
   std::size_t count_ = 0, bytes_ = 0;
 };
 
@@ -58,30 +66,29 @@ constinit Pool pool;
 }  // namespace
 
 void Release::operator()(void* /*aligned*/) const noexcept {
-  if (bytes < huge_page || !pool.keep(*this)) ::operator delete(block);
+  if (bytes < least_kept || !pool.keep(*this)) ::operator delete(block);
 }
 
 std::unique_ptr<void, Release> allocate(std::size_t bytes) {
-#ifdef __SANITIZE_ADDRESS__
-  const bool huge = false;  // slack and reuse would hide overruns
-#else
-  const bool huge = bytes >= huge_page * 7 / 8;
-#endif
+  const bool kept = bytes >= least_kept;
+  const bool huge = kept && bytes >= huge_page * 7 / 8;
   const std::size_t alignment = huge ? huge_page : 64;
   // A huge page that would stay mostly empty is not worth clearing.
   [[maybe_unused]] const std::size_t advised = (bytes + huge_page / 4) / huge_page * huge_page;
-  bytes = (bytes + alignment - 1) / alignment * alignment;
+  // Few sizes make for more matches.
+  const std::size_t step = kept && !huge ? std::bit_floor(bytes) / 8 : alignment;
+  bytes = (bytes + step - 1) / step * step;
 
   // Aligned by hand, because the allocator reuses plain blocks far better than aligned ones.
   std::size_t space = bytes + alignment;
-  void* const reused = huge ? pool.take(bytes) : nullptr;
+  void* const reused = kept ? pool.take(bytes) : nullptr;
   void* const block = reused != nullptr ? reused : ::operator new(space);
   void* aligned = block;
   std::align(alignment, bytes, aligned, space);
 #ifdef __linux__
   if (huge && reused == nullptr) madvise(aligned, advised, MADV_HUGEPAGE);
 #endif
-  return {aligned, Release{block, huge ? bytes : 0}};
+  return {aligned, Release{block, kept ? bytes : 0}};
 }
 
 }  // namespace layersim

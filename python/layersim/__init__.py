@@ -11,7 +11,6 @@ from layersim._compare import compare
 from layersim._config import config, show_config
 from layersim._descriptors import covariance, gram, heat_trace, label_overlap, neighbors
 from layersim._errors import InterpretationWarning, UndefinedScoreWarning
-from layersim._features import features
 from layersim._functions import (
     cca,
     cka,
@@ -28,21 +27,29 @@ from layersim._functions import (
     svcca,
 )
 from layersim._grid import Grid
-from layersim._stream import Stream
-from layersim._verify import Verification, verify
 from layersim._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from layersim import plot, reference
+    from layersim._features import features
     from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
+    from layersim._stream import Stream
+    from layersim._verify import Verification, verify
 else:
+    _ON_FIRST_USE = {
+        "_features": ("features",),
+        "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
+        "_stream": ("Stream",),
+        "_verify": ("Verification", "verify"),
+    }
 
     def __getattr__(name: str) -> object:
-        """The rarer names are imported on first use, which keeps the command line quick to start."""
+        """Importing the larger parts on first use keeps the command line quick to start."""
         if name in ("plot", "reference"):
             return importlib.import_module(f"layersim.{name}")
-        if name in __all__:
-            return getattr(importlib.import_module("layersim._resampling"), name)
+        for module, names in _ON_FIRST_USE.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f"layersim.{module}"), name))
         raise AttributeError(f"module 'layersim' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,8 +1,6 @@
 """``python -m layersim`` is the ``layersim`` command."""
 
-import sys
-
-from layersim._cli import main
+from layersim._cli import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import html
 import io
 import math
 from collections.abc import Mapping
@@ -46,6 +44,8 @@ def as_text(grid: Grid, limit: int | None = None) -> str:
 
 def as_html(grid: Grid, limit: int | None = None) -> str:
     """The table of `as_text`, for notebooks."""
+    import html
+
     header, *body = ([html.escape(cell) for cell in row] for row in _cells(grid, limit))
     head = "".join(f"<th>{name}</th>" for name in header)
     rows = "".join(f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>" for name, *cells in body)
@@ -59,6 +59,8 @@ def as_html(grid: Grid, limit: int | None = None) -> str:
 
 def as_csv(grids: Mapping[str, Grid]) -> str:
     """The scores in full precision, with NaN left empty. Several grids are stacked, with a column of keys."""
+    import csv
+
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     stacked = len(grids) > 1

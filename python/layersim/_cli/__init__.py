@@ -1,5 +1,5 @@
 """The ``layersim`` command."""
 
-from layersim._cli.program import main
+from layersim._cli.program import command, main
 
-__all__ = ["main"]
+__all__ = ["command", "main"]

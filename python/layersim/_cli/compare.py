@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from layersim._cli import inputs, output
-from layersim._cli.verification import verify_grids
 from layersim._compare import compare
 from layersim._config import config
 from layersim._grid import Grid
@@ -33,6 +32,8 @@ def run(arguments: Namespace) -> None:
         finally:  # a file that cannot be written must not cost the result
             print(output.as_json(grids) if arguments.json else output.as_tables(grids), flush=True)
         if arguments.verify:
+            from layersim._cli.verification import verify_grids
+
             verify_grids(grids, a, b, options)
 
 

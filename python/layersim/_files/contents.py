@@ -1,8 +1,8 @@
 """What every reader returns, and the order of names where a format keeps none."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -40,3 +40,11 @@ def _leaves(tree: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Loader]]:
         return
     for key, branch in branches:
         yield from _leaves(branch, (*path, str(key)))
+
+
+class CsvHints(NamedTuple):
+    """What the user has said about their CSV files. None leaves it to the file."""
+
+    header: bool | None = None
+    index_columns: Sequence[str] | None = None  # names, or positions from 1
+    decimal: str | None = None

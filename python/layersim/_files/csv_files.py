@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._errors import require, warn
-from layersim._files.contents import Contents
-from layersim._files.csv_layout import CsvHints, Layout, find_layout, number
+from layersim._files.contents import Contents, CsvHints
+from layersim._files.csv_layout import Layout, find_layout, number
 from layersim._files.maps import map_pieces
 
 # A comma comes after the others because it may be a decimal mark.

@@ -4,13 +4,13 @@ What is evident is taken, and what could be read in two ways is refused with the
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layersim._errors import unknown
+from layersim._files.contents import CsvHints
 
 # The names that pandas, R and people give to a column of row labels.
 _INDEX_NAME = re.compile(r"#|unnamed: \d+(\.\d+)?|level_\d+|index|idx|row|sample|(.*[ _.-])?id", re.IGNORECASE)
@@ -19,15 +19,6 @@ _THOUSANDS_COMMA = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _FRACTION = re.compile(r"\d[.,]\d")
 # Fewer values than this can count up by accident.
 _SHORTEST_RUN = 4
-
-
-@dataclass(frozen=True)
-class CsvHints:
-    """What the user has said about their CSV files. None leaves it to the file."""
-
-    header: bool | None = None
-    index_columns: Sequence[str] | None = None  # names, or positions from 1
-    decimal: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,30 +2,29 @@
 
 import errno
 import fnmatch
+import importlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from layersim._errors import unknown, warn
-from layersim._files import csv_files, hdf5_files, mat_files, numpy_files, safetensors_files, torch_files
-from layersim._files.contents import NUMBER, Contents, Loader, natural_key
-from layersim._files.csv_layout import CsvHints
+from layersim._files.contents import NUMBER, Contents, CsvHints, Loader, natural_key
 
-_READERS = {
-    ".npy": numpy_files.npy_contents,
-    ".npz": numpy_files.npz_contents,
-    ".safetensors": safetensors_files.contents,
-    ".pt": torch_files.contents,
-    ".pth": torch_files.contents,
-    ".h5": hdf5_files.contents,
-    ".hdf5": hdf5_files.contents,
-    ".mat": mat_files.contents,
+# Each format's module is imported only when a file needs it.
+_FORMATS = {
+    ".npy": "npy",
+    ".npz": "npz",
+    ".safetensors": "safetensors",
+    ".pt": "torch",
+    ".pth": "torch",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".mat": "mat",
 }
-SUFFIXES = (*_READERS, ".csv", ".tsv")
+SUFFIXES = (*_FORMATS, ".csv", ".tsv")
 
 
 def read_layers(path: Path, patterns: Sequence[str] = (), hints: CsvHints | None = None) -> dict[str, Any]:
@@ -84,11 +83,13 @@ def _find(path: Path, hints: CsvHints) -> dict[str, tuple[Path, Loader]]:
 
 
 def _contents(file: Path, hints: CsvHints) -> Contents:
-    reader = _READERS.get(file.suffix.lower(), partial(csv_files.contents, hints=hints))
+    kind = _FORMATS.get(file.suffix.lower(), "csv")
+    reader = importlib.import_module(f"layersim._files.{kind}_files").contents
     with _reading(file):
         if file.stat().st_size == 0:
             raise ValueError("the file is empty")
-        return reader(file)
+        found: Contents = reader(file, hints) if kind == "csv" else reader(file)
+    return found
 
 
 @contextmanager

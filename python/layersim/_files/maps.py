@@ -2,8 +2,6 @@
 
 import errno
 import math
-import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,6 +21,9 @@ def map_pieces(pieces: Iterable[bytes], size: int = 0) -> Bytes:
 
     The file has no name, so it is gone with the map, however the process ends.
     """
+    import shutil
+    import tempfile
+
     folder = tempfile.gettempdir()
     free = shutil.disk_usage(folder).free
     remedy = "set TMPDIR to a folder with more room"

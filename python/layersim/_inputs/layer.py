@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import shutil
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,6 +96,9 @@ class Layer:
         first = self.block(0, step)
         if first.n == self.n:
             return first
+        import shutil
+        import tempfile
+
         size, room = self.n * self.width * first.data.itemsize, shutil.disk_usage(tempfile.gettempdir()).free
         if size > room:
             raise MemoryError(

@@ -25,7 +25,7 @@ def add_linear_chance(study: Study, request: Request, scores: Scores) -> None:
     if not pairs:
         return
     # A few rows are enough to show that the level is low, but not to say what it is.
-    for rows in (max(32, 3 * math.isqrt(study.n)), _SAMPLE_ROWS):
+    for rows in (3 * math.isqrt(study.n) if study.n > _SAMPLE_ROWS else study.n, _SAMPLE_ROWS):
         dimensions = study.effective_dimensions(min(rows, _SAMPLE_ROWS))
         levels = {(i, j): math.sqrt(dimensions[i] * dimensions[j]) / (study.n - 1) for i, j in pairs}
         if rows >= min(study.n, _SAMPLE_ROWS) or max(levels.values()) < HIGH_CHANCE / 2:

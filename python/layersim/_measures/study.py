@@ -97,10 +97,10 @@ class Study:
             found, count = linear.from_moments(self.moments()), self.n
         elif count == self.n or any(layer.lazy for layer in self.layers):
             heads = [Layer(x.data[:count], x.title) if x.distributed else x.block(0, count) for x in self.layers]
-            found = linear.alignment(heads, own, False, 1e-3)
+            found = linear.alignment(heads, own, False, linear.ESTIMATE)
         else:
             rows = _sample_of(self.n, count)
-            found = linear.alignment([layer.take(rows) for layer in self.layers], own, False, 1e-3)
+            found = linear.alignment([layer.take(rows) for layer in self.layers], own, False, linear.ESTIMATE)
         # The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
         shares = [
             found.products[i, i] / found.traces[i] ** 2 - (1 - count / self.n) / found.effective_rows[i]

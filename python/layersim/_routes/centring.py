@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layersim._routes.grams import Grams, Kernel, Sums, Watch
+from layersim._routes.linalg import product
 from layersim._routes.moments import inner
 from layersim._types import Floats, Pair
 
@@ -27,26 +28,28 @@ class Centred:
     """The lines of one pass, centred by H or U-centred."""
 
     def __init__(self, sums: Sums, kernels: Sequence[Kernel], pairs: Sequence[Pair], n: int, debiased: bool) -> None:
-        self.sums, self._n, self._debiased = sums, n, debiased
+        self.sums, self._n = sums, n
         self._above: dict[Pair, float] = dict(zip(pairs, sums.products.tolist(), strict=True))
         self._kernels = dict(zip(first_lines(kernels), kernels, strict=True))
-        self._diagonals = sums.diagonals.copy()
+        # A Gaussian kernel's first line is 1 on the diagonal.
+        constants = [(m == 0 and k.kind == "gaussian") - offset for k in kernels for m, offset in enumerate(k.offsets)]
+        self._diagonals = sums.diagonals + np.array(constants)[:, None]
         for first, kernel in self._kernels.items():
-            lines = self._diagonals[first : first + len(kernel.offsets)]
-            lines[0] += kernel.kind == "gaussian"
-            lines -= np.array(kernel.offsets)[:, None]
             if kernel.effects is not None:
-                lines[0] -= 2 * kernel.effects
+                self._diagonals[first] -= 2 * kernel.effects
         self._rows = sums.row_sums if debiased else sums.row_sums + self._diagonals
         self._totals: list[float] = self._rows.sum(axis=1).tolist()
+        self._row_products = _inner_products(self._rows)
+        self._diagonal_products = None if debiased else _inner_products(self._diagonals)
+        self._divisors = (n - 2, n - 1) if debiased else (n, n)
 
     def uncentred(self, a: int, b: int) -> float:
         above = self._above[(a, b) if (a, b) in self._above else (b, a)]
-        return 2 * above + (0 if self._debiased else inner(self._diagonals[a], self._diagonals[b]))
+        return 2 * above + (self._diagonal_products[a][b] if self._diagonal_products else 0)
 
     def product(self, a: int, b: int) -> float:
-        first, second = (self._n - 2, self._n - 1) if self._debiased else (self._n, self._n)
-        margins = 2 * inner(self._rows[a], self._rows[b]) - self._totals[a] * self._totals[b] / second
+        first, second = self._divisors
+        margins = 2 * self._row_products[a][b] - self._totals[a] * self._totals[b] / second
         return self.uncentred(a, b) - margins / first
 
     def trace(self, line: int) -> float:
@@ -66,9 +69,14 @@ class Centred:
 
     def effects(self, line: int) -> Floats:
         """The e for which the centred entry (i, j) is the line's less eᵢ + eⱼ."""
-        first, second = (self._n - 2, self._n - 1) if self._debiased else (self._n, self._n)
+        first, second = self._divisors
         effects: Floats = (self._rows[line] - self._totals[line] / (2 * second)) / first
         return effects
+
+
+def _inner_products(lines: Floats) -> list[list[float]]:
+    columns = lines.T
+    return product(columns, columns).tolist()  # type: ignore[no-any-return]
 
 
 def first_lines(kernels: Sequence[Kernel]) -> list[int]:

@@ -159,8 +159,11 @@ class _Job:
             sample = self.medians[index % self.count]
             # Without its diagonal a kernel may be scaled, and must be: at small widths it would underflow.
             floor = sample.least if self.debiased else 0.0
-            z: Floats = np.clip(rate * (sample.typical - floor), 0, 1e3) if len(sample.typical) else np.zeros(1)
-            offsets = [float(np.mean(z**m * np.exp(-z))) for m in range(terms)]
+            z: Floats = np.minimum(rate * (sample.typical - floor), 1e3) if len(sample.typical) else np.zeros(1)
+            term, offsets = np.exp(-np.maximum(z, 0, out=z)), []
+            for _ in range(terms):
+                offsets.append(float(term.sum()) / len(z))
+                term *= z
             offsets[0] = (offsets[0] + 1) - 1  # so that subtracting it from 1 is exact
             kernels.append(Kernel("gaussian", index % self.count, rate=rate, floor=floor, offsets=offsets))
         return kernels

@@ -19,6 +19,7 @@ from layersim._types import Pair
 
 # Beyond this ratio of a layer's biased to its debiased norm, float32's errors would grow too large.
 _FLOAT32_CANCELLATION = 2.0
+ESTIMATE = 1e-3  # the sensitivity of a result that needs only a few digits, whatever the input
 
 
 def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], arithmetic: str = "float32") -> bool:
@@ -40,7 +41,7 @@ def alignment(
 ) -> Alignment:
     """`sensitivity` is how much more than a CKA the result feels rounding."""
     n, widths = layers[0].n, [layer.width for layer in layers]
-    double = precision.needs_double(layers)
+    double = sensitivity > ESTIMATE and precision.needs_double(layers)
     found = None
     if takes_feature_route(n, widths, blocks, "float64" if double else "float32"):
         ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1), int16)

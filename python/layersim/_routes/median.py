@@ -30,6 +30,8 @@ class Groups(NamedTuple):
 
     @classmethod
     def of_about(cls, size: float, n: int) -> "Groups":
+        if n <= TILE:
+            return cls(TILE, n * (n - 1) // 2, 0.0)
         tiles = max(1, int(size / TILE))
         choices = []
         for size in range(tiles * TILE, (tiles + tiles // 4 + 1) * TILE, TILE):
@@ -53,6 +55,7 @@ class Median:
         # The n² distances are n zeros and then each pair twice. Negative ranks are those zeros.
         self._ranks = [(position - n) // 2 for position in ((n * n - 1) // 2, n * n // 2)]
         self._found = {rank: 0.0 for rank in self._ranks if rank < 0}
+        self.value: float | None = None
         self.least = sample.least
         self.typical: Floats = sample.values[:: max(1, len(sample.values) // 512)].copy()
         """A few of the distances that are not zero."""
@@ -72,12 +75,6 @@ class Median:
             else (0.0, 0.0, 0.0)
         )
         self.watch = self._watch(low, high, 2 * margin * self._pairs)
-
-    @property
-    def value(self) -> float | None:
-        if all(rank in self._found for rank in self._ranks):
-            return sum(self._found[rank] / 2 for rank in self._ranks)
-        return None
 
     def _watch(self, low: float, high: float, expected: float) -> Watch:
         return Watch(low, low, high, _thinning(1.2 * expected / self._capacity), self._capacity)
@@ -115,6 +112,8 @@ class Median:
                 share, margin = inside / census.between, 2.5 / math.sqrt(len(census.values))
                 low, high = _quantiles(census.values, [share - margin, share + margin], watch.low, watch.high)
                 self.watch = self._watch(low, high, 2 * margin * census.between)
+        if all(rank in self._found for rank in self._ranks):
+            self.value = sum(self._found[rank] / 2 for rank in self._ranks)
 
 
 def _quantiles(values: Floats, shares: list[float], least: float, most: float) -> list[float]:
