@@ -125,10 +125,9 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
     _check_gradients(requests, used)
     if any(request.measure.paired for request in requests):
         check_same_rows(used)
-    needs_blocks = len(requests) > 1 and any(request.measure.needs == "blocks" for request in requests)
 
     def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
-        return Study([layers[i] for i in chosen], among, needs_blocks=needs_blocks)
+        return Study([layers[i] for i in chosen], among, requests)
 
     return grids(layers, layout, requests, study_of, several=isinstance(measure, list | tuple))
 

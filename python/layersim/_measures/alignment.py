@@ -109,8 +109,11 @@ def small_cka(x: Any, y: Any) -> float | Alignment | None:
 
 def hsic(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]:
     n, results = study.n, []
-    for found in _alignments(study, _HSIC_SENSITIVITY, kernel, debiased, **width):
-        scores = Scores(linear_chance={} if debiased else cosines(study, found, debiased).chance)
+    crossed = None
+    if kernel == "linear" and not debiased and study.rereadable and not study.shared:
+        crossed = linear.cross_products(study.layers, study.pairs, _HSIC_SENSITIVITY)
+    for found in [crossed] if crossed else _alignments(study, _HSIC_SENSITIVITY, kernel, debiased, **width):
+        scores = Scores(linear_chance={} if debiased or crossed else cosines(study, found, debiased).chance)
         for i, j in study.pairs:
             value = found.products[min(i, j), max(i, j)] / (n * (n - 3) if debiased else (n - 1) ** 2)
             if not debiased and kernel != "precomputed":

@@ -44,14 +44,15 @@ class Study:
 
     rereadable = True
 
-    def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], *, needs_blocks: bool = False) -> None:
-        """`needs_blocks` says that one of several measures will ask for `moments`, which the others can then share."""
+    def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], requests: Sequence[Request] = ()) -> None:
+        """Given several `requests`, it keeps all the sums of a pass, so that they can share it."""
         self.layers, self.pairs = layers, pairs
         self.blocks = moments.with_diagonal(pairs)
         self.n = layers[0].n
         self.double = precision.needs_double(layers)
         self.cache: dict[Hashable, Any] = {}
-        self._needs_blocks = needs_blocks
+        self.shared = len(requests) > 1
+        self._needs_blocks = self.shared and any(request.measure.needs == "blocks" for request in requests)
 
     def scored(self, request: Request) -> list[Scores]:
         """One result for each bandwidth, and otherwise just one."""
@@ -63,7 +64,7 @@ class Study:
     def moments(self, blocks: Sequence[Pair] | None = None) -> Moments:
         """Exact, of the layers' own features: all the blocks, or at least these."""
         if "moments" not in self.cache:
-            if blocks and len(blocks) < len(self.blocks) and not self._needs_blocks:
+            if blocks and len(blocks) < len(self.blocks) and not self.shared:
                 return moments.collect(self.layers, blocks, divisible=len(self.pairs) > 1)
             self.cache["moments"] = moments.collect(self.layers, self.blocks, divisible=len(self.pairs) > 1)
         found: Moments = self.cache["moments"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,35 @@ def alignment(
     return found
 
 
+def cross_products(layers: Sequence[Layer], pairs: Sequence[Pair], sensitivity: float) -> Alignment | None:
+    """The biased products of these pairs alone, where leaving out the layers' own norms is the quickest way."""
+    n, widths = layers[0].n, [layer.width for layer in layers]
+    blocks = sorted({(min(pair), max(pair)) for pair in pairs})
+    # int16 is quicker still, but its guard needs the norms.
+    arithmetic = precision.linear_ladder(precision.needs_double(layers), n, min(widths), sensitivity)[0]
+    if arithmetic == "int16" or any(x.lazy for x in layers) or not takes_feature_route(n, widths, blocks, arithmetic):
+        return None
+    reserve(moments.working_bytes(layers, blocks), "the covariance of the layers", divisible=len(blocks) > 1)
+    norms, quartics, traces, exponents, _ = _norms(layers, [layer.source() for layer in layers], blocks, arithmetic)
+    return from_norms(norms, quartics, traces, exponents)
+
+
+class _Norms(NamedTuple):
+    norms: dict[Pair, float]
+    quartics: dict[Pair, float]
+    traces: Sequence[float]
+    exponents: Sequence[int]
+    units: Sequence[float]
+
+
+def _norms(layers: Sequence[Layer], sources: Sequence[core.Source], blocks: Sequence[Pair], arithmetic: str) -> _Norms:
+    with tracked(layers[0].n * moments.terms([layer.width for layer in layers], blocks), "moments"):
+        margins, sums = moments.explained(layers, core.moment_norms, sources, blocks, arithmetic, threads())
+    exponents, traces, units = zip(*margins, strict=True)
+    norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
+    return _Norms(norms, quartics, traces, exponents, units)
+
+
 def _mend_noisy_pairs(layers: Sequence[Layer], found: Alignment, units: Sequence[float]) -> bool:
     """Do again the biased CKAs that int16 was too coarse for, unless they involve every layer."""
     noisy = precision.noisy_pairs(units, found.products)
@@ -95,7 +125,7 @@ def from_norms(
     return Alignment(
         {(i, j): norm if traces[i] > 0 and traces[j] > 0 else 0.0 for (i, j), norm in norms.items()},
         {i: traces[i] for i in present},
-        {i: 2.0 * exponents[i] for i in present},
+        {i: 2.0 * exponent for i, exponent in enumerate(exponents)},
         {i: traces[i] ** 2 / quartics[i, i] for i in present if quartics[i, i] > 0},
     )
 
@@ -104,8 +134,7 @@ def _over_samples(
     layers: Sequence[Layer], blocks: Sequence[Pair], debiased: bool, sensitivity: float, ladder: Sequence[str]
 ) -> Alignment | None:
     """The feature route. Gives nothing if a debiased score cancels too much for it."""
-    n, widths = layers[0].n, [layer.width for layer in layers]
-    divisible = len(blocks) > 3
+    n, divisible = layers[0].n, len(blocks) > 3
     lazy = any(layer.lazy for layer in layers)
     if lazy and not debiased:
         return from_moments(moments.collect(layers, blocks, rough=sensitivity == 1, divisible=divisible))
@@ -116,10 +145,7 @@ def _over_samples(
         # The debiased formula needs each row's length about the exact mean.
         sources = moments.centred_sources(layers) if debiased else [layer.source() for layer in layers]
         for arithmetic in ladder:
-            with tracked(n * moments.terms(widths, blocks), "moments"):
-                margins, sums = moments.explained(layers, core.moment_norms, sources, blocks, arithmetic, threads())
-            exponents, traces, units = zip(*margins, strict=True)
-            norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
+            norms, quartics, traces, exponents, units = _norms(layers, sources, blocks, arithmetic)
             biased = from_norms(norms, quartics, traces, exponents)
             found = biased._replace(products=u_centred_norms(norms, quartics, traces, n)) if debiased else biased
             if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
