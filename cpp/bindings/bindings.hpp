@@ -56,7 +56,8 @@ inline Arithmetic arithmetic_named(std::string_view name) {
 // A float32 product is folded only for `distances`, whose errors are relative to the samples' lengths anyway. The bound
 // on its other sums leaves no room for that.
 inline Recipe recipe_for(Arithmetic arithmetic, bool mixed = false, std::uint64_t seed = 0, bool distances = false) {
-  return {arithmetic, mixed, seed, isa::has_spare_adders() && (arithmetic != Arithmetic::float32 || distances)};
+  return {arithmetic, mixed, seed,
+          isa::folding_pays(arithmetic == Arithmetic::int16) && (arithmetic != Arithmetic::float32 || distances)};
 }
 
 // Runs the work without the GIL, and lets Python's signal handlers interrupt it. No threads means the default number.

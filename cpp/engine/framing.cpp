@@ -186,12 +186,13 @@ void choose_exponents(std::span<const double> log_ranges, std::span<const double
 }
 
 Source roughly_centred(Source source, Team team) {
-  constexpr Index pilot_rows = 256;
-  if (source.rows() <= pilot_rows || source.row_frame) return centred(std::move(source), team);
+  constexpr Index least_rows = 64, most_rows = 256;
+  const Index pilot_rows = std::clamp(source.rows() / 32 * 8, least_rows, most_rows);
+  if (source.rows() < 2 * least_rows || source.row_frame) return centred(std::move(source), team);
 
   // Steps of the golden ratio cover sorted data evenly, and fall in step with no period, such as a text's length.
   const Index run = source.view.row_major() ? 1 : 8;
-  Index offsets[pilot_rows];
+  Index offsets[most_rows];
   for (Index i = 0; i < pilot_rows; i += run) {
     const double place = static_cast<double>(divide_up(i, run) + 1) * std::numbers::phi;
     const auto first = static_cast<Index>((place - std::floor(place)) * static_cast<double>(source.rows() - run + 1));

@@ -21,7 +21,8 @@ struct Recipe {
 
   // Unfolded, if the sums are too short or each lane meets too few others to repay the packing.
   [[nodiscard]] Recipe suited_to(Index depth, Index partners) const {
-    return {arithmetic, mixed, seed, folded && depth >= 48 && partners >= 48};
+    return {arithmetic, mixed, seed,
+            folded && depth >= 48 && partners >= (arithmetic == Arithmetic::float64 ? 48 : 96)};
   }
 };
 

@@ -88,11 +88,13 @@ inline unsigned at_most(Doubles a, Doubles b) { return (a[0] <= b[0] ? 1U : 0U) 
 #endif
 // clang-format on
 
-// Whether vectors can be added while both multipliers are busy, which makes folded products quicker. That is so of
-// every AMD core with AVX-512. Intel's share their ports.
-inline bool has_spare_adders() {
-#ifdef __AVX512VNNI__
+// Whether folded products are quicker. AMD's cores can add vectors while both their multipliers are busy, where Intel's
+// share their ports. Before VNNI, an int16 product needs those adders for its own sums.
+inline bool folding_pays([[maybe_unused]] bool in_int16) {
+#if defined(__AVX512VNNI__)
   return __builtin_cpu_is("amd");
+#elif defined(__AVX2__)
+  return !in_int16 && __builtin_cpu_is("amd");
 #else
   return false;
 #endif

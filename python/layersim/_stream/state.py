@@ -19,6 +19,7 @@ from layersim._routes.summary import Summary
 from layersim._types import Pair
 
 _INBOX_BYTES = 32 * 2**20
+_PANEL_ROWS = 1024  # the core multiplies this many at a time
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +96,8 @@ class Schema:
     def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
         size = max(workspace(_INBOX_BYTES), self.total_bytes // 2)
-        return max(16, min(2**17, size // (item_size * sum(self.used_widths))))
+        rows = max(16, min(2**17, size // (item_size * sum(self.used_widths))))
+        return rows - rows % _PANEL_ROWS or rows
 
 
 @dataclasses.dataclass(frozen=True)
