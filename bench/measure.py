@@ -69,7 +69,7 @@ def judge(row: Row, contenders: list[dict], machine: dict) -> dict:
     timed = {each["name"]: each for each in contenders if "seconds" in each}
     floor = timed.pop(row.floor, None)
     if floor:
-        for each in timed.values():
+        for each in (timed[one.name] for one in row.contenders if one.has_floor and one.name in timed):
             each["seconds"] -= floor["seconds"]
             each["memory"] = each["memory"] and max(each["memory"] - floor["memory"], 0)
     ours = timed.pop(OURS, None)

@@ -25,6 +25,8 @@ class Contender:
     share: float = 1.0
     # For a contender that computes another quantity than the row's, or none (False).
     reference: Reference | bool = True
+    # Whether its call includes the work of the row's floor, which is then taken off.
+    has_floor: bool = True
 
     def is_installed(self) -> bool:
         try:

@@ -125,7 +125,7 @@ def _alternating(library: str) -> Row:
 
     contenders = [
         Contender(OURS, both, requires=library),
-        calling("without the product", lambda x, y: ls.cka(x, y)),
+        Contender("without the product", lambda a, b: lambda: ls.cka(a[0], b[0]), has_floor=False),
         Contender("the product", product, requires=library, reference=False),
     ]
     title = f"linear CKA, 4,096 × 768, alternating with a {library} product"
@@ -148,10 +148,10 @@ _TARGETS = [
     _stream("6", 'Stream("cka"), 20,480 × 768 in batches of 256', "cka", None, speedup=3),
     _stream("6b", "Stream(), the same against float64 NumPy", None, np.float64, arithmetic="float64", speedup=1.8),
     _pair("7", "mean CCA, 20,480 × 768", Layers(), "cca", others=[Contender("cca-zoo", peers.cca_zoo, "cca_zoo", True)],
-          operations=PAIR_OPERATIONS, speedup=2),
+          operations=PAIR_OPERATIONS, arithmetic="float64", speedup=2),
     _pair("7b", "mean CCA, the same on the last layers", Layers(depths=LAST_DEPTHS), "cca",
-          operations=PAIR_OPERATIONS, speedup=2),
-    _pair("8", "SVCCA, 20,480 × 768", Layers(), "svcca", operations=PAIR_OPERATIONS, speedup=2),
+          operations=PAIR_OPERATIONS, arithmetic="float64", speedup=2),
+    _pair("8", "SVCCA, 20,480 × 768", Layers(), "svcca", operations=PAIR_OPERATIONS, arithmetic="float64", speedup=2),
     Row("9", "covariance, 20,480 × 768", Layers(),
         [calling(OURS, lambda x, _: ls.covariance(x)), calling(NUMPY, lambda x, _: np.cov(x, rowvar=False))],
         lambda a, _: baselines.covariance(a[0]), SAMPLES * WIDTH**2, "float64", speedup=1.8,
@@ -162,7 +162,7 @@ _TARGETS = [
           operations=4096**2 * (20 * WIDTH + 91 + 20), speedup=3),
     _pair("12", "RBF CKA with the median, 10,000 × 768", Layers(10_000), "cka", {"kernel": "rbf"},
           [Contender("ckatorch", peers.ckatorch_rbf, "ckatorch", True)],
-          operations=2 * 10_000**2 * WIDTH, speedup=3, speedup_avx2=1.5),
+          operations=2 * 10_000**2 * WIDTH, arithmetic="float32", speedup=3, speedup_avx2=1.5),
     _pair("13", "neighbourhood overlap, k = 30, 20,480 × 768", Layers(), "neighborhood_overlap",
           others=[Contender("scikit-learn", peers.scikit_learn_overlap, "sklearn", True),
                   Contender("faiss", peers.faiss_overlap, "faiss", True)],

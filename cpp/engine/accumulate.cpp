@@ -53,9 +53,9 @@ Index total_entries(std::span<const Block> blocks) {
 Index panel_depth(std::span<const Operand> operands, std::span<const Block> blocks, Arithmetic arithmetic) {
   // Totals too large for the cache get deeper panels, and so fewer trips to memory.
   const Index total_bytes = total_entries(blocks) * Index{sizeof(double)};
-  const Index wanted = (total_bytes > Index{32} << 20 ? 2 : 1) * Panel::pass_depth(arithmetic);
+  const Index wanted = (total_bytes > Index{32} << 20 ? 2 : 1) * pass_depth(arithmetic);
   // A very wide layer against a narrow one must not take far more to pack than its totals do.
-  const Index room = std::max(total_bytes, Index{32} << 20) / (total_lanes(operands) * Panel::item_size(arithmetic));
+  const Index room = std::max(total_bytes, Index{32} << 20) / (total_lanes(operands) * item_size(arithmetic));
   return room < block_depth ? std::max(room, padding) : std::min(wanted, room / block_depth * block_depth);
 }
 

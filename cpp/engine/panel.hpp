@@ -1,30 +1,11 @@
 // A packed operand, and the product of two.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
+#include "engine/recipe.hpp"
 #include "engine/source.hpp"
+#include "engine/tally.hpp"
 
 namespace layersim {
-
-enum class Arithmetic : std::uint8_t { int16, float32, float64 };
-
-// About how many cycles one term of one entry of a product takes.
-double cycles_per_term(Arithmetic arithmetic);
-
-struct Recipe {
-  Arithmetic arithmetic = Arithmetic::float64;
-  bool mixed = false;      // rotate the lanes before rounding to int16: see kernels/mix.hpp
-  std::uint64_t seed = 0;  // of that rounding
-  bool folded = false;     // trade multiplications for additions: see kernels/fold.hpp
-
-  // Unfolded, if the sums are too short or each lane meets too few others to repay the packing.
-  [[nodiscard]] Recipe suited_to(Index depth, Index partners) const {
-    return {arithmetic, mixed, seed,
-            folded && depth >= 48 && partners >= (arithmetic == Arithmetic::float64 ? 48 : 96)};
-  }
-};
 
 // Some lanes of a source, over its whole depth.
 struct Operand {
@@ -38,26 +19,6 @@ struct Operand {
   [[nodiscard]] Index depth() const { return axis == Lanes::features ? source->rows() : source->columns(); }
 };
 
-// What packing learns about each lane on the way. NaN or infinity in a lane shows in its squares.
-struct Tally {
-  std::vector<double> sums, squares, peaks;
-  // The part of `squares` that float32 sums badly: a large term, and then many so alike that all round the same way.
-  std::vector<double> fragile;
-  std::vector<double> slack;  // the most that the squares of its int16 rounding errors can sum to
-  double unit = 0;            // the coarsest int16 unit
-
-  explicit Tally(Index lanes = 0)
-      : sums(padded(lanes)),
-        squares(padded(lanes)),
-        peaks(padded(lanes)),
-        fragile(padded(lanes)),
-        slack(padded(lanes)) {}
-  void add(const Tally& other);
-  [[nodiscard]] bool finite() const;
-  // Whether so much is fragile that a norm in float32 could be off.
-  [[nodiscard]] bool too_fragile() const;
-};
-
 // Panels are packed in patches of this depth and this many lanes, each by one thread while it is in cache.
 inline constexpr Index block_depth = 256, chunk_lanes = 256;
 
@@ -67,10 +28,6 @@ inline constexpr Index tile_side = 192;
 class Panel {
  public:
   Panel(Operand operand, Recipe recipe, Index capacity);
-
-  // The depth that one pass of the kernel covers.
-  static Index pass_depth(Arithmetic arithmetic);
-  static Index item_size(Arithmetic arithmetic);
 
   // Chooses the part of the depth to hold. Its patches can then be packed in any order, from any threads.
   void select(Range depth) { depth_ = depth; }
@@ -88,12 +45,24 @@ class Panel {
   void multiply(Range rows, const Panel& other, Range columns, double* out, Index stride, bool add) const;
 
  private:
+  // Where a lane's word for this step lies, and its unit and excess for that step's run.
+  template <class Format>
+  [[nodiscard]] Strips<Format> place(Index lane, Index step) const {
+    using Word = typename Format::Word;
+    constexpr Index n = width<Word>;
+    const Index word_stride = strip_bytes_ / Index{sizeof(Word)};
+    const Index run = (lane / n * runs_ + step / Format::run) * n + lane % n;
+    return {.words = reinterpret_cast<Word*>(words_.data()) + lane / n * word_stride + step * n + lane % n,
+            .word_stride = word_stride,
+            .units = Format::scaled ? reinterpret_cast<typename Format::Real*>(units_.data()) + run : nullptr,
+            .excesses = Format::folded ? reinterpret_cast<Word*>(excesses_.data()) + run : nullptr,
+            .run_stride = runs_ * n};
+  }
+
   template <class Format>
   void pack_as(Range lanes, Index block);
   template <class Format>
   void scale_strip(typename Format::Real* values, Index lane, Index block, Index steps);
-  template <class Format>
-  [[nodiscard]] auto place(Index lane, Index step) const;
   template <class Real>
   void measure(Target<Real> patch, Range lanes, Index block, Index depth);
   template <class Format>
@@ -102,8 +71,8 @@ class Panel {
   Operand operand_;
   Recipe recipe_;
   Range depth_;
-  Index lanes_, chunks_, blocks_, runs_;
-  Index strip_bytes_;
+  Index lanes_, chunks_, blocks_;
+  Index runs_ = 0, strip_bytes_ = 0;
   Buffer<char> words_;
   Buffer<char> units_, excesses_;  // [strip][run][lane]
   Buffer<double> lane_figures_;    // [block][sums, squares, peaks, fragile][lane]

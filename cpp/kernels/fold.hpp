@@ -52,14 +52,9 @@ LAYERSIM_INLINE V without(V a, V b) {
 template <class Word>
 Vec<Word> excess(const Word* run, Index steps) {
   constexpr Index n = width<Word>;
-  Vec<Word> sums[4] = {};
-  const auto take = [&](Index k, int way) {
-    sums[way] = multiply_add(sums[way], load<Word>(run + k * n), load<Word>(run + (k + 1) * n));
-  };
-  Index k = 0;
-  for (; k + 12 <= steps; k += 12) unrolled<4>([&](int way) { take(k + Index{3} * way, way); });
-  for (; k + 3 <= steps; k += 3) take(k, 0);
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return sum_of(steps / 3, [&](Index k) {
+    return multiply_add(Vec<Word>{}, load<Word>(run + 3 * k * n), load<Word>(run + (3 * k + 1) * n));
+  });
 }
 
 // Brings each lane of one run to a length from 1 to 2, and returns the powers of two that it divided by.
@@ -67,17 +62,13 @@ Vec<Word> excess(const Word* run, Index steps) {
 template <class Real>
 Vec<Real> equalise(Real* run, Index steps) {
   constexpr Index n = width<Real>;
-  Vec<Real> squares[4] = {};
-  const auto take = [&](Index k, int way) { squares[way] += load<Real>(run + k * n) * load<Real>(run + k * n); };
-  Index k = 0;
-  for (; k + 4 <= steps; k += 4) unrolled<4>([&](int way) { take(k + way, way); });
-  for (; k < steps; ++k) take(k, 0);
-  const Vec<Real> length = square_root((squares[0] + squares[1]) + (squares[2] + squares[3]));
+  const auto term = [&](Index k) { return load<Real>(run + k * n); };
+  const Vec<Real> length = square_root(sum_of(steps, [&](Index k) { return term(k) * term(k); }));
 
   using Bits = decltype(length < length);
   const auto unit = Vec<Real>(Bits(length) & Bits(splat(std::numeric_limits<Real>::infinity())));
   const Vec<Real> gain = unit > 0 ? 1 / unit : unit;
-  for (k = 0; k < steps; ++k) store(run + k * n, load<Real>(run + k * n) * gain);
+  for (Index k = 0; k < steps; ++k) store(run + k * n, term(k) * gain);
   return unit;
 }
 

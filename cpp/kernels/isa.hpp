@@ -1,4 +1,4 @@
-// What differs between instruction sets: the vector width, the register tile and two instructions.
+// What differs between instruction sets: the vector width, the register tile and a few instructions.
 // The core is compiled once for each level, so everything above this file is written only once.
 #pragma once
 

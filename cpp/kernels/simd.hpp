@@ -205,16 +205,20 @@ LAYERSIM_INLINE void deposit(double* to, V v, bool add) {
   }
 }
 
+// term(0) + ... + term(count − 1), in four chains, which hides the latency of the additions.
+template <class Term>
+LAYERSIM_INLINE auto sum_of(Index count, Term term) {
+  decltype(term(0)) sums[4] = {};
+  Index k = 0;
+  for (; k + 4 <= count; k += 4) unrolled<4>([&](int way) { sums[way] += term(k + way); });
+  for (; k < count; ++k) sums[0] += term(k);
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
 // The inner product of two arrays whose length is a whole number of vectors, lane by lane.
 LAYERSIM_INLINE Vec<double> lane_dots(const double* a, const double* b, Index count) {
   constexpr Index n = width<double>;
-  Vec<double> sums[4] = {};
-  Index k = 0;
-  for (; k + 4 * n <= count; k += 4 * n) {
-    for (int u = 0; u < 4; ++u) sums[u] += load<double>(a + k + u * n) * load<double>(b + k + u * n);
-  }
-  for (; k < count; k += n) sums[0] += load<double>(a + k) * load<double>(b + k);
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  return sum_of((count + n - 1) / n, [&](Index k) { return load<double>(a + k * n) * load<double>(b + k * n); });
 }
 
 LAYERSIM_INLINE double dot(const double* a, const double* b, Index count) { return sum(lane_dots(a, b, count)); }

@@ -18,7 +18,7 @@ from layersim._routes.moments import Moments
 from layersim._routes.summary import Summary
 from layersim._types import Pair
 
-_INBOX_BYTES = 32 * 2**20
+_INBOX_BYTES = 48 * 2**20
 _PANEL_ROWS = 1024  # the core multiplies this many at a time
 
 
