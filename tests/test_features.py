@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from layersim import _features
-from layersim._features import features
+from layersim._features import features, recipe
 
 RNG = np.random.default_rng(0)
 MAPS = RNG.standard_normal((5, 3, 7, 6))
@@ -19,7 +18,7 @@ WORDS = [[None, 0, 0, 1, 2, None], [0, 1, 1, 1, 5, 5], [-1, -1, 7, 7, 3, 7], [0,
 @pytest.fixture(params=["numpy", "torch", "memmap", "h5py", "dask", "jax"])
 def wrap(request, tmp_path, monkeypatch):
     """Gives an array in one of the accepted forms, and makes the blocks small enough that there are several."""
-    monkeypatch.setattr(_features, "_BLOCK_VALUES", 40)
+    monkeypatch.setattr(recipe, "_BLOCK_VALUES", 40)
 
     def mapped(array):
         np.save(tmp_path / "layer.npy", array)

@@ -19,6 +19,7 @@ from support import (
 
 import layersim as ls
 from layersim import reference
+from layersim._inputs import Layer
 
 # One measure for each way in which the core reads a layer.
 READERS = [CKA, DEBIASED_CKA, CCA, Measure("cosine"), RBF_CKA, OVERLAP, Measure("rsa"), Measure("gradient_cka")]
@@ -298,3 +299,11 @@ def test_neighbors_on_a_lattice_where_most_distances_tie(metric, rng):
 def test_misspelt_names_list_the_nearest(call, error, suggestion):
     with pytest.raises(error, match=suggestion):
         call(related(20, 3)[0])
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+@pytest.mark.parametrize("dtype", ["float16", "int16", "uint16", "int8", "uint8"])
+def test_every_value_of_a_small_type_is_read_exactly(dtype, step):
+    values = np.arange(2**16, dtype=np.uint16).view(dtype)
+    values = values[np.isfinite(values)].repeat(step)[None, ::step]
+    np.testing.assert_array_equal(Layer(values, "x").values(), values)

@@ -153,8 +153,8 @@ def test_the_threads_that_really_start(environment, limit, new_threads):
         ls.cka(x[:20, :3], x[:20, 3:6])
         print(psutil.Process().num_threads() - before)
         with {limit}:
-            ls.cka(x, x[::-1])
-        print(psutil.Process().num_threads() - before)
+            counts = [(ls.cka(x, x[::-1]), psutil.Process().num_threads())[1] for _ in range(21)]
+        print(sorted(counts)[10] - before)  # helpers start in their own time
     """
     assert output_of(script, **environment).split() == ["0", str(new_threads)]
 
@@ -353,3 +353,43 @@ def test_a_cap_on_memory_refuses_work_that_would_otherwise_run():
 def test_bad_settings_are_named(settings):
     with pytest.raises((TypeError, ValueError), match=next(iter(settings))), ls.config(**settings):
         pass
+
+
+def test_idle_helpers_end_and_others_take_their_place():
+    script = """
+        import time, psutil, layersim as ls
+        from support import related
+        x, y = related(4000, 200)
+        before, scores = psutil.Process().num_threads(), set()
+        with ls.config(threads=4):
+            for pause in (0, 0.09, 0.1, 0.11, 0.3):
+                scores.add(ls.cka(x, y))
+                time.sleep(pause)
+        deadline = time.monotonic() + 20
+        while psutil.Process().num_threads() > before and time.monotonic() < deadline:
+            time.sleep(0.05)
+        print(len(scores), psutil.Process().num_threads() - before)
+    """
+    assert output_of(script) == "1 0"
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_a_signal_handler_may_call_the_library_during_a_call():
+    script = """
+        import signal, layersim as ls
+        from support import related
+        small, large, inner = related(2000, 100), related(9000, 300), []
+        ls.config(threads=2)
+        expected = ls.cka(*small), ls.distance_correlation(*large)
+
+        def handle(*_):
+            inner.append(ls.cka(*small))
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+        signal.signal(signal.SIGALRM, handle)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        outer = ls.distance_correlation(*large)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        print((set(inner), outer) == ({expected[0]}, expected[1]))
+    """
+    assert output_of(script) == "True"

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import SECOND_MOMENT_MEASURES, Measure, each, related
+from support import SECOND_MOMENT_MEASURES, Measure, each, related, rotation
 
 import layersim as ls
 from layersim._routes import linear, subspaces
@@ -55,3 +55,27 @@ def test_the_planner_avoids_the_square_that_would_not_fit(shape, measure):
     with ls.config(memory="50MB"):
         score = Measure(measure).pair(x, y)
     Measure(measure).check(x, y, score)
+
+
+@pytest.mark.parametrize("least", [[0.0], [1e-4, 3e-5, 1e-6], [0.0, 0.0, 1e-9]], ids=["zero", "apart", "crowded"])
+def test_procrustes_with_tiny_singular_values(least, rng):
+    basis = np.linalg.qr(np.c_[np.ones(300), rng.standard_normal((300, 60))])[0][:, 1:]
+    values = np.r_[np.linspace(1, 0.5, 60 - len(least)), least]
+    x, y = basis * values @ rotation(60, 1), basis @ rotation(60, 2)
+    assert ls.procrustes(x, y) == pytest.approx(values.sum() / np.linalg.norm(values) / 60**0.5, abs=2e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["hsic", "procrustes", "regression_r2"])
+def test_a_measure_alone_gives_the_grid_that_it_gives_among_others(name, dtype):
+    x, y = related(700, 70, 20, dtype=dtype)
+    layers = {"x": x, "y": y, "both": np.c_[x, y]}
+    alone, among = (ls.compare(layers, {"y": y, "x": x}, measure=names)[name] for names in ([name], [name, "cca"]))
+    np.testing.assert_allclose(alone.values, among.values, rtol=1e-10 if dtype is np.float64 else 5e-6)
+
+
+def test_a_large_covariance_is_contiguous_and_right():
+    x, y = related(60, 501, 333)
+    found = ls.covariance(x, y)
+    assert found.flags.c_contiguous
+    np.testing.assert_allclose(found, ls.reference.covariance(x, y), atol=1e-12)

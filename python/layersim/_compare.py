@@ -62,7 +62,7 @@ def score_pair(
     layers = pair_layers(x, y, options, titles)
     _check_gradients([request], layers)
     study = pair_study(request, layers)
-    values = conclude(study, request, study.scored(request), advise=advise)
+    values = conclude(study, request, request.score(study), advise=advise)
     return np.array(values) if request.varied else values[0]
 
 
@@ -75,7 +75,7 @@ def linear_cka(x: Any, y: Any) -> float:
     if isinstance(found, float):
         return found
     study = pair_study(_LINEAR_CKA, pair_layers(x, y, {}))
-    scores = study.scored(_LINEAR_CKA) if found is None else [alignment.cosines(study, found, debiased=False)]
+    scores = _LINEAR_CKA.score(study) if found is None else [alignment.cosines(study, found, debiased=False)]
     return conclude(study, _LINEAR_CKA, scores)[0]
 
 
@@ -127,7 +127,7 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
         check_same_rows(used)
 
     def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
-        return Study([layers[i] for i in chosen], among, requests)
+        return Study([layers[i] for i in chosen], among, [request.measure.needs for request in requests])
 
     return grids(layers, layout, requests, study_of, several=isinstance(measure, list | tuple))
 
@@ -184,7 +184,7 @@ def _fill(
         work, key=lambda each: (each[0].measure.needs != "blocks", each[0].measure.name != "hsic")
     ):
         try:
-            results = study.scored(request)
+            results = request.score(study)
         except Undefined as error:
             causes = {i: error.cause for i in chosen if layers[i].title == error.title}
             if not causes:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from layersim._errors import unknown
 from layersim._inputs import Layer
+from layersim._measures.study import Scores, Study
 from layersim._measures.table import Measure, measure_named
 
 
@@ -26,7 +27,7 @@ class Request(NamedTuple):
         return next((name for name in ("bandwidth", "sigma") if isinstance(self.options.get(name), list)), None)
 
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
-        """The key and the options of each result that a study gives."""
+        """The key and the options of each result that `score` gives."""
         if (name := self.varied) is None:
             return [(self.measure.name, self.options)]
         return [
@@ -39,6 +40,9 @@ class Request(NamedTuple):
         name = f"debiased {self.measure.name}" if debiased else self.measure.name
         for layer in layers:
             layer.require_rows(least, name)
+
+    def score(self, study: Study) -> list[Scores]:
+        return study.vetted(self.measure.name, lambda each: self.measure.score(each, **self.options))
 
 
 def requests_for(names: Any, options: Mapping[str, Any]) -> list[Request]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,6 @@ from layersim._routes import linear, moments, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
 from layersim._types import Pair
-
-if TYPE_CHECKING:
-    from layersim._measures.request import Request
 
 # A score misleads if its chance level is above this, or if its effective rows are under this share of all.
 HIGH_CHANCE, FEW_ROWS = 0.25, 0.02
@@ -44,19 +41,19 @@ class Study:
 
     rereadable = True
 
-    def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], requests: Sequence[Request] = ()) -> None:
-        """Given several `requests`, it keeps all the sums of a pass, so that they can share it."""
+    def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], needs: Sequence[str] = ()) -> None:
+        """Given the `needs` of several measures, it keeps all the sums of a pass, so that they can share it."""
         self.layers, self.pairs = layers, pairs
         self.blocks = moments.with_diagonal(pairs)
         self.n = layers[0].n
         self.double = precision.needs_double(layers)
         self.cache: dict[Hashable, Any] = {}
-        self.shared = len(requests) > 1
-        self._needs_blocks = self.shared and any(request.measure.needs == "blocks" for request in requests)
+        self.shared = len(needs) > 1
+        self._needs_blocks = self.shared and "blocks" in needs
 
-    def scored(self, request: Request) -> list[Scores]:
-        """One result for each bandwidth, and otherwise just one."""
-        return request.measure.score(self, **request.options)
+    def vetted(self, measure: str, score: Callable[[Study], list[Scores]]) -> list[Scores]:
+        """`score(self)`, without any value that this kind of study cannot stand behind."""
+        return score(self)
 
     def defined_pairs(self, undefined: dict[int, str]) -> list[Pair]:
         return [(i, j) for i, j in self.pairs if i not in undefined and j not in undefined]

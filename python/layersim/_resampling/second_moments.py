@@ -27,7 +27,7 @@ _LEAST_LEFT = 1e-3
 
 
 def _value(request: Request, study: Study) -> float:
-    return conclude(study, request, study.scored(request), advise=False)[0]
+    return conclude(study, request, request.score(study), advise=False)[0]
 
 
 def afresh(request: Request, layers: Sequence[Layer]) -> float:
@@ -68,7 +68,7 @@ def _spelt_out(basis: Basis, layer: Layer) -> tuple[Basis, Layer]:
 def shuffled_bases(request: Request, layers: Sequence[Layer], orders: Iterable[Indices]) -> Iterator[float]:
     """The CCA family, regression and Procrustes, with each layer whitened once."""
     study = Study(layers, [_PAIR])
-    study.scored(request)
+    request.score(study)
     # The measure finds these bases in the study again, and only their product changes.
     (key,) = (key for key in study.cache if isinstance(key, tuple) and isinstance(key[0], Reduction))
     found, _ = study.cache[key]

@@ -5,13 +5,13 @@ out whether that would have mattered, and then gives the cause in place of a sco
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from layersim._inputs import Layer
-from layersim._measures.request import Request
 from layersim._measures.study import Scores, Study
+from layersim._measures.table import MEASURES
 from layersim._routes import linear, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments, inner
@@ -44,11 +44,11 @@ class StreamStudy(Study):
         self._totals = totals
         self._unsettled: dict[int, str] = {}
 
-    def scored(self, request: Request) -> list[Scores]:
+    def vetted(self, measure: str, score: Callable[[Study], list[Scores]]) -> list[Scores]:
         self._unsettled = {}
-        (scores,) = super().scored(request)
+        (scores,) = score(self)
         if scores.conditions:
-            self._test_conditioning(request, scores)
+            self._test_conditioning(measure, score, scores)
         if self._unsettled:
             scores.undefined |= self._unsettled
             for by_pair in (scores.values, scores.chance, scores.linear_chance):
@@ -56,15 +56,14 @@ class StreamStudy(Study):
                     del by_pair[pair]
         return [scores]
 
-    def _test_conditioning(self, request: Request, scores: Scores) -> None:
+    def _test_conditioning(self, name: str, score: Callable[[Study], list[Scores]], scores: Scores) -> None:
         """Bounds on the error are far too wide, so round the moments afresh and see how far the scores move."""
-        name = request.measure.name
         worse = {pair: max(pair, key=lambda i: scores.conditions.get(i, 1.0)) for pair in scores.values}
         limits = {}
         for pair, i in worse.items():
             condition = scores.conditions.get(i, 1.0)
             strict = self.double and condition <= 1e4 and name == "pwcca"
-            tolerance = request.measure.double_tolerance if strict else precision.NARROW_TOLERANCE
+            tolerance = MEASURES[name].double_tolerance if strict else precision.NARROW_TOLERANCE
             if _ROUNDING * condition**2 / (_LEAST_GAP if name == "pwcca" else 0.1) > tolerance:
                 limits[pair] = tolerance
 
@@ -72,7 +71,7 @@ class StreamStudy(Study):
             if not limits:
                 return
             twin = StreamStudy(self.layers, list(limits), _jittered(self.moments(), trial))
-            (again,) = Study.scored(twin, request)
+            (again,) = score(twin)
             moves = {pair: abs(again.values.get(pair, np.inf) - scores.values[pair]) for pair in limits}
             for pair in (pair for pair, move in moves.items() if move > limits[pair]):
                 condition = scores.conditions[worse[pair]]
