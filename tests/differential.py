@@ -20,6 +20,7 @@ import numpy as np
 from support import Measure
 
 import layersim as ls
+from layersim.reference._dissimilarities import _dissimilarities
 
 # Each kind of values is a function of a generator and of Gaussian values that the two layers partly share.
 KINDS = {
@@ -241,10 +242,21 @@ def outside_the_promise(case, x, y, error):
     measure = case.measure
     if measure.options.get("metric") == "cosine":
         return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
+    if measure.options.get("method") == "spearman" and error <= 5e-6:
+        return gap_of_one_tie(x, measure.options["metric"]) or gap_of_one_tie(y, measure.options["metric"])
     if measure.whitens:
         return weak_directions(case, x, y, error)
     if "debiased" in measure.options and "bandwidth" in measure.options and error <= 5e-6:
         return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
+    return None
+
+
+def gap_of_one_tie(x, metric):
+    """Rounding decides whether two dissimilarities tie, if their gap is the largest that does."""
+    values = np.sort(_dissimilarities(x.astype(np.float64), "x", metric)[np.triu_indices(len(x), 1)])
+    widest = np.maximum(1e-12 * values[1:], 1e-15 * (metric == "correlation"))
+    if (np.abs(np.diff(values) - widest) < 0.005 * widest).any():
+        return "two dissimilarities lie at the edge of a tie"
     return None
 
 
@@ -376,6 +388,7 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--size", choices=SIZES, default="small")
+    parser.add_argument("--measures", nargs="+", metavar="NAME", help="draw only these")
     parser.add_argument("--totals", type=Path, help="a JSON file that gathers the results of several runs")
     arguments = parser.parse_args()
 
@@ -383,6 +396,8 @@ def main():
     source = random.Random(f"{arguments.size} {arguments.seed}")
     for _ in range(arguments.cases):
         case = draw_case(source, arguments.size)
+        while arguments.measures and case.measure.name not in arguments.measures:
+            case = draw_case(source, arguments.size)
         try:
             outcome = evaluate(case)
         except Exception as error:  # One crash should not hide the other cases.
