@@ -143,6 +143,7 @@ def test_threadpoolctl_limits_the_threads():
         ({"OMP_NUM_THREADS": "3"}, "contextlib.nullcontext()", 2),
         ({"OMP_NUM_THREADS": "3"}, "threadpoolctl.threadpool_limits(1)", 0),
         ({"OMP_NUM_THREADS": "3"}, "ls.config(threads=1)", 0),
+        ({"OMP_THREAD_LIMIT": "2"}, "ls.config(threads=5)", 1),
     ],
 )
 def test_the_threads_that_really_start(environment, limit, new_threads):

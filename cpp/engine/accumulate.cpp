@@ -175,7 +175,7 @@ std::vector<Tally> accumulate(std::span<const Operand> operands, std::span<Block
   team =
       team.sized_for(static_cast<double>(depth) * (static_cast<double>(entries) * cycles_per_term(recipe.arithmetic) +
                                                    static_cast<double>(total_lanes(operands))));
-  recipe = recipe.suited_to(depth, entries / total_lanes(operands));
+  recipe = recipe.suited_to(depth, entries / std::max(padding, total_lanes(operands)));
   for (Block& block : blocks) {
     block.row_squares_product = 0;
     for (std::vector<double>& cubics : block.cubics) std::ranges::fill(cubics, 0);

@@ -5,18 +5,19 @@
 // - after fork() it waits for ever for the parent's threads.
 #include "engine/crew.hpp"
 
-#ifdef _OPENMP
-
-#include <omp.h>
-
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
 #ifndef _WIN32
 #include <pthread.h>
 #endif
@@ -57,6 +58,18 @@ int current_core() { return 0; }
 void keep_off(int /*core*/) {}
 #endif
 
+// Calls serve(1), ..., serve(threads − 1), each on a thread of its own.
+void open_region([[maybe_unused]] int threads, [[maybe_unused]] const std::function<void(int)>& serve) {
+#ifdef _OPENMP
+  threads = std::min(threads, omp_get_thread_limit());
+  if (threads < 2) return;
+  // Threads that are bound to cores leave the first to the caller.
+  const int first = omp_get_proc_bind() == omp_proc_bind_false ? 1 : 0;
+#pragma omp parallel num_threads(threads - first)
+  if (const int number = omp_get_thread_num() + first; number > 0) serve(number);
+#endif
+}
+
 struct Job {
   const std::function<void()>& work;
   int threads;
@@ -68,12 +81,7 @@ class Crew {
   static std::shared_ptr<Crew> hire(int threads) {
     auto crew = std::make_shared<Crew>();
     try {
-      std::thread([crew, threads] {
-        // Threads that are bound to cores leave the first to the caller.
-        const int first = omp_get_proc_bind() == omp_proc_bind_false ? 1 : 0;
-#pragma omp parallel num_threads(threads - first)
-        if (const int number = omp_get_thread_num() + first; number > 0) crew->serve(number);
-      }).detach();
+      std::thread([crew, threads] { open_region(threads, [&](int number) { crew->serve(number); }); }).detach();
       crew->threads_ = threads;
     } catch (const std::system_error&) {
       crew->threads_ = 1;
@@ -109,11 +117,15 @@ class Crew {
  private:
   void serve(int number) {
     own_number = number;
-    for (unsigned seen = 0; await_post_after(seen);) {
+    bool wanted = true;  // one that is not does not spin, so that it keeps to a lowered limit
+    for (unsigned seen = 0; (wanted && soon([&] { return posts_ != seen; })) || sleep_past(seen);) {
       seen = posts_;
       keep_off(core_);
       ++working_;
-      if (const Job* job = job_; job != nullptr && number < job->threads) job->work();
+      if (const Job* job = job_) {
+        wanted = number < job->threads;
+        if (wanted) job->work();
+      }
       if (--working_ == 0 && awaited_) {
         const std::scoped_lock lock(mutex_);
         finished_.notify_one();
@@ -123,8 +135,7 @@ class Crew {
   }
 
   // A crew does not stay idle for long, since GCC's OpenMP slows other teams while it has more threads than cores.
-  bool await_post_after(unsigned seen) {
-    if (soon([&] { return posts_ != seen; })) return true;
+  bool sleep_past(unsigned seen) {
     std::unique_lock lock(mutex_);
     ++sleeping_;
     if (!news_.wait_for(lock, 100ms, [&] { return posts_ != seen; })) dismissed_ = true;
@@ -147,8 +158,7 @@ thread_local std::shared_ptr<Crew> own_crew;
 
 void work_together(int threads, const std::function<void()>& work, const std::function<void()>& idle) {
 #ifndef _WIN32
-  // A forked child has none of the helpers. Their references keep the crew, whose lock one may hold, from being
-  // touched.
+  // A forked child has none of the helpers, and must not use their lock.
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { own_crew.reset(); });
 #endif
   const Job job{work, threads};
@@ -162,22 +172,13 @@ void work_together(int threads, const std::function<void()>& work, const std::fu
 }
 
 int thread_number() { return own_number; }
+
+#ifdef _OPENMP
 int default_threads() { return omp_get_max_threads(); }
 bool has_openmp() { return true; }
-
-}  // namespace layersim
-
 #else
-
-namespace layersim {
-
-void work_together(int /*threads*/, const std::function<void()>& work, const std::function<void()>& /*idle*/) {
-  work();
-}
-int thread_number() { return 0; }
 int default_threads() { return 1; }
 bool has_openmp() { return false; }
+#endif
 
 }  // namespace layersim
-
-#endif

@@ -76,7 +76,7 @@ std::unique_ptr<void, Release> allocate(std::size_t bytes) {
   // A huge page that would stay mostly empty is not worth clearing.
   [[maybe_unused]] const std::size_t advised = (bytes + huge_page / 4) / huge_page * huge_page;
   // Few sizes make for more matches.
-  const std::size_t step = kept && !huge ? std::bit_floor(bytes) / 8 : alignment;
+  const std::size_t step = std::max(alignment, kept && !huge ? std::bit_floor(bytes) / 8 : 1);
   bytes = (bytes + step - 1) / step * step;
 
   // Aligned by hand, because the allocator reuses plain blocks far better than aligned ones.

@@ -1,6 +1,7 @@
 // Rounds a strip of floats to int16.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/mix.hpp"
@@ -55,7 +56,10 @@ constexpr std::uint64_t scramble(std::uint64_t x) {
   // The floor covers squares that underflowed.
   const Vec<float> length = square_root(squares[0] + squares[1] + 1e-30F);
   const Vec<float> unit = larger(length * (1 / quantised_length), larger(peaks[0], peaks[1]) * (1 / peak));
-  if (!(sum(length) < 1e18F)) return length * HUGE_VALF;  // the caller sees the overflow or NaN, and starts again
+  if (!(sum(length) < 1e18F)) {
+    std::fill_n(out, steps * lanes, 0);
+    return length * HUGE_VALF;  // the caller sees the overflow or NaN, and starts again
+  }
 
   // Fixed point with 16 bits of fraction: adding 16 random bits and dropping the fraction is the rounding.
   const Vec<float> gain = 65536.F / unit;
