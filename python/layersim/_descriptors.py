@@ -44,10 +44,12 @@ def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
     check_same_rows(layers)
     layers[0].require_rows(max(2, options.integer("ddof", ddof, 0) + 1), f"covariance with ddof={ddof}")
     found = moments.collect(layers, [(0, len(layers) - 1)])
-    matrix = compacted(found.blocks[0, len(layers) - 1], lambda _, part: part * (1 / (found.n - ddof)))
+    block, share = found.blocks[0, len(layers) - 1], 1 / (found.n - ddof)
     rows, columns = found.margins[0].exponents, found.margins[-1].exponents
-    uniform = rows.min() == rows.max() and columns.min() == columns.max()
-    return _rescaled(matrix, rows[0] + columns[0] if uniform else rows[:, None] + columns, "the covariance")
+    exponent = int(rows[0] + columns[0])
+    if rows.min() == rows.max() and columns.min() == columns.max() and abs(exponent) < 500:  # far from overflow
+        return compacted(block, lambda _, part: part * math.ldexp(share, exponent))
+    return compacted(block, lambda some, part: _rescaled(part * share, rows[some, None] + columns, "the covariance"))
 
 
 def gram(
