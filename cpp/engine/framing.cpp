@@ -19,6 +19,15 @@ struct Extent {
   [[nodiscard]] double* low() const { return values.data(); }
   [[nodiscard]] double* high() const { return low() + padded(columns); }
   [[nodiscard]] double* sum() const { return high() + padded(columns); }
+
+  // Takes in another's columns from `first` on.
+  void include(const Extent& other, Index first = 0) const {
+    for (Index j = 0; j < columns; ++j) {
+      low()[j] = std::min(low()[j], other.low()[first + j]);
+      high()[j] = std::max(high()[j], other.high()[first + j]);
+      sum()[j] += other.sum()[first + j];
+    }
+  }
 };
 
 template <class T>
@@ -62,7 +71,7 @@ void survey_part(const Source& source, Range all_rows, Range all_columns, const 
   });
 }
 
-Extent survey(const Source& source, Team team) {
+Extent survey_rows(const Source& source, Team team) {
   const Range rows{0, source.rows()};
   const Range columns{0, source.columns()};
   team = team.sized_for(0.4 * static_cast<double>(rows.size() * padded(columns.size())));
@@ -79,14 +88,27 @@ Extent survey(const Source& source, Team team) {
                                                     columns.piece(task % pieces, 4 * patch_columns),
                                                     parts[task / pieces], team);
   });
-  for (const Extent& part : std::span(parts).subspan(1)) {
-    for (Index j = 0; j < columns.size(); ++j) {
-      parts[0].low()[j] = std::min(parts[0].low()[j], part.low()[j]);
-      parts[0].high()[j] = std::max(parts[0].high()[j], part.high()[j]);
-      parts[0].sum()[j] += part.sum()[j];
-    }
-  }
+  for (const Extent& part : std::span(parts).subspan(1)) parts[0].include(part);
   return std::move(parts[0]);
+}
+
+// Short rows that follow each other are read many at a time, as one row, which fills the vectors.
+Extent survey(const Source& source, Team team) {
+  constexpr Index together = 64;
+  const Index p = source.columns();
+  const Index groups = (source.rows() - 1) / together;
+  const auto joined = as_one_row(source.view, {0, together});
+  if (!source.plain() || p >= padding || groups < 16 || !joined) return survey_rows(source, team);
+
+  Source most{*joined};
+  most.view.rows = {groups, together * source.view.rows.stride};
+  Source rest = source;
+  rest.view.data += most.view.rows.at(groups);
+  rest.view.rows.size -= groups * together;
+  Extent extent = survey_rows(rest, team);
+  const Extent side_by_side = survey_rows(most, team);
+  for (Index i = 0; i < together; ++i) extent.include(side_by_side, i * p);
+  return extent;
 }
 
 // Surveys some rows of a source that has no frame yet. Sums that are not finite on return have merely overflowed.
@@ -268,7 +290,7 @@ Source with_unit_rows(const Source& source, bool remove_mean, Team team) {
 
   const std::vector<double> zeros(all.size());
   RowFrame frame{zeros, zeros, zeros, zeros};
-  const Index height = std::clamp<Index>(Index{1 << 14} / p, 1, 256);
+  const Index height = std::clamp<Index>((source.view.row_major() ? 1 << 14 : 1 << 17) / p, 1, 256);
   team.sized_for(static_cast<double>(all.size() * padded(p))).for_each(all.pieces(height), [&](Index task) {
     const Range rows = all.piece(task, height);
     const Buffer<double> values(height * padded(p));

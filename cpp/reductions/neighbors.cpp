@@ -40,9 +40,9 @@ struct Candidate {
   [[nodiscard]] double upper() const { return lower + spread; }
 };
 
-// A value that at least `wanted` of the values do not exceed, and few more. It interpolates between bounds, counting
-// with vectors and moving nothing. The values are followed by infinities up to a whole vector.
-double limit_for(const double* values, Index count, Index wanted) {
+// A value that at least `wanted` of the values do not exceed and, but for ties, at most `spare` more. It interpolates
+// between bounds, counting with vectors and moving nothing. The values are followed by infinities up to a whole vector.
+double limit_for(const double* values, Index count, Index wanted, Index spare) {
   const auto survey = [&](double pivot) {
     Vec<double> within{};
     Vec<double> top = splat(-infinity);
@@ -65,8 +65,8 @@ double limit_for(const double* values, Index count, Index wanted) {
   const auto target = static_cast<double>(wanted);
   auto [few, unused, low] = survey(-infinity);
   auto [many, high, beyond] = survey(std::numeric_limits<double>::max());
-  while (low < high && many > target + 2 + target / 16) {
-    const double share = std::clamp((target + 1 - few) / (many - few), 0.1, 0.6);
+  while (low < high && many > static_cast<double>(wanted + spare)) {
+    const double share = std::clamp((target + (spare > 0 ? 1 : 0.5) - few) / (many - few), 0.1, spare > 0 ? 0.6 : 0.95);
     const auto [within, top, next] = survey(between(low, high, share));
     if (within >= target) {
       std::tie(many, high) = std::pair(within, top);
@@ -90,6 +90,7 @@ class Search {
       : gram_(gram),
         order_(order),
         k_(k),
+        spare_(2 + k / 16),
         capacity_(std::min(2 * k + 32, gram.size())),
         bound_(gram),
         candidates_(gram.size() * capacity_),
@@ -166,11 +167,9 @@ class Search {
 
   // Writes the sample's neighbours, and tells whether the k-th place is tied.
   bool finish(Index i, std::int32_t* out) {
-    prune(i);
     const bool tied = resolve(i);
     const std::span<const Candidate> found = list(i);
     std::ranges::transform(found, out, [&](const Candidate& c) { return order_[c.row]; });
-    std::sort(out, out + k_);
     return tied;
   }
 
@@ -203,7 +202,7 @@ class Search {
         uppers[j] = (side.squares[i] + others.squares[j]) * (1 + 1.01 * bound_.own) - 2 * product(i, j) +
                     1.01 * (bound_.cross * side.lengths[i] * others.lengths[j] + bound_.floor);
       }
-      side.limits[i] = limit_for(uppers, other_count, k_);
+      side.limits[i] = limit_for(uppers, other_count, k_, spare_);
     }
   }
 
@@ -222,20 +221,26 @@ class Search {
       if (candidate.lower > limits_[i]) continue;
       candidates_[i * capacity_ + counts_[i]++] = candidate;
       if (counts_[i] < capacity_) continue;
-      prune(i);
+      prune(i, spare_);
       if (counts_[i] > (k_ + capacity_) / 2) resolve_all(i);
     }
   }
 
-  // Lowers the sample's limit to about its k-th upper bound, and drops the candidates beyond it.
-  void prune(Index i) {
+  // `limit_for` one bound of the sample's candidates.
+  template <class Bound>
+  double limit_of(Index i, Bound bound, Index wanted, Index spare) const {
     const std::span<Candidate> all = list(i);
-    thread_local std::vector<double> storage;
-    storage.resize(std::max(storage.size(), all.size() + padding));
-    double* const uppers = storage.data();
-    for (std::size_t c = 0; c < all.size(); ++c) uppers[c] = all[c].upper();
-    std::fill_n(uppers + all.size(), padding, infinity);
-    const double limit = limits_[i] = std::min(limits_[i], limit_for(uppers, std::ssize(all), k_));
+    thread_local std::vector<double> values;
+    values.resize(std::max(values.size(), all.size() + padding));
+    std::fill_n(std::ranges::transform(all, values.data(), bound).out, padding, infinity);
+    return limit_for(values.data(), std::ssize(all), wanted, spare);
+  }
+
+  // Lowers the sample's limit to about its k-th upper bound, and drops the candidates beyond it.
+  void prune(Index i, Index spare) {
+    const auto upper = [](const Candidate& c) { return c.upper(); };
+    const double limit = limits_[i] = std::min(limits_[i], limit_of(i, upper, k_, spare));
+    const std::span<Candidate> all = list(i);
     std::int32_t kept = 0;
     for (const Candidate candidate : all) {
       all[kept] = candidate;
@@ -246,17 +251,14 @@ class Search {
 
   // Cuts the list to k, recomputing only the candidates that the bounds do not place among the k.
   bool resolve(Index i) {
+    prune(i, 0);
     const std::span<Candidate> all = list(i);
-    if (std::ssize(all) == k_) return std::ranges::max(all, {}, &Candidate::upper).upper() == tied_at_[i];
-    std::ranges::nth_element(all, all.begin() + k_, {}, &Candidate::lower);
-    const double rival = all[k_].lower;
-    const double limit = std::ranges::max(all.first(k_), {}, &Candidate::upper).upper();
-    // NOLINTBEGIN(modernize-use-ranges): clang 14 cannot instantiate the subrange that libstdc++'s versions return.
-    const auto end = std::remove_if(all.begin(), all.end(), [&](const Candidate& c) { return c.lower > limit; });
-    const auto doubtful = std::partition(all.begin(), end, [&](const Candidate& c) { return c.upper() < rival; });
-    // NOLINTEND(modernize-use-ranges)
-    counts_[i] = static_cast<std::int32_t>(end - all.begin());
-    return keep_best(i, {doubtful, end}) == tied_at_[i];
+    if (std::ssize(all) == k_)
+      return tied_at_[i] >= 0 && std::ranges::max(all, {}, &Candidate::upper).upper() == tied_at_[i];
+    const double rival = limit_of(i, [](const Candidate& c) { return c.lower; }, k_ + 1, 0);
+    // NOLINTNEXTLINE(modernize-use-ranges): clang 14 cannot instantiate the subrange that libstdc++'s version returns.
+    const auto doubtful = std::partition(all.begin(), all.end(), [&](const Candidate& c) { return c.upper() < rival; });
+    return keep_best(i, {doubtful, all.end()}) == tied_at_[i];
   }
 
   void resolve_all(Index i) { limits_[i] = std::min(limits_[i], keep_best(i, list(i))); }
@@ -290,7 +292,7 @@ class Search {
 
   const Gram& gram_;
   const std::int32_t* order_;
-  Index k_, capacity_;
+  Index k_, spare_, capacity_;
   ErrorBound bound_;
   double zero_ = 0;
   Buffer<Candidate> candidates_;

@@ -8,7 +8,7 @@
 
 namespace layersim {
 
-// Writes each sample's k neighbours, in increasing order of index, to its row of `out`. The i-th row of the Gram
+// Writes each sample's k neighbours, in no fixed order, to its row of `out`. The i-th row of the Gram
 // matrix is the sample with index order[i]. Ties, at 40 significant bits of the squared distance, go to the lower
 // index.
 //

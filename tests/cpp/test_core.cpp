@@ -94,8 +94,7 @@ void test_sample_route(Index n, Index p, Gram::Mode mode, Level level, Team team
     for (Index j = 0; j < i; ++j) expected += std::exp(-2 * distances[j] / static_cast<double>(p));
     std::vector<std::int32_t> nearest = order;
     std::ranges::partial_sort(nearest, nearest.begin() + k, {}, [&](Index j) { return distances[j]; });
-    std::sort(nearest.begin(), nearest.begin() + k);
-    right = right && std::equal(nearest.begin(), nearest.begin() + k, found.begin() + i * k);
+    right = right && std::is_permutation(nearest.begin(), nearest.begin() + k, found.begin() + i * k);
   }
   expect(right, "neighbours of " + std::to_string(n) + " x " + std::to_string(p));
 

@@ -190,6 +190,7 @@ class Grams:
             found = core.nearest_neighbors(self._grams[0], order, k, self._band, threads())
         if found is None:
             raise TooCoarse
+        found[0].sort(axis=1)
         return found
 
 
