@@ -228,7 +228,7 @@ class Search {
 
   // `limit_for` one bound of the sample's candidates.
   template <class Bound>
-  double limit_of(Index i, Bound bound, Index wanted, Index spare) const {
+  [[nodiscard]] double limit_of(Index i, Bound bound, Index wanted, Index spare) const {
     const std::span<Candidate> all = list(i);
     thread_local std::vector<double> values;
     values.resize(std::max(values.size(), all.size() + padding));
