@@ -246,7 +246,7 @@ def outside_the_promise(case, x, y, error):
         return gap_of_one_tie(x, measure.options["metric"]) or gap_of_one_tie(y, measure.options["metric"])
     if measure.whitens:
         return weak_directions(case, x, y, error)
-    if "debiased" in measure.options and "bandwidth" in measure.options and error <= 5e-6:
+    if "debiased" in measure.options and "bandwidth" in measure.options and error <= 1e-8:
         return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
     return None
 
@@ -263,7 +263,8 @@ def gap_of_one_tie(x, metric):
 def vanishing_kernel(x, options):
     """Rounding the kernel's entries to float64 already costs the promise, in the reference too."""
     entries = ls.reference.gram(x, kernel="rbf", bandwidth=options["bandwidth"], center=False)
-    if ls.reference.hsic(x, x, **options) < 1e-10 * np.mean(np.minimum(entries, 1 - entries) ** 2):
+    entries = entries[np.triu_indices(len(x), 1)]
+    if ls.reference.hsic(x, x, **options) < 1e-10 * min(np.mean(entries**2), np.mean((1 - entries) ** 2)):
         return "debiasing cancels five digits of an RBF kernel"
     return None
 

@@ -229,3 +229,11 @@ def test_pwcca_with_a_correlation_of_zero_ignores_the_order_of_rows_and_features
     check_everywhere(Measure("pwcca"), x, y)
     assert ls.pwcca(x[rows, ::-1], y[rows]) == pytest.approx(ls.pwcca(x, y), abs=1e-10)
     assert 0.1 < ls.pwcca(x, y) < 0.7
+
+
+def test_the_rank_survives_a_last_pivot_that_rounds_to_almost_nothing():
+    # Whether the Cholesky factor of a singular matrix exists, and how small its last pivot is, turns on the last bits.
+    for seed in range(3000):
+        x = np.random.default_rng(seed).standard_normal((30, 3 + seed % 3))
+        x -= x.mean(axis=1, keepdims=True)
+        assert ls.cca(x, x[:, 0]).ranks[0] == x.shape[1] - 1

@@ -7,8 +7,8 @@ from layersim._native import LEVELS, available_levels, core
 
 PRINT_LEVEL = "from layersim._native import core; print(core.level)"
 
-NUMERICAL = ["golden", "tiling", "differential"]
-THE_REST = ["hard_precision", "hard_rank", "hard_shapes", "routes", "invariances", "measures", "compare", "stream"]
+NUMERICAL = ["golden", "tiling", "differential", "hard_rank"]
+THE_REST = ["hard_precision", "hard_shapes", "routes", "invariances", "measures", "compare", "stream"]
 
 
 @pytest.mark.parametrize("files", [NUMERICAL, pytest.param(THE_REST, marks=pytest.mark.slow)], ids=["kernels", "rest"])

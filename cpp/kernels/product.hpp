@@ -109,7 +109,8 @@ template <class Format, int Count>
       sums[r][s] = without(splat(a.excesses[run + r]), load<Word>(b.excesses + s * b.run_stride + run));
     });
     const Word* upcoming = b.upcoming + first / 3 * lanes;
-    for (const Word* const last = left + steps / 3 * 3 * lanes; left != last;) {
+    const Word* const last = left + steps / 3 * 3 * lanes;
+    while (left != last) {
       folded_steps();
       plain_step();
       __builtin_prefetch(upcoming, 0, 2);

@@ -75,12 +75,13 @@ std::optional<Whitener> whiten(const View& moments, double rtol) {
   const double cut = rtol * rtol * largest;
 
   // Pivots are not singular values, so find the weakest directions by inverse iteration. A shift of about the rounding
-  // error lets a singular matrix be factored.
+  // error lets a singular matrix be factored, and keeps its null direction from drowning all the others.
+  const double shift = 1e-13 * largest;
   MatrixXd l = correlation;
-  const bool shifted = !factor(l);
+  const bool shifted = !factor(l) || l.diagonal().cwiseAbs2().minCoeff() < shift;
   if (shifted) {
     l = correlation;
-    l.diagonal().array() += 1e-13 * largest;
+    l.diagonal().array() += shift;
     if (!factor(l)) return std::nullopt;
   }
   MatrixXd weakest = arbitrary(p, std::min<Index>(p, 8));
@@ -89,6 +90,7 @@ std::optional<Whitener> whiten(const View& moments, double rtol) {
     l.transpose().triangularView<Eigen::Upper>().solveInPlace(weakest);
     orthonormalise(weakest);
   }
+  if (!(weakest.transpose() * weakest).isIdentity(1e-12)) return std::nullopt;
   const Eigen::SelfAdjointEigenSolver<MatrixXd> ritz(weakest.transpose() * (correlation * weakest));
   const Index dropped = (ritz.eigenvalues().array() <= cut).count();
   if (dropped == weakest.cols() || !(ritz.eigenvalues()[dropped] > std::max(1e3 * cut, 1e-10 * largest)))
