@@ -58,6 +58,7 @@ PYBIND11_MODULE(LAYERSIM_MODULE, module) {
   module.attr("has_openmp") = has_openmp();
   module.attr("tile_side") = tile_side;
   module.def("default_threads", default_threads);
+  module.def("limit_kept_memory", limit_kept_memory);
 
   static const py::handle bad_value = py::exception<BadValue>(module, "BadValue", PyExc_ValueError).release();
   py::register_local_exception_translator(

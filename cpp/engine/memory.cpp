@@ -37,16 +37,22 @@ class Pool {
   }
 
   bool keep(Release block) {
-    if (block.bytes > capacity / 2 || busy_.test_and_set(std::memory_order_acquire)) return false;
-    while (bytes_ + block.bytes > capacity || count_ == std::size(kept_)) {
+    if (busy_.test_and_set(std::memory_order_acquire)) return false;
+    const std::size_t room = std::min(capacity, limit.load(std::memory_order_relaxed));
+    const bool wanted = block.bytes <= room / 2;
+    while (bytes_ + (wanted ? block.bytes : 0) > room || count_ == std::size(kept_)) {
       ::operator delete(kept_[0].block);
       remove(kept_);
     }
-    kept_[count_++] = block;
-    bytes_ += block.bytes;
+    if (wanted) {
+      kept_[count_++] = block;
+      bytes_ += block.bytes;
+    }
     busy_.clear(std::memory_order_release);
-    return true;
+    return wanted;
   }
+
+  std::atomic<std::size_t> limit = SIZE_MAX;
 
  private:
   static constexpr std::size_t capacity = 32 * huge_page;
@@ -64,6 +70,8 @@ class Pool {
 constinit Pool pool;
 
 }  // namespace
+
+void limit_kept_memory(std::size_t bytes) { pool.limit = bytes; }
 
 void Release::operator()(void* /*aligned*/) const noexcept {
   if (bytes < least_kept || !pool.keep(*this)) ::operator delete(block);

@@ -16,6 +16,9 @@ struct Release {
 // Aligned to a cache line, and on huge pages when large: faulting in small pages can cost more than the products.
 std::unique_ptr<void, Release> allocate(std::size_t bytes);
 
+// Freed blocks are kept for reuse, up to 64 MB or this limit.
+void limit_kept_memory(std::size_t bytes);
+
 template <class T>
 class Buffer {
  public:

@@ -4,7 +4,10 @@ Plans depend only on the `memory` setting or the machine's size, never on what i
 gives the same bits each time. What is free decides only whether the plan may run.
 """
 
+import sys
+
 from layersim._config import memory_limit, settings
+from layersim._native import core
 from layersim._system import format_size, total_memory
 
 # Below this, asking the system takes longer than the work.
@@ -29,7 +32,9 @@ def workspace(wanted: int) -> int:
 
 def reserve(size: float, what: str, remedy: str = "", *, divisible: bool = False) -> None:
     """Refuse work that needs too much memory. `divisible` work is refused sooner, to be done in parts."""
-    if size <= _TRIVIAL and not settings().memory:
+    allowed = settings().memory
+    core.limit_kept_memory(allowed // 32 if allowed else sys.maxsize)  # freed buffers count as working memory too
+    if size <= _TRIVIAL and not allowed:
         return
     limit = memory_limit()
     if size > limit or (divisible and not within_budget(size)):
