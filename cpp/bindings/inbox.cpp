@@ -1,4 +1,4 @@
-// Where a stream's small batches wait. It is here so that a batch of a few rows costs well under a microsecond.
+// Where a stream's small batches wait. It is here so that a batch of a few rows costs about a microsecond.
 #include "bindings/bindings.hpp"
 #include "reductions/elementwise.hpp"
 

@@ -113,7 +113,7 @@ def from_summary(found: Summary, tolerance: float) -> tuple[Alignment, dict[int,
     """Debiased. Also gives the layers whose terms cancelled by more than the tolerance allows, and the share left."""
     products, sizes, exponents = found.u_centred()
     doubtful = {
-        i: products[i, i] / (size or 1.0) for i, size in sizes.items() if size * 2e-15 > tolerance * products[i, i]
+        i: products[i, i] / (size or 1.0) for i, size in sizes.items() if not size * 2e-15 <= tolerance * products[i, i]
     }
     return Alignment(products, {}, {i: 2.0 * exponents[i] for i in sizes}, {}), doubtful
 

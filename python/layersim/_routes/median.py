@@ -30,8 +30,6 @@ class Groups(NamedTuple):
 
     @classmethod
     def of_about(cls, size: float, n: int) -> "Groups":
-        if n <= TILE:
-            return cls(TILE, n * (n - 1) // 2, 0.0)
         tiles = max(1, int(size / TILE))
         choices = []
         for size in range(tiles * TILE, (tiles + tiles // 4 + 1) * TILE, TILE):

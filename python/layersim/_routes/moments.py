@@ -226,9 +226,9 @@ def of_sources(
     return Pass(found, [column[5] for column in columns], norms)
 
 
-def of_layers(layers: Sequence[Layer], blocks: Sequence[Pair], *options: Any) -> Pass:
+def of_layers(layers: Sequence[Layer], blocks: Sequence[Pair], **options: Any) -> Pass:
     """`of_sources`, for layers in memory."""
-    return explained(layers, of_sources, [layer.source() for layer in layers], blocks, *options)
+    return explained(layers, lambda: of_sources([layer.source() for layer in layers], blocks, **options))
 
 
 def exact(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
@@ -244,7 +244,7 @@ def extended_roughly(total: Moments | None, layers: Sequence[Layer], blocks: Seq
     seen = total.n if total else 0
     widths = [layers[i].width for i, j in blocks if i == j]
     for arithmetic in precision.linear_ladder(precision.needs_double(layers), seen + layers[0].n, min(widths)):
-        part, units, _ = of_layers(layers, blocks, arithmetic, seen)
+        part, units, _ = of_layers(layers, blocks, arithmetic=arithmetic, seed=seen)
         joined = part.absorb(total)
         if arithmetic != "int16" or all(
             precision.quiet_enough(

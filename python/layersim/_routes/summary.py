@@ -40,7 +40,7 @@ class Summary:
             for layer in layers:
                 layer.require_finite()
             return cls(blocks, None, [layer.values() for layer in layers])
-        found, _, norms = moments.of_layers(layers, blocks, "float64", 0, True)
+        found, _, norms = moments.of_layers(layers, blocks, with_cubics=True)
         left = u_centred_norms(norms, found.quartics, [margin.trace for margin in found.margins], n)
         cancels = any(left[i, j] < _LEAST_LEFT * norm for (i, j), norm in norms.items() if i == j)
         if cancels and len(outliers := _outliers(layers)):
@@ -128,7 +128,7 @@ def _as_layers(held: Sequence[Floats], chosen: np.ndarray | slice = slice(None))
 
 
 def with_cubics(layers: Sequence[Layer], blocks: Sequence[Pair]) -> Moments:
-    return moments.of_layers(layers, blocks, "float64", 0, True).moments
+    return moments.of_layers(layers, blocks, with_cubics=True).moments
 
 
 def u_centred_norms(
