@@ -62,7 +62,7 @@ set(avx2_options -mavx2 -mfma -mbmi -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprfchw
                    -mprefer-vector-width=512)
 
-file(GLOB engine_sources CONFIGURE_DEPENDS cpp/engine/*.cpp cpp/reductions/*.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS cpp/engine/*.cpp cpp/reductions/*.cpp cpp/direct/*.cpp)
 file(GLOB solve_sources CONFIGURE_DEPENDS cpp/solve/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 list(FILTER binding_sources EXCLUDE REGEX "/cpu\\.cpp$")

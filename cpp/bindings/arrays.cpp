@@ -5,31 +5,45 @@
 namespace layersim {
 namespace {
 
-DType dtype_of(const py::dtype& dtype, bool bfloat16) {
-  const Index size = dtype.itemsize();
-  const char kind = dtype.kind();
-  if (size > 0 && size <= 8 && std::has_single_bit(static_cast<unsigned>(size))) {
-    // The enumerators of each kind run from eight bytes down.
-    const auto halvings = 3 - std::countr_zero(static_cast<unsigned>(size));
-    const auto from = [&](DType widest) { return static_cast<DType>(static_cast<int>(widest) + halvings); };
-    if (bfloat16 && size == 2) return DType::bfloat16;
-    if (kind == 'f' && size >= 2) return from(DType::float64);
-    if (kind == 'i') return from(DType::int64);
-    if (kind == 'u') return from(DType::uint64);
-    if (kind == 'b') return DType::boolean;
+// A package's type keeps its number for the life of the process, and the name is slow to look up.
+bool is_bfloat16(const py::dtype& dtype) {
+  static int number = -1;
+  if (number < 0 &&
+      std::string_view(reinterpret_cast<PyTypeObject*>(dtype.attr("type").ptr())->tp_name) == "ml_dtypes.bfloat16") {
+    number = dtype.num();
   }
-  throw py::type_error("the core cannot read this dtype");
+  return dtype.num() == number;
+}
+
+std::optional<DType> dtype_of(const py::dtype& dtype, bool bfloat16) {
+  const Index size = dtype.itemsize();
+  if (size > 8 || !std::has_single_bit(static_cast<unsigned>(size))) return std::nullopt;
+  // Types that other packages define have numbers from 256.
+  const bool foreign = dtype.num() >= 256;
+  if (size == 2 && (bfloat16 || (foreign && is_bfloat16(dtype)))) return DType::bfloat16;
+
+  // The enumerators of each kind run from eight bytes down.
+  const auto halvings = 3 - std::countr_zero(static_cast<unsigned>(size));
+  const auto from = [&](DType widest) { return static_cast<DType>(static_cast<int>(widest) + halvings); };
+  const char kind = foreign ? 'V' : dtype.kind();
+  if (kind == 'f' && size >= 2) return from(DType::float64);
+  if (kind == 'i') return from(DType::int64);
+  if (kind == 'u') return from(DType::uint64);
+  if (kind == 'b') return DType::boolean;
+  return std::nullopt;
 }
 
 // The axes after the first as one. Where no single stride describes them, the position of each column is listed.
 Axis flattened(const py::array& array, std::shared_ptr<const std::vector<Index>>& offsets) {
+  const auto* shape = array.shape();
+  const auto* strides = array.strides();
   Axis axis{1, array.itemsize()};
   bool regular = true;
   for (Index d = array.ndim() - 1; d > 0; --d) {
-    if (array.shape(d) == 1) continue;
-    if (axis.size == 1) axis.stride = array.strides(d);
-    regular = regular && array.strides(d) == axis.stride * axis.size;
-    axis.size *= array.shape(d);
+    if (shape[d] == 1) continue;
+    if (axis.size == 1) axis.stride = strides[d];
+    regular = regular && strides[d] == axis.stride * axis.size;
+    axis.size *= shape[d];
   }
   if (regular) return axis;
 
@@ -37,14 +51,39 @@ Axis flattened(const py::array& array, std::shared_ptr<const std::vector<Index>>
   positions.reserve(axis.size);
   for (Index d = array.ndim() - 1; d > 0; --d) {
     const Index inner = std::ssize(positions);
-    for (Index i = 1; i < array.shape(d); ++i) {
-      for (Index j = 0; j < inner; ++j) positions.push_back(positions[j] + i * array.strides(d));
+    for (Index i = 1; i < shape[d]; ++i) {
+      for (Index j = 0; j < inner; ++j) positions.push_back(positions[j] + i * strides[d]);
     }
-    if (array.shape(d) > 1) axis.stride = std::min(std::abs(axis.stride), std::abs(array.strides(d)));
+    if (shape[d] > 1) axis.stride = std::min(std::abs(axis.stride), std::abs(strides[d]));
   }
   offsets = std::make_shared<const std::vector<Index>>(std::move(positions));
   axis.offsets = offsets->data();
   return axis;
+}
+
+// `offsets` receives the list of the columns' positions, if they need one.
+std::optional<View> view_of(const py::array& array, bool bfloat16, std::shared_ptr<const std::vector<Index>>& offsets) {
+  const py::dtype dtype = array.dtype();
+  const std::optional<DType> stored = dtype_of(dtype, bfloat16);
+  const auto* shape = array.shape();
+  const auto* strides = array.strides();
+  if (!stored || array.ndim() == 0 || array.size() == 0) return std::nullopt;
+  View view{.data = static_cast<const char*>(array.data()),
+            .rows = {shape[0], strides[0]},
+            .columns = flattened(array, offsets),
+            .dtype = *stored,
+            .item_size = dtype.itemsize(),
+            .swapped = dtype.byteorder() == (std::endian::native == std::endian::little ? '>' : '<')};
+  view.limit = view.data + view.item_size;
+  for (Index d = 0; d < array.ndim(); ++d) view.limit += std::max<Index>(0, (shape[d] - 1) * strides[d]);
+  return view;
+}
+
+std::optional<View> plain_view(py::handle object, std::shared_ptr<const std::vector<Index>>& offsets) {
+  // Any other subclass may carry a mask or labels.
+  const std::string_view name = Py_TYPE(object.ptr())->tp_name;
+  if (name != "numpy.ndarray" && (name != "memmap" || !py::isinstance<py::array>(object))) return std::nullopt;
+  return view_of(py::reinterpret_borrow<py::array>(object), false, offsets);
 }
 
 template <class T>
@@ -59,16 +98,9 @@ py::capsule owner_of(std::unique_ptr<T> object) {
 BoundSource bind_array(const py::array& array, const std::optional<Contiguous<Index>>& rows, bool bfloat16) {
   require(array.ndim() > 0 && array.size() > 0, "a source needs at least one row and one column");
   BoundSource bound{.array = array};
-  View& view = bound.source.view;
-  const py::dtype dtype = array.dtype();
-  view.dtype = dtype_of(dtype, bfloat16);
-  view.item_size = dtype.itemsize();
-  view.swapped = dtype.byteorder() == (std::endian::native == std::endian::little ? '>' : '<');
-  view.data = static_cast<const char*>(array.data());
-  view.limit = view.data + view.item_size;
-  for (Index d = 0; d < array.ndim(); ++d) view.limit += std::max<Index>(0, (array.shape(d) - 1) * array.strides(d));
-  view.rows = {array.shape(0), array.strides(0)};
-  view.columns = flattened(array, bound.column_offsets);
+  const std::optional<View> whole = view_of(array, bfloat16, bound.column_offsets);
+  if (!whole) throw py::type_error("the core cannot read this dtype");
+  View& view = bound.source.view = *whole;
 
   if (rows) {
     require(rows->size() > 0, "a source needs at least one row");
@@ -83,23 +115,25 @@ BoundSource bind_array(const py::array& array, const std::optional<Contiguous<In
   return bound;
 }
 
-std::optional<BoundSource> source_in(py::handle object) {
-  // Any other subclass may carry a mask or labels.
-  const PyTypeObject* type = Py_TYPE(object.ptr());
-  const std::string_view name = type->tp_name;
-  if (name != "numpy.ndarray" && (name != "memmap" || !py::isinstance<py::array>(object))) {
-    return py::isinstance<BoundSource>(object) ? std::optional(object.cast<BoundSource>()) : std::nullopt;
+std::optional<View> plain_view(py::handle object) {
+  std::shared_ptr<const std::vector<Index>> offsets;
+  const std::optional<View> view = plain_view(object, offsets);
+  return offsets ? std::nullopt : view;
+}
+
+Layers::Layers(const py::tuple& objects) {
+  sources_.reserve(objects.size());
+  for (const py::handle object : objects) {
+    std::shared_ptr<const std::vector<Index>> offsets;
+    if (const std::optional<View> view = plain_view(object, offsets)) {
+      sources_.push_back({*view});
+      if (offsets) column_offsets_.push_back(std::move(offsets));
+    } else if (py::isinstance<BoundSource>(object)) {
+      sources_.push_back(object.cast<const BoundSource&>().source);
+    }
   }
-  const auto array = py::reinterpret_borrow<py::array>(object);
-  const py::dtype dtype = array.dtype();
-  // Types that other packages define have numbers from 256.
-  const bool foreign = dtype.num() >= 256;
-  const bool bfloat16 =
-      foreign &&
-      std::string_view(reinterpret_cast<PyTypeObject*>(dtype.attr("type").ptr())->tp_name) == "ml_dtypes.bfloat16";
-  const bool plain = !foreign && std::string_view("fiub").find(dtype.kind()) != std::string_view::npos;
-  if (!(plain || bfloat16) || dtype.itemsize() > 8 || array.ndim() == 0 || array.size() == 0) return std::nullopt;
-  return bind_array(array, std::nullopt, bfloat16);
+  const auto differs = [&](const Source& source) { return source.rows() != sources_[0].rows(); };
+  if (sources_.size() < objects.size() || std::ranges::any_of(sources_, differs)) sources_.clear();
 }
 
 View dense_view(const py::array& array) {
@@ -126,8 +160,17 @@ py::array to_numpy(std::vector<double> values) {
   return py::array_t<double>(std::ssize(held), held.data(), owner_of(std::move(owned)));
 }
 
+py::array copied(const Matrix& matrix) {
+  Contiguous<double> out({matrix.rows, matrix.columns});
+  for (Index i = 0; i < matrix.rows; ++i) std::copy_n(matrix.row(i), matrix.columns, out.mutable_data(i));
+  return out;
+}
+
 py::array column_values(const std::vector<double>& values, Index count) {
-  return values.empty() ? to_numpy(std::vector<double>(count)) : py::array_t<double>(count, values.data());
+  Contiguous<double> out(count);
+  std::fill_n(out.mutable_data(), count, 0.);
+  std::copy_n(values.begin(), std::min(count, std::ssize(values)), out.mutable_data());
+  return out;
 }
 
 py::array column_exponents(const Frame& frame, Index count) {
@@ -135,6 +178,16 @@ py::array column_exponents(const Frame& frame, Index count) {
   std::fill_n(out.mutable_data(), count, frame.exponent);
   std::ranges::copy(frame.exponents, out.mutable_data());
   return out;
+}
+
+py::tuple margin_of(const LayerMoments& layer) {
+  const Index p = layer.source.columns();
+  const Frame& frame = *layer.source.frame;
+  Contiguous<double> offset = column_values(layer.offset, p);
+  double* const values = offset.mutable_data();
+  for (Index j = 0; j < p && !frame.wide.residual.empty(); ++j) values[j] += frame.wide.residual[j];
+  return py::make_tuple(frame.exponent, column_exponents(frame, p), column_values(frame.wide.shift, p), offset,
+                        column_values(layer.squares, p));
 }
 
 }  // namespace layersim

@@ -8,8 +8,8 @@
 #include <functional>
 #include <optional>
 
-#include "engine/panel.hpp"
-#include "engine/team.hpp"
+#include "reductions/inbox.hpp"
+#include "reductions/moments.hpp"
 
 namespace layersim {
 
@@ -17,6 +17,11 @@ namespace py = pybind11;
 
 template <class T>
 using Contiguous = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+template <class T>
+std::span<const T> span_of(const Contiguous<T>& array) {
+  return {array.data(), static_cast<std::size_t>(array.size())};
+}
 
 // A source, with what must outlive it.
 struct BoundSource {
@@ -30,34 +35,62 @@ struct BoundSource {
 // Axes after the first are flattened. `rows` chooses rows, and `bfloat16` says what 16-bit integers really hold.
 BoundSource bind_array(const py::array& array, const std::optional<Contiguous<Index>>& rows, bool bfloat16);
 
-// The source that the object is, or that reads it if it is a plain array that needs no explaining.
-std::optional<BoundSource> source_in(py::handle object);
+// The view of a plain array that needs no explaining, and whose features lie one stride apart.
+std::optional<View> plain_view(py::handle object);
+
+// The sources that a tuple holds or that read its plain arrays, for as long as it lives. There are none at all if it
+// holds anything else, or if they differ in rows.
+class Layers {
+ public:
+  explicit Layers(const py::tuple& objects);
+
+  explicit operator bool() const { return !sources_.empty(); }
+  [[nodiscard]] std::span<const Source> all() const { return sources_; }
+
+ private:
+  std::vector<Source> sources_;
+  std::vector<std::shared_ptr<const std::vector<Index>>> column_offsets_;
+};
+
+struct BoundInbox : Inbox {
+  bool open = false;  // to batches that come without the stream's lock
+};
 
 // Checks that the array is a matrix of doubles with contiguous rows.
 View dense_view(const py::array& array);
 
 py::array to_numpy(Matrix matrix);
 py::array to_numpy(std::vector<double> values);
+py::array copied(const Matrix& matrix);
 // The first `count` values, or zeros if there are none.
 py::array column_values(const std::vector<double>& values, Index count);
 py::array column_exponents(const Frame& frame, Index count);
+// The fields of a `layersim._routes.moments.Margin`.
+py::tuple margin_of(const LayerMoments& layer);
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-inline Arithmetic arithmetic_named(std::string_view name) {
-  if (name == "int16") return Arithmetic::int16;
-  if (name == "float32") return Arithmetic::float32;
-  require(name == "float64", "unknown arithmetic");
-  return Arithmetic::float64;
+// Whether every index, at any depth of the ranges, is from 0 to count − 1.
+template <class Indices>
+bool within(const Indices& indices, Index count) {
+  if constexpr (std::is_integral_v<Indices>) {
+    return indices >= 0 && indices < count;
+  } else {
+    return std::ranges::all_of(indices, [count](const auto& each) { return within(each, count); });
+  }
 }
 
-// A float32 product is folded only for `distances`, whose errors are relative to the samples' lengths anyway. The bound
-// on its other sums leaves no room for that.
-inline Recipe recipe_for(Arithmetic arithmetic, bool mixed = false, std::uint64_t seed = 0, bool distances = false) {
-  return {arithmetic, mixed, seed,
-          isa::folding_pays(arithmetic == Arithmetic::int16) && (arithmetic != Arithmetic::float32 || distances)};
+template <class Enum, std::size_t N>
+Enum named(std::string_view name, const std::string_view (&names)[N]) {
+  const auto* found = std::ranges::find(names, name);
+  require(found != std::end(names), "unknown name");
+  return static_cast<Enum>(found - std::begin(names));
+}
+
+inline Arithmetic arithmetic_named(std::string_view name) {
+  return named<Arithmetic>(name, {"int16", "float32", "float64"});
 }
 
 // Runs the work without the GIL, and lets Python's signal handlers interrupt it. No threads means the default number.
@@ -78,6 +111,7 @@ void bind_sources(py::module_& module);
 void bind_inbox(py::module_& module);
 void bind_feature_route(py::module_& module);
 void bind_sample_route(py::module_& module);
+void bind_direct_route(py::module_& module);
 void bind_solvers(py::module_& module);
 
 }  // namespace layersim

@@ -1,7 +1,4 @@
-#include <numeric>
-
 #include "bindings/bindings.hpp"
-#include "engine/framing.hpp"
 #include "reductions/elementwise.hpp"
 #include "reductions/moments.hpp"
 
@@ -18,13 +15,9 @@ std::vector<Source> checked_sources(const BoundSources& bound, const std::vector
     require(each != nullptr && each->source.rows() == bound[0]->source.rows(), "the sources differ in rows");
     sources.push_back(each->source);
   }
-  for (const Pair& pair : pairs) {
-    require(std::ranges::min(pair) >= 0 && std::ranges::max(pair) < std::ssize(sources), "a pair is out of range");
-  }
+  require(within(pairs, std::ssize(sources)), "a pair is out of range");
   return sources;
 }
-
-double trace(const LayerMoments& layer) { return std::reduce(layer.squares.begin(), layer.squares.end()); }
 
 Moments find_moments(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
                      std::uint64_t seed, Wanted wanted, int threads) {
@@ -33,7 +26,7 @@ Moments find_moments(const BoundSources& bound, const std::vector<Pair>& pairs, 
   return run(threads, [&](Team team) { return moments(std::move(sources), pairs, recipe, wanted, team); });
 }
 
-// For each layer: the fields of a `layersim._routes.moments.Margin`, and its unit. For each pair: its block, the
+// For each layer: its margin and its unit. For each pair: its block, the
 // block's squared norm, its row-squares product and its two cubics, each of which is None unless asked for and
 // distinct.
 py::tuple moment_blocks(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
@@ -41,13 +34,7 @@ py::tuple moment_blocks(const BoundSources& bound, const std::vector<Pair>& pair
   require(!with_cubics || arithmetic == "float64", "cubics need float64");
   Moments result = find_moments(bound, pairs, arithmetic, seed, with_cubics ? Wanted::cubics : Wanted::blocks, threads);
   py::list layers;
-  for (LayerMoments& layer : result.layers) {
-    const Index p = layer.source.columns();
-    const Frame& frame = *layer.source.frame;
-    for (Index j = 0; j < p && !frame.wide.residual.empty(); ++j) layer.offset[j] += frame.wide.residual[j];
-    layers.append(py::make_tuple(frame.exponent, column_exponents(frame, p), column_values(frame.wide.shift, p),
-                                 column_values(layer.offset, p), column_values(layer.squares, p), layer.unit));
-  }
+  for (const LayerMoments& layer : result.layers) layers.append(py::make_tuple(margin_of(layer), layer.unit));
   py::list blocks;
   for (std::size_t k = 0; k < pairs.size(); ++k) {
     Block& block = result.blocks[k];
@@ -67,7 +54,7 @@ py::tuple moment_norms(const BoundSources& bound, const std::vector<Pair>& pairs
   const Moments result = find_moments(bound, pairs, arithmetic, 0, Wanted::norms, threads);
   py::list layers;
   for (const LayerMoments& layer : result.layers) {
-    layers.append(py::make_tuple(layer.source.frame->exponent, trace(layer), layer.unit));
+    layers.append(py::make_tuple(layer.source.frame->exponent, layer.trace(), layer.unit));
   }
   py::list blocks;
   for (std::size_t k = 0; k < pairs.size(); ++k)
@@ -75,38 +62,20 @@ py::tuple moment_norms(const BoundSources& bound, const std::vector<Pair>& pairs
   return py::make_tuple(layers, blocks);
 }
 
-// For two small, plain, finite arrays: n, three squared norms, two traces and two row-squares products. Otherwise None.
-// Taken step by step, a call of that size would spend longer in Python than in the product.
-py::object small_pair_norms(py::handle x, py::handle y, bool in_double, int threads) {
-  const auto first = source_in(x);
-  const auto second = source_in(y);
-  if (!first || !second) return py::none();
-  const Index n = first->source.rows();
-  const Index p = first->source.columns() + second->source.columns();
-  if (second->source.rows() != n || n < 2 || p > std::max<Index>(160, n) || p > 512 || n * p > 400'000)
-    return py::none();
-
-  const bool narrow = !in_double && first->source.view.fits_float() && second->source.view.fits_float();
-  constexpr Pair pairs[] = {{0, 0}, {0, 1}, {1, 1}};
-  try {
-    const Moments found = run(threads, [&](Team team) {
-      return moments({first->source, second->source}, pairs,
-                     recipe_for(narrow ? Arithmetic::float32 : Arithmetic::float64), Wanted::norms, team);
-    });
-    return py::make_tuple(n, found.norms[0], found.norms[1], found.norms[2], trace(found.layers[0]),
-                          trace(found.layers[1]), found.blocks[0].row_squares_product,
-                          found.blocks[2].row_squares_product);
-  } catch (const BadValue&) {
-    return py::none();
-  }
-}
-
 }  // namespace
 
 void bind_feature_route(py::module_& module) {
-  module.def("small_pair_norms", small_pair_norms);
   module.def("moment_blocks", moment_blocks);
   module.def("moment_norms", moment_norms);
+
+  module.def("route_cycles", [](Index n, const std::vector<Index>& widths, const std::vector<Pair>& blocks,
+                                std::string_view arithmetic) {
+    require(within(blocks, std::ssize(widths)), "a block is out of range");
+    const auto [feature_route, sample_route] = route_cycles(n, widths, blocks, arithmetic_named(arithmetic));
+    return std::pair(feature_route, sample_route);
+  });
+  module.def("u_centred", u_centred);
+  module.attr("moment_rounding") = moment_rounding;
 
   module.def("join_block", [](py::array& block, const py::array& other, const Contiguous<double>& u,
                               const Contiguous<double>& v, int threads) {
@@ -124,12 +93,15 @@ void bind_feature_route(py::module_& module) {
     return run(threads, [&](Team team) { return squared_norm(view, team); });
   });
 
-  module.def("inner_products", [](const BoundSources& bound, const std::vector<Pair>& pairs, int threads) {
+  module.def("inner_products", [](const BoundSources& bound, const std::vector<Pair>& pairs,
+                                  std::string_view arithmetic, int threads) {
     const std::vector<Source> sources = checked_sources(bound, pairs);
     for (const Source& source : sources)
       require(source.columns() == sources[0].columns(), "the sources differ in columns");
-    return run(threads, [&](Team team) { return inner_products(sources, pairs, team); });
+    return run(threads, [&](Team team) { return inner_products(sources, pairs, arithmetic_named(arithmetic), team); });
   });
+
+  module.def("well_within_range", well_within_range);
 
   module.def("product", [](const py::array& a, const py::array& b, int threads) {
     const BoundSource left = bind_array(a, std::nullopt, false);

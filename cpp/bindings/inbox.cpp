@@ -1,88 +1,66 @@
-// Where a stream's small batches wait. It is here so that a batch of a few rows costs about a microsecond.
 #include "bindings/bindings.hpp"
-#include "reductions/elementwise.hpp"
 
 namespace layersim {
 namespace {
 
-class Inbox {
- public:
-  // The buffers are contiguous matrices with equally many rows, all of float32 or all of float64.
-  explicit Inbox(std::vector<py::array> buffers) : buffers_(std::move(buffers)) {
-    require(!buffers_.empty(), "expected some buffers");
-    narrow_ = buffers_[0].itemsize() == sizeof(float);
-    for (py::array& buffer : buffers_) {
-      require(narrow_ ? py::isinstance<py::array_t<float, py::array::c_style>>(buffer)
-                      : py::isinstance<py::array_t<double, py::array::c_style>>(buffer),
-              "expected contiguous floats");
-      require(buffer.ndim() == 2 && buffer.shape(0) == buffers_[0].shape(0), "the buffers differ in rows");
-      starts_.push_back(buffer.mutable_data());
-    }
+// Letting go of the GIL would take longer than copying this many values.
+constexpr Index few_values = 50'000;
+
+// Declines, and changes nothing, unless the layers fit and are finite.
+bool append(BoundInbox& inbox, std::span<const Source> batch, std::optional<int> threads) {
+  if (!inbox.fits(batch)) return false;
+  Index values = 0;
+  for (const Source& layer : batch) values += layer.rows() * layer.columns();
+  if (values < few_values) {
+    static Interruption never;
+    if (!inbox.stage(batch, Team(1, never))) return false;
+  } else {
+    const auto stage = [&](Team team) { return inbox.stage(batch, team.sized_for(static_cast<double>(values))); };
+    if (!threads || !run(*threads, stage)) return false;
   }
+  inbox.commit(batch[0].rows());
+  return true;
+}
 
-  [[nodiscard]] Index rows() const { return rows_; }
-  [[nodiscard]] const std::vector<py::array>& buffers() const { return buffers_; }
+// This never lets go of the GIL, and so needs no lock.
+bool offer(BoundInbox& inbox, py::handle a, py::handle b, bool in_double) {
+  if (!inbox.open || (in_double && inbox.narrow())) return false;
+  const std::optional<View> first = plain_view(a);
+  const std::optional<View> second = plain_view(b);
+  if (!first || !second) return false;
+  const Source batch[] = {{*first}, {*second}};
+  return append(inbox, batch, std::nullopt);
+}
 
-  // Takes a source or plain array for each buffer. Declines, and changes nothing, unless they fit and are finite.
-  bool append(const py::tuple& batch, int threads) {
-    if (batch.size() != buffers_.size()) return false;
-    std::vector<BoundSource> layers;
-    layers.reserve(batch.size());
-    Index entries = 0;
-    for (std::size_t i = 0; i < buffers_.size(); ++i) {
-      std::optional<BoundSource> layer = source_in(batch[i]);
-      if (!layer) return false;
-      const View& view = layers.emplace_back(std::move(*layer)).source.view;
-      if (view.rows.size != layers[0].source.rows() || view.columns.size != buffers_[i].shape(1) ||
-          rows_ + view.rows.size > buffers_[i].shape(0) || (narrow_ && !view.fits_float())) {
-        return false;
-      }
-      entries += view.rows.size * view.columns.size;
-    }
-
-    // Letting go of the GIL would take longer than a small copy.
-    Interruption never;
-    const bool finite =
-        entries < 50'000
-            ? copy(layers, Team(1, never))
-            : run(threads, [&](Team team) { return copy(layers, team.sized_for(static_cast<double>(entries))); });
-    if (finite) rows_ += layers[0].source.rows();
-    return finite;
+py::list waiting_rows(const py::object& self) {
+  const auto& inbox = self.cast<const BoundInbox&>();
+  py::list layers;
+  for (Index i = 0; i < inbox.layers(); ++i) {
+    const View view = inbox.waiting(i);
+    const py::dtype dtype = inbox.narrow() ? py::dtype::of<float>() : py::dtype::of<double>();
+    layers.append(py::array(dtype, {view.rows.size, view.columns.size}, view.data, self));
   }
-
- private:
-  [[nodiscard]] bool copy(const std::vector<BoundSource>& layers, Team team) const {
-    const Range all{0, layers[0].source.rows()};
-    const Index height = divide_up(all.size(), team.size());
-    const Index pieces = all.pieces(height);
-    std::atomic<bool> finite = true;
-    team.for_each(std::ssize(layers) * pieces, [&](Index task) {
-      const Source& source = layers[task / pieces].source;
-      const Range rows = all.piece(task % pieces, height);
-      const auto into = [&]<class T>(T* buffer) {
-        return copy_rows(source, rows, {0, source.columns()}, buffer + (rows_ + rows.begin) * source.columns(),
-                         team.alone());
-      };
-      void* const buffer = starts_[task / pieces];
-      if (!(narrow_ ? into(static_cast<float*>(buffer)) : into(static_cast<double*>(buffer)))) finite = false;
-    });
-    return finite;
-  }
-
-  std::vector<py::array> buffers_;
-  std::vector<void*> starts_;
-  Index rows_ = 0;
-  bool narrow_;
-};
+  return layers;
+}
 
 }  // namespace
 
 void bind_inbox(py::module_& module) {
-  py::class_<Inbox>(module, "Inbox", py::module_local())
-      .def(py::init<std::vector<py::array>>())
-      .def_property_readonly("rows", &Inbox::rows)
-      .def_property_readonly("buffers", &Inbox::buffers)
-      .def("append", &Inbox::append);
+  py::class_<BoundInbox>(module, "Inbox", py::module_local())
+      .def(py::init([](const std::vector<Index>& widths, Index capacity, bool narrow) {
+        require(!widths.empty() && std::ranges::min(widths) > 0 && capacity > 0, "expected some room");
+        return BoundInbox{Inbox(widths, capacity, narrow)};
+      }))
+      .def_readwrite("open", &BoundInbox::open)
+      .def_property_readonly("rows", &BoundInbox::rows)
+      .def_property_readonly("capacity", &BoundInbox::capacity)
+      .def("layers", waiting_rows)
+      .def("emptied", [](const BoundInbox& self) { return BoundInbox{self.emptied()}; })
+      .def("offer", offer)
+      .def("append", [](BoundInbox& self, const py::tuple& batch, int threads) {
+        const Layers layers(batch);
+        return append(self, layers.all(), threads);
+      });
 }
 
 }  // namespace layersim

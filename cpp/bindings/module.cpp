@@ -87,5 +87,6 @@ PYBIND11_MODULE(LAYERSIM_MODULE, module) {
   bind_inbox(module);
   bind_feature_route(module);
   bind_sample_route(module);
+  bind_direct_route(module);
   bind_solvers(module);
 }

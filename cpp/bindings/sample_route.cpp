@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "reductions/centring.hpp"
 #include "reductions/elementwise.hpp"
 #include "reductions/kernel_sums.hpp"
 #include "reductions/neighbors.hpp"
@@ -9,13 +10,6 @@ namespace layersim {
 namespace {
 
 using namespace py::literals;
-
-template <class Enum, std::size_t N>
-Enum named(std::string_view name, const std::string_view (&names)[N]) {
-  const auto* found = std::ranges::find(names, name);
-  require(found != std::end(names), "unknown name");
-  return static_cast<Enum>(found - std::begin(names));
-}
 
 struct BoundGram {
   BoundSource owner;
@@ -40,7 +34,7 @@ Tour checked_tour(Index band, Index group, Index split) {
 }
 
 // Reads a `layersim._routes.kernels.Kernel`.
-Kernel kernel_from(py::handle spec, Index layers, Index n) {
+Kernel kernel_from(py::handle spec, Index n) {
   Kernel kernel{.kind = named<Kernel::Kind>(spec.attr("kind").cast<std::string>(),
                                             {"linear", "product", "squared_distance", "distance", "gaussian"}),
                 .layer = spec.attr("layer").cast<Index>(),
@@ -48,8 +42,6 @@ Kernel kernel_from(py::handle spec, Index layers, Index n) {
                 .rate = spec.attr("rate").cast<double>(),
                 .floor = spec.attr("floor").cast<double>(),
                 .offsets = spec.attr("offsets").cast<std::vector<double>>()};
-  require(std::min(kernel.layer, kernel.other) >= 0 && std::max(kernel.layer, kernel.other) < layers,
-          "a layer is out of range");
   require(kernel.offsets.size() == 1 || (kernel.offsets.size() > 1 && kernel.kind == Kernel::Kind::gaussian),
           "wrong number of lines");
   if (const py::object given = spec.attr("effects"); !given.is_none()) {
@@ -85,10 +77,11 @@ py::object sum_kernels(const std::vector<BoundGram*>& grams,
   }
   Index lines = 0;
   for (const py::handle spec : kernels) {
-    lines += std::ssize(job.kernels.emplace_back(kernel_from(spec, std::ssize(grams), grams[0]->gram.size())).offsets);
+    const Kernel& kernel = job.kernels.emplace_back(kernel_from(spec, grams[0]->gram.size()));
+    require(within(Pair{kernel.layer, kernel.other}, std::ssize(grams)), "a layer is out of range");
+    lines += std::ssize(kernel.offsets);
   }
-  for (const Pair& pair : pairs)
-    require(std::ranges::min(pair) >= 0 && std::ranges::max(pair) < lines, "a line is out of range");
+  require(within(pairs, lines), "a line is out of range");
 
   auto sums = run(threads, [&](Team team) { return kernel_sums(job, team); });
   if (!sums) return py::none();
@@ -100,12 +93,44 @@ py::object sum_kernels(const std::vector<BoundGram*>& grams,
                         to_numpy(std::move(sums->diagonals)), censuses);
 }
 
+// From the first three results of `sum_kernels`.
+Centred centre(const std::vector<double>& products, const py::array& row_sums, const py::array& diagonals,
+               const py::list& specs, const std::vector<Pair>& pairs, bool debiased) {
+  KernelSums sums{products, copy_of(dense_view(row_sums)), copy_of(dense_view(diagonals))};
+  const Index n = sums.row_sums.columns;
+  std::vector<Kernel> kernels;
+  Index lines = 0;
+  for (const py::handle spec : specs) lines += std::ssize(kernels.emplace_back(kernel_from(spec, n)).offsets);
+  require(products.size() == pairs.size() && sums.row_sums.rows == lines && sums.diagonals.rows == lines &&
+              sums.diagonals.columns == n && within(pairs, lines),
+          "the sums are not those of these kernels");
+  return {std::move(sums), kernels, pairs, debiased};
+}
+
+py::array count_shared(const Contiguous<std::int32_t>& first, const Contiguous<std::int32_t>& second) {
+  require(first.ndim() == 2 && second.ndim() == 2 && first.shape(0) == second.shape(0),
+          "expected a row for each sample");
+  const Index n = first.shape(0);
+  require(within(span_of(first), n) && within(span_of(second), n), "an index is out of range");
+  Contiguous<Index> counts(n);
+  shared_neighbors(first.data(), second.data(), n, first.shape(1), second.shape(1), counts.mutable_data());
+  return counts;
+}
+
+template <void (*Change)(double*, Index, Team)>
+void change_square(py::array& matrix, int threads) {
+  require(py::isinstance<py::array_t<double, py::array::c_style>>(matrix) && matrix.ndim() == 2 &&
+              matrix.shape(0) == matrix.shape(1),
+          "expected a contiguous square of float64");
+  auto* values = static_cast<double*>(matrix.mutable_data());
+  run(threads, [&, side = matrix.shape(0)](Team team) { Change(values, side, team); });
+}
+
 py::object find_neighbors(BoundGram& bound, const Contiguous<std::int32_t>& order, Index k, Index band, int threads) {
   const Index n = bound.gram.size();
   require(order.size() == n && k > 0 && k < n && !bound.gram.recipe().mixed,
           "expected an index for each sample, and 0 < k < n");
-  require(std::all_of(order.data(), order.data() + n, [&](Index i) { return i >= 0 && i < n; }),
-          "an index is out of range");
+  require(within(span_of(order), n), "an index is out of range");
   Contiguous<std::int32_t> found({n, k});
   std::int32_t* out = found.mutable_data();
   const Tour tour = checked_tour(band, 0, 0);
@@ -128,20 +153,29 @@ void bind_sample_route(py::module_& module) {
   module.def("kernel_sums", sum_kernels, "grams"_a, "watches"_a, "kernels"_a, "pairs"_a, "with_row_sums"_a, "threads"_a,
              "band"_a, "group"_a = 0, "split"_a = 0);
   module.def("nearest_neighbors", find_neighbors);
+  module.def("shared_neighbors", count_shared);
+  module.def("overlap_by_chance", overlap_by_chance);
+  module.def("reliable_share",
+             [](std::string_view arithmetic) { return reliable_share(arithmetic_named(arithmetic)); });
 
-  module.def("fill_lower_triangle", [](py::array& matrix, int threads) {
-    require(py::isinstance<py::array_t<double, py::array::c_style>>(matrix) && matrix.ndim() == 2 &&
-                matrix.shape(0) == matrix.shape(1),
-            "expected a contiguous square of float64");
-    auto* values = static_cast<double*>(matrix.mutable_data());
-    run(threads, [&, side = matrix.shape(0)](Team team) { fill_lower_triangle(values, side, team); });
-  });
+  py::class_<Centred>(module, "Centred", py::module_local())
+      .def(py::init(&centre))
+      .def("uncentred", &Centred::uncentred)
+      .def("product", &Centred::product)
+      .def("trace", &Centred::trace)
+      .def("rounding", &Centred::rounding)
+      .def("cancels", &Centred::cancels)
+      .def("effects", [](const Centred& self, Index line) { return to_numpy(self.effects(line)); });
 
-  module.def("rank_in_place", [](py::array& values, double relative_gap, double absolute_gap, int threads) {
+  module.def("fill_lower_triangle", change_square<fill_lower_triangle>);
+  module.def("double_centre", change_square<double_centre>);
+
+  module.attr("reliable_for_ranks") = reliable_for_ranks;
+  module.def("rank_dissimilarities", [](py::array& values, bool unit_rows, int exponent, int threads) {
     require(py::isinstance<py::array_t<double, py::array::c_style>>(values) && values.size() > 0,
             "expected contiguous float64");
     const std::span<double> span(static_cast<double*>(values.mutable_data()), values.size());
-    run(threads, [&](Team team) { rank_in_place(span, relative_gap, absolute_gap, team); });
+    run(threads, [&](Team team) { rank_dissimilarities(span, unit_rows, exponent, team); });
   });
 
   module.def("permuted_products", [](const Contiguous<double>& k, const Contiguous<double>& l,

@@ -53,7 +53,7 @@ void bind_sources(py::module_& module) {
       .def("with_gain",
            [](const BoundSource& self, const Contiguous<double>& gain) {
              require(gain.size() == self.source.columns(), "expected a gain for each column");
-             return self.with(with_gain(self.source, {gain.data(), static_cast<std::size_t>(gain.size())}));
+             return self.with(with_gain(self.source, span_of(gain)));
            })
       .def("with_unit_rows",
            [](const BoundSource& self, bool remove_mean, int threads) {
@@ -77,10 +77,10 @@ void bind_sources(py::module_& module) {
       .def("copy_into", copy_into, "first_row"_a, "out"_a, "threads"_a, "first_column"_a = 0);
 
   module.def("choose_exponents", [](const Contiguous<double>& log_ranges, const Contiguous<double>& log_sizes) {
-    const auto count = static_cast<std::size_t>(log_ranges.size());
-    require(count > 0 && log_sizes.size() == log_ranges.size(), "expected a range and a size for each column");
+    require(log_ranges.size() > 0 && log_sizes.size() == log_ranges.size(),
+            "expected a range and a size for each column");
     Frame frame;
-    choose_exponents({log_ranges.data(), count}, {log_sizes.data(), count}, frame);
+    choose_exponents(span_of(log_ranges), span_of(log_sizes), frame);
     return py::make_tuple(frame.exponent, column_exponents(frame, log_ranges.size()));
   });
 }

@@ -50,6 +50,13 @@ struct Matrix {
         stride(padded(column_count) + (padded(column_count) % 256 == 0 ? 8 : 0)),
         values(padded(row_count) * stride) {}
 
+  // With the padding of its rows.
+  static Matrix zeros(Index rows, Index columns) {
+    Matrix matrix(rows, columns);
+    std::fill_n(matrix.row(0), rows * matrix.stride, 0.);
+    return matrix;
+  }
+
   [[nodiscard]] double* row(Index i) const { return values.data() + i * stride; }
 };
 

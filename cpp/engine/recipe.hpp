@@ -22,6 +22,13 @@ struct Recipe {
   }
 };
 
+// A float32 product is folded only for `distances`, whose errors are relative to the samples' lengths anyway. The bound
+// on its other sums leaves no room for that.
+inline Recipe recipe_for(Arithmetic arithmetic, bool mixed = false, std::uint64_t seed = 0, bool distances = false) {
+  return {arithmetic, mixed, seed,
+          isa::folding_pays(arithmetic == Arithmetic::int16) && (arithmetic != Arithmetic::float32 || distances)};
+}
+
 // Calls visit(format) with the recipe's format, as a type.
 template <class Visit>
 auto with_format(Recipe recipe, Visit visit) {

@@ -47,9 +47,8 @@ class Lines {
         across_(are_rows ? source.view.rows : source.view.columns),
         along_(are_rows ? source.view.columns : source.view.rows),
         are_rows_(are_rows),
-        contiguous_(along_.offsets == nullptr && (along_.stride == source.view.item_size || along_.size == 1)),
-        in_place_(contiguous_ && !source.view.swapped && !source.row_frame &&
-                  source.view.dtype == (std::is_same_v<Held, float> ? DType::float32 : DType::float64)) {}
+        contiguous_(along_.contiguous(source.view.item_size)),
+        in_place_(contiguous_ && !source.row_frame && source.view.holds<Held>()) {}
 
   void fetch(Range lines, Range range) {
     const View& view = source_.view;

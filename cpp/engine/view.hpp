@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "engine/range.hpp"
+#include "engine/memory.hpp"
 
 namespace layersim {
 
@@ -21,6 +21,9 @@ struct Axis {
   const Index* offsets = nullptr;  // if set, the position of each index: chosen rows, or dimensions that do not merge
 
   [[nodiscard]] Index at(Index i) const { return offsets != nullptr ? offsets[i] : i * stride; }
+  [[nodiscard]] bool contiguous(Index item_size) const {
+    return offsets == nullptr && (stride == item_size || size == 1);
+  }
 };
 
 struct View {
@@ -38,6 +41,12 @@ struct View {
     return std::is_same_v<T, double> || fits_float();
   }
 
+  // Whether the values are stored as this type.
+  template <class T>
+  [[nodiscard]] bool holds() const {
+    return !swapped && dtype == (std::is_same_v<T, float> ? DType::float32 : DType::float64);
+  }
+
   // Whether to read a row at a time, because a row's values lie closer together than a column's.
   [[nodiscard]] bool row_major() const {
     if (rows.size == 1 || columns.size == 1) return rows.size == 1;
@@ -52,6 +61,19 @@ inline View view_of(const double* data, Index rows, Index columns, Index stride)
           .limit = bytes + ((rows - 1) * stride + columns) * size,
           .rows = {.size = rows, .stride = stride * size},
           .columns = {.size = columns, .stride = size}};
+}
+
+inline View view_of(const Matrix& matrix) { return view_of(matrix.row(0), matrix.rows, matrix.columns, matrix.stride); }
+
+// These two take a view of doubles with contiguous rows.
+inline const double* row_of(const View& view, Index i) {
+  return reinterpret_cast<const double*>(view.data + view.rows.at(i));
+}
+
+inline Matrix copy_of(const View& view) {
+  Matrix matrix = Matrix::zeros(view.rows.size, view.columns.size);
+  for (Index i = 0; i < matrix.rows; ++i) std::copy_n(row_of(view, i), matrix.columns, matrix.row(i));
+  return matrix;
 }
 
 // The same rows as one long row, if they follow each other evenly. Short rows are slow to read one by one.

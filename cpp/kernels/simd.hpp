@@ -215,6 +215,14 @@ LAYERSIM_INLINE auto sum_of(Index count, Term term) {
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
+// The sum of an array of any length.
+inline double total_of(const double* values, Index count) {
+  constexpr Index n = width<double>;
+  double total = sum(sum_of(count / n, [&](Index k) { return load<double>(values + k * n); }));
+  for (Index k = count / n * n; k < count; ++k) total += values[k];
+  return total;
+}
+
 // The inner product of two arrays whose length is a whole number of vectors, lane by lane.
 LAYERSIM_INLINE Vec<double> lane_dots(const double* a, const double* b, Index count) {
   constexpr Index n = width<double>;

@@ -7,6 +7,8 @@
 namespace layersim {
 namespace {
 
+constexpr Index task_values = 1 << 15;  // are worth a thread's while
+
 // Cuts a view into patches that fit the first-level cache and are long in the direction of memory.
 struct Patches {
   static constexpr Index capacity = 2048;
@@ -15,9 +17,8 @@ struct Patches {
   explicit Patches(const View& view)
       : columns(view.row_major() ? std::min(capacity, padded(view.columns.size)) : padding), rows(capacity / columns) {}
 
-  // The rows of one task, which is then worth a thread's while.
   [[nodiscard]] Index task_rows(const View& view) const {
-    return round_up(divide_up(Index{1} << 16, padded(view.columns.size)), rows);
+    return round_up(divide_up(task_values, padded(view.columns.size)), rows);
   }
 
   template <class Visit>
@@ -52,7 +53,7 @@ void copy_patch(const Source& source, Range rows, Range columns, T* out, Index s
       decode_rows(*row, {0, 1}, {0, row->columns.size}, out, 0);
       return;
     }
-    if (view.row_major() || columns.size() <= 4 || rows.size() <= 4) {
+    if (view.row_major() || columns.size() <= 4 || rows.size() <= 12) {
       decode_rows(view, rows, columns, out, stride);
       return;
     }
@@ -68,9 +69,60 @@ void copy_patch(const Source& source, Range rows, Range columns, T* out, Index s
   });
 }
 
+// A patch as one run of whole vectors, in place if it is stored that way.
+template <class T>
+const T* run_of(const Source& source, Range rows, Range columns, T* scratch) {
+  const View& view = source.view;
+  if (source.plain() && view.holds<T>() && view.columns.contiguous(sizeof(T)) && rows.size() == 1 &&
+      columns.size() % width<T> == 0) {
+    return reinterpret_cast<const T*>(view.data + view.rows.at(rows.begin) + view.columns.at(columns.begin));
+  }
+  read(source, Lanes::features, columns, rows, Target<T>::row_major(scratch, round_up(columns.size(), width<T>)));
+  return scratch;
+}
+
+template <class T>
+std::vector<double> inner_products_as(std::span<const Source> sources, std::span<const Pair> pairs, Team team) {
+  constexpr Index n = width<T>;
+  constexpr Index run = 64 * n;  // 16 terms a chain keep a sum of floats within 1.2e-6
+  const View& view = sources[0].view;
+  const Patches patches(view);
+  const Range rows{0, view.rows.size};
+  const Range columns{0, view.columns.size};
+  const Index height = round_up(std::max(patches.task_rows(view), rows.size() / 1024), patches.rows);
+  const Index length = round_up(std::max(task_values, columns.size() / 1024), patches.columns);
+  const Index across = columns.pieces(length);
+  const Index tasks = rows.pieces(height) * across;
+  const Index count = std::ssize(pairs);
+  std::vector<double> parts(tasks * count);
+
+  team_for(view, rows.size() * std::ssize(sources), team).for_each(tasks, [&](Index task) {
+    const Buffer<T> scratch(std::ssize(sources) * Patches::capacity);
+    std::vector<const T*> values(sources.size());
+    std::vector<double> totals(count * n);
+    patches.for_each(rows.piece(task / across, height), columns.piece(task % across, length), [&](Range r, Range c) {
+      for (Index i = 0; i < std::ssize(sources); ++i)
+        values[i] = run_of(sources[i], r, c, &scratch[i * Patches::capacity]);
+      for_each_piece({0, r.size() * round_up(c.size(), n)}, run, [&](Range some) {
+        for (Index k = 0; k < count; ++k) {
+          const T* a = values[pairs[k][0]] + some.begin;
+          const T* b = values[pairs[k][1]] + some.begin;
+          const auto term = [&](Index j) { return load<T>(a + j * n) * load<T>(b + j * n); };
+          deposit(&totals[k * n], sum_of(some.size() / n, term), true);
+        }
+      });
+    });
+    for (Index k = 0; k < count; ++k) parts[task * count + k] = total_of(&totals[k * n], n);
+  });
+  for (Index i = count; i < std::ssize(parts); ++i) parts[i % count] += parts[i];
+  parts.resize(count);
+  return parts;
+}
+
 }  // namespace
 
-std::vector<double> inner_products(std::span<const Source> sources, std::span<const Pair> pairs, Team team) {
+std::vector<double> inner_products(std::span<const Source> sources, std::span<const Pair> pairs, Arithmetic arithmetic,
+                                   Team team) {
   const View& view = sources[0].view;
   if (view.rows.size > 1 && std::ranges::all_of(sources, &Source::plain)) {
     // The order of the terms is free, as long as it is the same in every layer.
@@ -80,34 +132,11 @@ std::vector<double> inner_products(std::span<const Source> sources, std::span<co
         const View turned = by_columns ? transposed(source.view) : source.view;
         if (const auto row = as_one_row(turned, {0, turned.rows.size})) flat.push_back({*row});
       }
-      if (flat.size() == sources.size()) return inner_products(flat, pairs, team);
+      if (flat.size() == sources.size()) return inner_products(flat, pairs, arithmetic, team);
     }
   }
-  const Patches patches(view);
-  const Range rows{0, view.rows.size};
-  const Range columns{0, view.columns.size};
-  const Index height = round_up(std::max(patches.task_rows(view), rows.size() / 1024), patches.rows);
-  const Index length = round_up(std::max(Index{1} << 16, columns.size() / 1024), patches.columns);
-  const Index across = columns.pieces(length);
-  std::vector<std::vector<double>> parts(rows.pieces(height) * across, std::vector<double>(pairs.size()));
-
-  team_for(view, rows.size() * std::ssize(sources), team).for_each(std::ssize(parts), [&](Index task) {
-    const Buffer<double> values(std::ssize(sources) * Patches::capacity);
-    const auto patch = [&](Index layer) { return &values[layer * Patches::capacity]; };
-    patches.for_each(rows.piece(task / across, height), columns.piece(task % across, length), [&](Range r, Range c) {
-      const Index stride = round_up(c.size(), width<double>);
-      for (Index i = 0; i < std::ssize(sources); ++i) {
-        read(sources[i], Lanes::features, c, r, Target<double>::row_major(patch(i), stride));
-      }
-      for (std::size_t k = 0; k < pairs.size(); ++k) {
-        parts[task][k] += dot(patch(pairs[k][0]), patch(pairs[k][1]), r.size() * stride);
-      }
-    });
-  });
-  for (const auto& part : std::span(parts).subspan(1)) {
-    for (std::size_t k = 0; k < pairs.size(); ++k) parts[0][k] += part[k];
-  }
-  return parts[0];
+  return (arithmetic == Arithmetic::float64 ? inner_products_as<double> : inner_products_as<float>)(sources, pairs,
+                                                                                                    team);
 }
 
 void row_squares(const Source& source, double* out, Team team) {
@@ -186,6 +215,23 @@ void fill_lower_triangle(double* matrix, Index side, Team team) {
         }
       });
     });
+  });
+}
+
+void double_centre(double* matrix, Index side, Team team) {
+  const Range all{0, side};
+  const auto each_row = [&](auto visit) {
+    team.sized_for(0.3 * static_cast<double>(side * side)).for_each(all.pieces(64), [&](Index task) {
+      const Range rows = all.piece(task, 64);
+      for (Index i = rows.begin; i < rows.end; ++i) visit(i, matrix + i * side);
+    });
+  };
+  std::vector<double> effects(side);
+  each_row([&](Index i, const double* row) { effects[i] = total_of(row, side) / static_cast<double>(side); });
+  const double shared = total_of(effects.data(), side) / static_cast<double>(2 * side);
+  for (double& effect : effects) effect -= shared;
+  each_row([&](Index i, double* __restrict row) {
+    for (Index j = 0; j < side; ++j) row[j] -= effects[i] + effects[j];
   });
 }
 

@@ -343,19 +343,13 @@ void merge(Partial& partial, Run run, KernelSums& result) {
   partial = {};
 }
 
-Matrix zeros(Index rows, Index columns) {
-  Matrix matrix(rows, columns);
-  std::fill_n(matrix.row(0), rows * matrix.stride, 0.);
-  return matrix;
-}
-
 }  // namespace
 
 std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
   Shared shared(job);
   const Index n = job.layers[0]->size();
-  KernelSums result{std::vector<double>(job.pairs.size()), zeros(shared.lines, n), zeros(shared.lines, n),
-                    std::vector<Census>(job.layers.size())};
+  KernelSums result{std::vector<double>(job.pairs.size()), Matrix::zeros(shared.lines, n),
+                    Matrix::zeros(shared.lines, n), std::vector<Census>(job.layers.size())};
   const Team reducers = team.sized_for(static_cast<double>(n * n * (shared.lines + std::ssize(job.layers))));
   const PerThread<double> scratch(reducers, std::ssize(job.layers) * Gram::scratch_size);
 

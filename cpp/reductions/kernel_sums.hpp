@@ -40,6 +40,12 @@ struct Watch {
   double reliable = 0;
 };
 
+// The usual share.
+constexpr double reliable_share(Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::int16) return 1;
+  return arithmetic == Arithmetic::float32 ? 0x1p-5 : 0x1p-14;
+}
+
 struct Census {
   Index below = 0, at_low = 0, between = 0, at_high = 0;
   double least = std::numeric_limits<double>::infinity();

@@ -93,8 +93,6 @@ void finish(Moments& result, bool mixed, bool keep_blocks, double n, Team team) 
   for (const Band& band : bands) result.norms[band.block] += band.norm;
 }
 
-const double* row_of(const View& view, Index i) { return reinterpret_cast<const double*>(view.data + view.rows.at(i)); }
-
 }  // namespace
 
 Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted, Team team) {
@@ -149,6 +147,19 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
   }
   finish(result, recipe.mixed && !are_thin(operands), wanted != Wanted::norms, n, team);
   return result;
+}
+
+RouteCycles route_cycles(Index rows, std::span<const Index> widths, std::span<const Pair> blocks,
+                         Arithmetic arithmetic) {
+  const auto n = static_cast<double>(rows);
+  const auto features = static_cast<double>(std::reduce(widths.begin(), widths.end()));
+  const double term = cycles_per_term(arithmetic);
+  double entries = 0;
+  for (const auto [i, j] : blocks)
+    entries += static_cast<double>(widths[i]) * static_cast<double>(widths[j]) / (i == j ? 2 : 1);
+  const double per_pair =
+      features * term + 0.5 * static_cast<double>(widths.size()) + 0.2 * static_cast<double>(blocks.size());
+  return {entries * (n * term + 2), n * (n + 32) / 2 * per_pair + 0.3 * n * features};
 }
 
 void join_block(double* block, Index stride, const View& other, const double* u, const double* v, Team team) {

@@ -5,7 +5,8 @@
 #include <atomic>
 #include <limits>
 #include <mutex>
-#include <tuple>
+
+#include "kernels/select.hpp"
 
 namespace layersim {
 namespace {
@@ -39,43 +40,6 @@ struct Candidate {
 
   [[nodiscard]] double upper() const { return lower + spread; }
 };
-
-// A value that at least `wanted` of the values do not exceed and, but for ties, at most `spare` more. It interpolates
-// between bounds, counting with vectors and moving nothing. The values are followed by infinities up to a whole vector.
-double limit_for(const double* values, Index count, Index wanted, Index spare) {
-  const auto survey = [&](double pivot) {
-    Vec<double> within{};
-    Vec<double> top = splat(-infinity);
-    Vec<double> next = splat(-infinity);
-    for (Index j = 0; j < count; j += width<double>) {
-      const Vec<double> v = load<double>(values + j);
-      within += v <= pivot ? splat(1.) : Vec<double>{};
-      top = larger(top, v <= pivot ? v : splat(-infinity));
-      next = larger(next, v > pivot ? -v : splat(-infinity));
-    }
-    return std::tuple(sum(within), greatest(top), -greatest(next));
-  };
-
-  const auto between = [](double low, double high, double share) {
-    const double pivot = low + share * (high - low);
-    return pivot < high ? pivot : low;
-  };
-
-  // Fewer than wanted lie below `low`, and enough lie at or below `high`. Both are among the values.
-  const auto target = static_cast<double>(wanted);
-  auto [few, unused, low] = survey(-infinity);
-  auto [many, high, beyond] = survey(std::numeric_limits<double>::max());
-  while (low < high && many > static_cast<double>(wanted + spare)) {
-    const double share = std::clamp((target + (spare > 0 ? 1 : 0.5) - few) / (many - few), 0.1, spare > 0 ? 0.6 : 0.95);
-    const auto [within, top, next] = survey(between(low, high, share));
-    if (within >= target) {
-      std::tie(many, high) = std::pair(within, top);
-    } else {
-      std::tie(few, low) = std::pair(within, next);
-    }
-  }
-  return high;
-}
 
 struct Offer {
   std::int32_t to;
@@ -335,6 +299,23 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t
     }
   });
   return ties;
+}
+
+void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
+                      Index* counts) {
+  std::vector<std::int32_t> wanted_by(n, -1);
+  for (std::int32_t i = 0; i < n; ++i) {
+    for (const std::int32_t j : std::span(first + i * first_k, first_k)) wanted_by[j] = i;
+    counts[i] =
+        std::count_if(second + i * second_k, second + (i + 1) * second_k, [&](Index j) { return wanted_by[j] == i; });
+  }
+}
+
+double overlap_by_chance(Index first_ties, Index second_ties, Index k, Index n) {
+  const double level = static_cast<double>(k) / static_cast<double>(n - 1);
+  // Ties go to low indices in both layers alike, which adds up to the product of their shares of tied samples.
+  const double bias = static_cast<double>(first_ties * second_ties) / static_cast<double>(n * n);
+  return bias <= 0.05 * level ? level : std::numeric_limits<double>::quiet_NaN();
 }
 
 }  // namespace layersim

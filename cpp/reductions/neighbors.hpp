@@ -17,4 +17,11 @@ namespace layersim {
 std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team);
 
+// For each sample, how many neighbours two lists have in common.
+void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
+                      Index* counts);
+
+// The overlap's expectation under a shuffle, given each layer's count of ties. It is NaN if those are many.
+double overlap_by_chance(Index first_ties, Index second_ties, Index k, Index n);
+
 }  // namespace layersim

@@ -55,7 +55,9 @@ void sort_bucket(std::span<Entry> bucket, Team team) {
 
 }  // namespace
 
-void rank_in_place(std::span<double> values, double relative_gap, double absolute_gap, Team team) {
+void rank_dissimilarities(std::span<double> values, bool unit_rows, int exponent, Team team) {
+  constexpr double relative_gap = 1e-12;
+  const double absolute_gap = unit_rows ? std::ldexp(2e-15, -2 * exponent) : 0;
   const Range all{0, std::ssize(values)};
   team = team.sized_for(4 * static_cast<double>(all.size()));
   const auto buckets = static_cast<Index>(std::bit_ceil(std::clamp<std::size_t>(values.size() >> 13U, 1, 1U << 14U)));

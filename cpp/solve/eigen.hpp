@@ -20,6 +20,4 @@ inline Eigen::Map<RowMajor, 0, Eigen::OuterStride<>> as_eigen(const Matrix& matr
   return {matrix.row(0), matrix.rows, matrix.columns, Eigen::OuterStride<>(matrix.stride)};
 }
 
-inline View view_of(const Matrix& matrix) { return view_of(matrix.row(0), matrix.rows, matrix.columns, matrix.stride); }
-
 }  // namespace layersim

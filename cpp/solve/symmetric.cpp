@@ -144,8 +144,7 @@ void Spectrum::tridiagonalise(Team team) {
   const Index n = a.rows;
   form_.diagonal.resize(n);
   form_.left.resize(n);
-  const Matrix vectors(3 + team.size(), n);
-  std::fill_n(vectors.row(0), vectors.rows * vectors.stride, 0.);
+  const Matrix vectors = Matrix::zeros(3 + team.size(), n);
   double* v = vectors.row(0);
   double* w = vectors.row(1);
   double* u = vectors.row(2);
@@ -207,6 +206,13 @@ void Spectrum::reflect_back(Vec<double>* vectors) const {
     for (; i + 1 < m; ++i) step(i, 0);
     if (m < n) last = taus_[m] * ((sums[0] + sums[1]) + (sums[2] + sums[3]) + next[m - 1] * vectors[m - 1]);
   }
+}
+
+bool Spectrum::separates(Index count, double accuracy) const {
+  for (Index k = 1; k <= count && k < std::ssize(values_); ++k) {
+    if (!((values_[k - 1] - std::max(values_[k], 0.)) * accuracy > 2e-16 * values_[0])) return false;
+  }
+  return true;
 }
 
 Matrix Spectrum::vectors(Range wanted, Team team) const {

@@ -9,8 +9,8 @@
 namespace layersim {
 
 struct Whitener {
-  Matrix weights;    // p × rank, with weightsᵀ · C · weights = I
-  double condition;  // the largest singular value kept over the least, to within a factor of two
+  Matrix weights;        // p × rank, with weightsᵀ · C · weights = I
+  double condition = 1;  // the largest singular value kept over the least, to within a factor of two
 };
 
 // Whitens the columns whose centred products are `moments`. It drops constant columns, scales the rest to unit length,

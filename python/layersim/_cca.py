@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from layersim import _parallel
-from layersim._compare import conclude, pair_layers, pair_study
+from layersim._compare import ONE_PAIR, check_pair, conclude, pair_layers
 from layersim._inputs import as_layer
-from layersim._measures import canonical
-from layersim._measures.request import requests_for
-from layersim._routes.bases import Basis
+from layersim._measures import advice, canonical, direct
+from layersim._measures.request import Request
+from layersim._measures.study import Study
 from layersim._routes.linalg import product, svd
 from layersim._routes.moments import Margin
 from layersim._types import Floats
@@ -47,7 +47,7 @@ class CCA:
     @property
     def mean(self) -> float:
         """The mean correlation."""
-        return float(self.correlations.mean())
+        return float(np.add.reduce(self.correlations)) / len(self.correlations)
 
     @property
     def r2(self) -> float:
@@ -106,9 +106,22 @@ class CCA:
         return f"CCA(mean={self.mean:.4f}, r2={self.r2:.4f}, ranks={self.ranks}, correlations={values})"
 
 
-def analyse(measure: str, x: Any, y: Any, options: Mapping[str, Any]) -> CCA:
-    (request,) = requests_for(measure, options)
-    study = pair_study(request, pair_layers(x, y, {}))
+def analyse(request: Request, x: Any, y: Any) -> CCA:
+    layers = pair_layers(x, y)
+    check_pair(request, layers)
+    if (found := direct.analysis(request.question, layers)) is None:
+        return _analyse(request, Study(layers, ONE_PAIR))
+    fields, correlations, cosines, weights, margins = found
+    if (answer := direct.Answer(*fields)).misleads:
+        advice.warn_of([layer.title for layer in layers], answer.n, request.measure.name, answer.scores(ONE_PAIR))
+
+    def solve() -> list[Floats]:
+        return _weights(cosines, [functools.partial(product, each.T) for each in weights], len(correlations), 1.0)
+
+    return CCA(correlations, cosines.shape, [Margin(*margins[0]), Margin(*margins[1])], solve)
+
+
+def _analyse(request: Request, study: Study) -> CCA:
     reduction = canonical.reduction_of(**request.options)
     found, scores = canonical.subspaces(study, reduction, reduction)
     if scores.undefined:
@@ -116,7 +129,7 @@ def analyse(measure: str, x: Any, y: Any, options: Mapping[str, Any]) -> CCA:
 
     pair, work = (0, 1), 4.0 * found.size**3
     (cosines,) = _parallel.each(found.cosines, [pair], work)
-    (correlations,) = _parallel.each(lambda matrix: canonical.correlations(study, found, pair, matrix), [cosines], work)
+    (correlations,) = _parallel.each(lambda matrix: canonical.correlations(found, pair, matrix), [cosines], work)
     canonical.record(scores, study, found, pair, float(correlations.mean()), squared=False)
     conclude(study, request, [scores])
 
@@ -124,13 +137,15 @@ def analyse(measure: str, x: Any, y: Any, options: Mapping[str, Any]) -> CCA:
     scale = math.sqrt(study.n - 1) if reduction.ridge else 1.0
 
     def solve() -> list[Floats]:
-        return _parallel.each(lambda matrix: _weights(matrix, bases, len(correlations), scale), [cosines], 2 * work)[0]
+        maps = [basis.in_features for basis in bases]
+        return _parallel.each(lambda matrix: _weights(matrix, maps, len(correlations), scale), [cosines], 2 * work)[0]
 
     return CCA(correlations, (bases[0].rank, bases[1].rank), [basis.margin for basis in bases], solve)
 
 
-def _weights(cosines: Floats, bases: tuple[Basis, Basis], count: int, scale: float) -> list[Floats]:
+def _weights(cosines: Floats, maps: Sequence[Callable[[Floats], Floats]], count: int, scale: float) -> list[Floats]:
+    """Each map goes from combinations of a layer's basis to weights on its features."""
     left, _, right = svd(cosines)
-    x, y = (basis.to_features(basis.combined(v[:, :count])) for basis, v in zip(bases, (left, right.T), strict=True))
+    x, y = maps[0](left[:, :count]), maps[1](right.T[:, :count])
     signs = np.copysign(scale, x[np.abs(x).argmax(axis=0), np.arange(x.shape[1])])
     return [x * signs, y * signs]

@@ -1,6 +1,6 @@
 """Scores pairs of layers, for one pair or a grid."""
 
-import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
@@ -9,7 +9,7 @@ import numpy as np
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Layout, Undefined, as_layer, check_same_rows, lay_out, named_layers
-from layersim._measures import advice, alignment
+from layersim._measures import advice, direct
 from layersim._measures.request import Request, requests_for
 from layersim._measures.study import Scores, Study
 from layersim._measures.table import GRADIENTS
@@ -19,12 +19,14 @@ from layersim._types import Pair
 # Makes the study of some of the layers, given their numbers and the pairs among them, renumbered.
 StudyOf = Callable[[Sequence[int], Sequence[Pair]], Study]
 
+ONE_PAIR = [(0, 1)]
 
-def pair_study(request: Request, layers: Sequence[Layer]) -> Study:
+
+def check_pair(request: Request, layers: Sequence[Layer]) -> None:
+    _check_gradients([request], layers)
     if request.measure.paired:
         check_same_rows(layers)
     request.check_rows(layers)
-    return Study(layers, [(0, 1)])
 
 
 def conclude(study: Study, request: Request, results: Sequence[Scores], *, advise: bool = True) -> list[float]:
@@ -35,48 +37,48 @@ def conclude(study: Study, request: Request, results: Sequence[Scores], *, advis
     if advise:
         for scores in results:
             advice.add_linear_chance(study, request, scores)
-        if found := max((advice.concerns(study.layers, request.measure.name, scores) for scores in results), key=len):
-            warn("; and ".join(found))
+        advice.warn_of([layer.title for layer in study.layers], study.n, request.measure.name, *results)
     return [scores.values[0, 1] for scores in results]
 
 
-def pair_layers(x: Any, y: Any, options: Mapping[str, Any], titles: tuple[str, str] = ("x", "y")) -> list[Layer]:
+def pair_layers(x: Any, y: Any, gradients: Sequence[Any] = (), titles: tuple[str, str] = ("x", "y")) -> list[Layer]:
     layers = [as_layer(x, titles[0]), as_layer(y, titles[1])]
-    for i, name in enumerate(GRADIENTS):
-        if options.get(name) is not None:
-            layers[i] = _with_gradient(layers[i], as_layer(options[name], name))
+    for i, gradient in enumerate(gradients):
+        if gradient is not None:
+            layers[i] = _with_gradient(layers[i], as_layer(gradient, GRADIENTS[i]))
     return layers
 
 
+def gradients_in(options: Mapping[str, Any]) -> list[Any]:
+    return [options.get(name) for name in GRADIENTS] if options.keys() & GRADIENTS else []
+
+
 def score_pair(
-    measure: str,
+    request: Request,
     x: Any,
     y: Any,
-    options: Mapping[str, Any],
+    gradients: Sequence[Any] = (),
     *,
     titles: tuple[str, str] = ("x", "y"),
     advise: bool = True,
 ) -> Any:
     """A float, or an array of them for a sequence of bandwidths."""
-    (request,) = requests_for(measure, options)
-    layers = pair_layers(x, y, options, titles)
-    _check_gradients([request], layers)
-    study = pair_study(request, layers)
+    answer = direct.of_pair(request.question, (x, y, *gradients))
+    if isinstance(answer, float):
+        return answer
+    if answer is None:
+        layers = pair_layers(x, y, gradients, titles)
+        check_pair(request, layers)
+        if layers[0].data is not x or layers[1].data is not y:  # the core could not read them as they came
+            answer = direct.of_layers(request.question, layers, ONE_PAIR)
+            titles = layers[0].title, layers[1].title
+    if answer is not None:
+        if advise and answer.misleads:
+            advice.warn_of(titles, answer.n, request.measure.name, answer.scores(ONE_PAIR))
+        return answer.values[0]
+    study = Study(layers, ONE_PAIR)
     values = conclude(study, request, request.score(study), advise=advise)
     return np.array(values) if request.varied else values[0]
-
-
-_LINEAR_CKA = requests_for("cka", {})[0]
-
-
-def linear_cka(x: Any, y: Any) -> float:
-    """`score_pair` for the commonest call, with a short cut for small arrays."""
-    found = alignment.small_cka(x, y)
-    if isinstance(found, float):
-        return found
-    study = pair_study(_LINEAR_CKA, pair_layers(x, y, {}))
-    scores = _LINEAR_CKA.score(study) if found is None else [alignment.cosines(study, found, debiased=False)]
-    return conclude(study, _LINEAR_CKA, scores)[0]
 
 
 @overload
@@ -113,7 +115,7 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
     requests = requests_for(measure, options)
     sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
     layout = lay_out(sides[0], None if b is None else sides[1], pairs)
-    for side, name in zip(sides, GRADIENTS, strict=False):
+    for side, name in zip(sides, GRADIENTS, strict=False) if options else ():
         if options.get(name) is not None:
             gradients = named_layers(options[name], name)
             if set(gradients) != set(side):
@@ -121,37 +123,65 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
             side.update({key: _with_gradient(layer, gradients[key]) for key, layer in side.items()})
 
     layers = [layer for side in sides for layer in side.values()]
-    used = [layers[i] for i in sorted({i for pair in layout.pairs for i in pair})]
-    _check_gradients(requests, used)
+    used = [layers[i] for i in layout.used]
     if any(request.measure.paired for request in requests):
         check_same_rows(used)
+    several = isinstance(measure, (list, tuple))
+    if len(requests) == 1 and (answer := direct.of_layers(requests[0].question, layers, layout.pairs)):
+        return answered(answer, [layer.title for layer in layers], layout, requests[0], several=several)
+    _check_gradients(requests, used)
 
     def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
         return Study([layers[i] for i in chosen], among, [request.measure.needs for request in requests])
 
-    return grids(layers, layout, requests, study_of, several=isinstance(measure, list | tuple))
+    return grids(layers, layout, requests, study_of, several=several)
 
 
 def _with_gradient(layer: Layer, gradient: Layer) -> Layer:
-    layer = copy.copy(layer)
+    layer = layer.copy()
     layer.gradient = gradient
     return layer
 
 
 def _check_gradients(requests: Sequence[Request], layers: Sequence[Layer]) -> None:
-    if any(GRADIENTS[0] in request.measure.options for request in requests):
-        for layer in layers:
+    for request in requests:
+        for layer in layers if GRADIENTS[0] in request.measure.options else ():
             if layer.gradient is None:
                 raise TypeError(f"gradient_cka needs the gradients of {layer.title}: pass grad_x and grad_y")
+
+
+def answered(
+    answer: direct.Answer, titles: Sequence[str], layout: Layout, request: Request, *, several: bool
+) -> Grid | dict[str, Grid]:
+    """As `grids`, for the direct route."""
+    name, ranks = request.measure.name, None
+    if answer.misleads:
+        advice.warn_of(titles, answer.n, name, answer.scores(layout.pairs))
+    if answer.ranks:
+        found = [rank or None for rank in answer.ranks]
+        of_rows = [None] * len(layout.rows) if name == "regression_r2" else found[: len(layout.rows)]
+        ranks = tuple(of_rows), tuple(found[layout.first_column :])
+    grid = Grid(
+        values=layout.matrix(answer.values),
+        rows=layout.rows,
+        columns=layout.columns,
+        chance=layout.matrix(answer.chance),
+        ranks=ranks,
+        n=answer.n,
+        measure=name,
+        options=dict(request.options),
+    )
+    return {name: grid} if several else grid
 
 
 def grids(
     layers: Sequence[Layer], layout: Layout, requests: Sequence[Request], study_of: StudyOf, *, several: bool
 ) -> Grid | dict[str, Grid]:
     """Score the layout's cells, warn once, and label the results."""
-    used = sorted({i for pair in layout.pairs for i in pair})
+    used = [layers[i] for i in layout.used]
     for request in requests:
-        request.check_rows([layers[i] for i in used])
+        request.check_rows(used)
+    titles, n = [layer.title for layer in layers], used[0].n
     totals = [[Scores() for _ in request.variants()] for request in requests]
     _fill(layers, layout.pairs, list(zip(requests, totals, strict=True)), study_of)
 
@@ -160,9 +190,9 @@ def grids(
     undefined: dict[str, None] = {}
     for request, variants in zip(requests, totals, strict=True):
         for (key, options), scores in zip(request.variants(), variants, strict=True):
-            results[key] = labelled(scores, layout, layers[used[0]].n, request.measure.name, options)
-            concerns += advice.concerns(layers, key, scores)
-            undefined |= {f"{layers[i].title} {cause}": None for i, cause in sorted(scores.undefined.items())}
+            results[key] = labelled(scores, layout, n, request.measure.name, options)
+            concerns += advice.concerns(titles, n, key, scores)
+            undefined |= {f"{titles[i]} {cause}": None for i, cause in sorted(scores.undefined.items())}
     if undefined:
         warn(f"some cells are NaN, because {'; and '.join(undefined)}", UndefinedScoreWarning)
     if concerns:
@@ -242,21 +272,19 @@ def _add(total: Scores, part: Scores, chosen: Sequence[int]) -> None:
 
 
 def labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict[str, Any]) -> Grid:
-    width = len(layout.columns)
-    both = np.full((2, len(layout.rows) * width), np.nan)
-    for found, out in zip((scores.values, scores.chance), both, strict=True):
-        for (row, column), value in found.items():
-            out[row * width + column - layout.first_column] = value
-    values, chance = both.reshape(2, -1, width)
+    height, width, first = len(layout.rows), len(layout.columns), layout.first_column
+    values, chance = (
+        layout.matrix([found.get(pair, math.nan) for pair in layout.pairs]) for found in (scores.values, scores.chance)
+    )
     undefined: dict[str, str] = {}
     for i, cause in sorted(scores.undefined.items()):
         name = layout.names[i]
         if layout.names.count(name) > 1:
-            cause = f"in {'a' if i < layout.first_column else 'b'}, it {cause}"
+            cause = f"in {'a' if i < first else 'b'}, it {cause}"
         undefined[name] = f"{undefined[name]}; {cause}" if name in undefined else cause
     ranks = scores.ranks and (
-        tuple(scores.ranks[0].get(i) for i in range(len(layout.rows))),
-        tuple(scores.ranks[1].get(layout.first_column + j) for j in range(len(layout.columns))),
+        tuple(map(scores.ranks[0].get, range(height))),
+        tuple(map(scores.ranks[1].get, range(first, first + width))),
     )
     return Grid(
         values=values,

@@ -6,9 +6,11 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from layersim._config import threads
 from layersim._inputs import Layer, as_layer, check_same_rows
-from layersim._measures import alignment, graphs, options
+from layersim._measures import alignment, direct, graphs, options
 from layersim._memory import reserve
+from layersim._native import core
 from layersim._routes import gaussian, median, moments, pairwise
 from layersim._routes import neighbors as nearest
 from layersim._routes.grams import Grams, Kernel, framed, shuffled
@@ -40,9 +42,12 @@ def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
     ndarray of shape (p, q)
         In float64, whatever the input.
     """
+    ddof = options.integer("ddof", ddof, 0)
     layers = [as_layer(x, "x")] if y is None else [as_layer(x, "x"), as_layer(y, "y")]
     check_same_rows(layers)
-    layers[0].require_rows(max(2, options.integer("ddof", ddof, 0) + 1), f"covariance with ddof={ddof}")
+    layers[0].require_rows(max(2, ddof + 1), f"covariance with ddof={ddof}")
+    if (matrix := direct.covariance(tuple([layer.readable() for layer in layers]), ddof)) is not None:
+        return matrix
     found = moments.collect(layers, [(0, len(layers) - 1)])
     block, share = found.blocks[0, len(layers) - 1], 1 / (found.n - ddof)
     rows, columns = found.margins[0].exponents, found.margins[-1].exponents
@@ -74,11 +79,13 @@ def gram(
     """
     width = alignment.check_kernel(options.choice("kernel", kernel, ("linear", "rbf")), bandwidth, sigma)
     del width["kernel"]
-    if any(isinstance(value, list) for value in width.values()):
+    if list in map(type, width.values()):
         raise TypeError("gram takes one bandwidth or sigma, not a sequence")
     options.flag("center", center)
     layer = as_layer(x, "x")
     layer.require_rows(2, "gram")
+    if sigma is None and (small := direct.gram(layer.readable(), width.get("bandwidth", 0), bool(center))) is not None:
+        return small
     reserve(8 * layer.n**2, f"the Gram matrix of {layer.n:,} samples", "call the measure, which needs none")
     layer = layer if layer.distributed else layer.resident()
 
@@ -100,10 +107,7 @@ def gram(
     matrix = pairwise.matrix(grams, Kernel("gaussian", 0, rate=rate, offsets=(float(center),)), 1 / rate)
     matrix.flat[:: layer.n + 1] = 0.0 if center else 1.0
     if center:
-        effects = matrix.mean(axis=1)
-        effects -= effects.mean() / 2
-        for start in range(0, layer.n, 64):
-            matrix[start : start + 64] -= effects[start : start + 64, None] + effects
+        core.double_centre(matrix, threads())
     return matrix
 
 

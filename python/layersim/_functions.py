@@ -12,12 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._cca import CCA, analyse
-from layersim._compare import conclude, linear_cka, pair_layers, pair_study, score_pair
+from layersim._compare import ONE_PAIR, check_pair, conclude, pair_layers, score_pair
 from layersim._measures import graphs
-from layersim._measures.request import requests_for
+from layersim._measures.request import request_for
+from layersim._measures.study import Study
 from layersim._types import Floats
 
 Widths: TypeAlias = Sequence[float] | NDArray[np.floating[Any]]
+
+_LINEAR_CKA = request_for("cka")
 
 
 @overload
@@ -64,8 +67,8 @@ def cka(
     1.0
     """
     if kernel == "linear" and debiased is False and bandwidth is None and sigma is None:
-        return linear_cka(x, y)
-    return score_pair("cka", x, y, {"kernel": kernel, "debiased": debiased, "bandwidth": bandwidth, "sigma": sigma})
+        return score_pair(_LINEAR_CKA, x, y)
+    return score_pair(request_for("cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma), x, y)
 
 
 @overload
@@ -90,12 +93,12 @@ def hsic(
 
     The options are those of `cka`. Debiased, the kernels are U-centred and the divisor is n(n − 3).
     """
-    return score_pair("hsic", x, y, {"kernel": kernel, "debiased": debiased, "bandwidth": bandwidth, "sigma": sigma})
+    return score_pair(request_for("hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma), x, y)
 
 
 def cosine(x: Any, y: Any, /) -> float:
     """⟨X, Y⟩ / (‖X‖ ‖Y‖), not centred. The layers need equally many features."""
-    return float(score_pair("cosine", x, y, {}))
+    return float(score_pair(request_for("cosine"), x, y))
 
 
 def cca(x: Any, y: Any, /, *, ridge: float = 0.0, rtol: float = 1e-6) -> CCA:
@@ -116,7 +119,7 @@ def cca(x: Any, y: Any, /, *, ridge: float = 0.0, rtol: float = 1e-6) -> CCA:
     CCA
         With ``.correlations``, ``.mean``, ``.r2``, ``.ranks``, ``.x_weights``, ``.y_weights`` and ``.transform``.
     """
-    return analyse("cca", x, y, {"ridge": ridge, "rtol": rtol})
+    return analyse(request_for("cca", ridge=ridge, rtol=rtol), x, y)
 
 
 def svcca(x: Any, y: Any, /, *, variance: float = 0.99, components: int | None = None, rtol: float = 1e-6) -> CCA:
@@ -137,7 +140,7 @@ def svcca(x: Any, y: Any, /, *, variance: float = 0.99, components: int | None =
     CCA
         Its weights apply to the layers' own features.
     """
-    return analyse("svcca", x, y, {"variance": variance, "components": components, "rtol": rtol})
+    return analyse(request_for("svcca", variance=variance, components=components, rtol=rtol), x, y)
 
 
 def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:
@@ -145,17 +148,19 @@ def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:
 
     It is not symmetric. `rtol` is as in `cca`.
     """
-    return float(score_pair("pwcca", x, y, {"rtol": rtol}))
+    return float(score_pair(request_for("pwcca", rtol=rtol), x, y))
 
 
 def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6) -> float:
     """The share of the variance of `target` that a linear fit to `predictors` explains. `rtol` is as in `cca`."""
-    return float(score_pair("regression_r2", target, predictors, {"rtol": rtol}, titles=("target", "predictors")))
+    return float(
+        score_pair(request_for("regression_r2", rtol=rtol), target, predictors, titles=("target", "predictors"))
+    )
 
 
 def procrustes(x: Any, y: Any, /) -> float:
     """The cosine between the centred layers after the best rotation. Its arccosine is the angular shape metric."""
-    return float(score_pair("procrustes", x, y, {}))
+    return float(score_pair(request_for("procrustes"), x, y))
 
 
 def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False) -> float:
@@ -163,7 +168,7 @@ def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = F
 
     Row i of `grad_x` and `grad_y` is the gradient of sample i's loss with respect to the layer.
     """
-    return float(score_pair("gradient_cka", x, y, {"grad_x": grad_x, "grad_y": grad_y, "debiased": debiased}))
+    return float(score_pair(request_for("gradient_cka", debiased=debiased), x, y, (grad_x, grad_y)))
 
 
 @overload
@@ -187,11 +192,14 @@ def neighborhood_overlap(x: Any, y: Any, /, *, k: int = 30, metric: str = "eucli
     per_sample : bool
         Return each sample's share, in place of their mean.
     """
-    (request,) = requests_for("neighborhood_overlap", {"k": k, "metric": metric})
-    study = pair_study(request, pair_layers(x, y, {}))
+    request = request_for("neighborhood_overlap", k=k, metric=metric)
+    if not per_sample:
+        return score_pair(request, x, y)
+    study = Study(pair_layers(x, y), ONE_PAIR)
+    check_pair(request, study.layers)
     scores, counts = graphs.overlap_counts(study, **request.options)
-    (value,) = conclude(study, request, [scores])
-    return counts(0, 1) / k if per_sample else value
+    conclude(study, request, [scores])
+    return counts(0, 1) / k
 
 
 def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
@@ -200,12 +208,12 @@ def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
     The layers may differ in their samples. Up to 2,000 samples the heat traces are exact; beyond that `seed` fixes
     their estimates, which keep the result within 0.1 + 2%.
     """
-    return float(score_pair("imd", x, y, {"k": k, "seed": seed}))
+    return float(score_pair(request_for("imd", k=k, seed=seed), x, y))
 
 
 def distance_correlation(x: Any, y: Any, /) -> float:
     """The square root of the CKA of the layers' Euclidean distance matrices (Székely et al. 2007)."""
-    return float(score_pair("distance_correlation", x, y, {}))
+    return float(score_pair(request_for("distance_correlation"), x, y))
 
 
 def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
@@ -219,4 +227,4 @@ def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str,
     metric : {"correlation", "euclidean", "precomputed"}, or a pair of those for x and y
         "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix.
     """
-    return float(score_pair("rsa", x, y, {"method": method, "metric": metric}))
+    return float(score_pair(request_for("rsa", method=method, metric=metric), x, y))

@@ -71,9 +71,10 @@ class Grid:
         shapes = {"values": self.values.shape, "chance": self.chance.shape}
         if self.ranks is not None:
             shapes["ranks"] = tuple(map(len, self.ranks))
+        expected = self.shape
         for name, shape in shapes.items():
-            if shape != self.shape:
-                raise ValueError(f"{name} has shape {shape}, but the names of the rows and columns make {self.shape}")
+            if shape != expected:
+                raise ValueError(f"{name} has shape {shape}, but the names of the rows and columns make {expected}")
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -83,7 +83,7 @@ def each_in_blas(function: Callable[[T], R], items: Sequence[T], operations: flo
         with blas_for(operations):
             return function(item)
 
-    return each(limited, items, operations)
+    return each(limited, items, operations) if operations >= _WAKES_BLAS else list(map(function, items))
 
 
 def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, share: int) -> list[R]:

@@ -4,8 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-from layersim._compare import pair_layers, score_pair
-from layersim._measures.request import requests_for
+from layersim._compare import gradients_in, pair_layers, score_pair
+from layersim._measures.request import request_for
 from layersim._memory import reserve
 from layersim._routes import precision
 
@@ -41,14 +41,15 @@ def verify(x: Any, y: Any, /, *, measure: str = "cka", **options: Any) -> Verifi
     not fit, verify a subset of the rows. `measure` and the options are those of `compare`.
     """
     _admit(x, y, measure, options)
-    return check(score_pair(measure, x, y, options, advise=False), x, y, measure, **options)
+    value = score_pair(request_for(measure, **options), x, y, gradients_in(options), advise=False)
+    return check(value, x, y, measure, **options)
 
 
 def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
-    (request,) = requests_for(measure, options)
+    request = request_for(measure, **options)
     if request.varied:
         raise TypeError(f"verify takes one {request.varied}, not a sequence")
-    layers = pair_layers(x, y, options)
+    layers = pair_layers(x, y, gradients_in(options))
     n, width = max(layer.n for layer in layers), sum(layer.width for layer in layers)
     side = n if request.needs_samples and request.measure.name != "neighborhood_overlap" else min(n, width)
     reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
@@ -57,8 +58,8 @@ def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
 def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verification:
     """As `verify`, for a score that has been computed already."""
     _admit(x, y, measure, options)
-    (request,) = requests_for(measure, options)
-    entry, layers = request.measure, pair_layers(x, y, options)
+    request = request_for(measure, **options)
+    entry, layers = request.measure, pair_layers(x, y, gradients_in(options))
     first, second = (layer.values() for layer in layers)
 
     def reference(a: Any, b: Any) -> float:

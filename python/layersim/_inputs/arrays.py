@@ -30,7 +30,7 @@ def to_array(value: Any, title: str) -> tuple[Any, bool]:
         value = _from_object(value, title)
     if value.dtype.kind not in "fiub":
         _check_dtype(value.dtype, title)
-        if value.dtype.name == "bfloat16":
+        if value.dtype.type.__name__ == "bfloat16":
             return value.view(np.uint16), True
     return value, False
 

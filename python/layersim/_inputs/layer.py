@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +16,8 @@ from layersim._native import core
 from layersim._system import format_size
 
 BLOCK_BYTES = 64 * 2**20
+# The types that the core decodes by itself.
+_READABLE = frozenset(each.type for each in map(np.dtype, "?bBhHiIlLqQefdg") if each.itemsize <= 8)
 
 
 class Undefined(ValueError):
@@ -41,9 +42,9 @@ class Layer:
             raise ValueError(f"{title} is a single value: it needs one row for each sample")
         self.data, self.title, self.bfloat16 = data, title, bfloat16
         self.n: int = shape[0]
-        self.width: int = math.prod(shape[1:])
+        self.width: int = shape[1] if len(shape) == 2 else math.prod(shape[1:])
         self.narrow: bool = dtype.itemsize <= 2 or dtype.char == "f"  # float32 holds its values exactly
-        self.lazy = type(data) is not np.ndarray or dtype.itemsize > 8 or dtype.type.__module__ != "numpy"
+        self.lazy = type(data) is not np.ndarray or dtype.type not in _READABLE
         self.rows: NDArray[np.intp] | None = None  # the chosen rows of the data
         self.first_row = 0  # where a block starts in its layer, for messages
         self.labels: Any = None  # a DataFrame's index
@@ -60,9 +61,21 @@ class Layer:
     def source(self) -> core.Source:
         return core.Source(self.data, self.rows, self.bfloat16)
 
+    def readable(self) -> Any:
+        """The cheapest thing that the core takes for this layer, or None if it is lazy."""
+        if self.lazy:
+            return None
+        return self.source() if self.bfloat16 or self.rows is not None else self.data
+
+    def copy(self) -> Layer:
+        twin = Layer(self.data, self.title, self.bfloat16)
+        twin.n, twin.rows, twin.first_row = self.n, self.rows, self.first_row
+        twin.labels, twin.gradient = self.labels, self.gradient
+        return twin
+
     def take(self, rows: NDArray[np.intp]) -> Layer:
         """These rows, in this order, without a copy."""
-        taken = copy.copy(self if self.distributed else self.resident())
+        taken = (self if self.distributed else self.resident()).copy()
         taken.rows = np.asarray(rows, np.intp) if taken.rows is None else taken.rows[rows]
         taken.n = len(rows)
         taken.gradient = self.gradient and self.gradient.take(rows)
@@ -75,7 +88,7 @@ class Layer:
         data, bfloat16 = self.data[start:stop], self.bfloat16
         if self.lazy:
             data, bfloat16 = to_array(np.asarray(data), self.title)
-            if data.dtype.itemsize > 8 or data.dtype.type.__module__ != "numpy":
+            if data.dtype.type not in _READABLE:
                 data = data.astype(np.float32 if self.narrow else np.float64)
         block = Layer(data, self.title, bfloat16)
         block.first_row = self.first_row + start

@@ -1,12 +1,15 @@
 """The two sides of a grid: their layers' names, and the cells to compute."""
 
+import itertools
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from layersim._errors import unknown
 from layersim._inputs.layer import Layer, as_layer
-from layersim._types import Pair
+from layersim._types import Floats, Pair
 
 Cells: TypeAlias = Literal["all", "matched"] | Iterable[tuple[str | int, str | int]]
 
@@ -17,7 +20,9 @@ class Layout(NamedTuple):
     rows: tuple[str, ...]
     columns: tuple[str, ...]
     one_sided: bool
-    cells: tuple[Pair, ...]
+    pairs: list[Pair]  # the layers of each cell
+    used: list[int]  # the layers that are in some cell
+    whole: bool  # whether the pairs are all the cells, row after row
 
     @property
     def first_column(self) -> int:
@@ -28,22 +33,29 @@ class Layout(NamedTuple):
         return self.rows if self.one_sided else self.rows + self.columns
 
     @property
-    def pairs(self) -> list[Pair]:
-        """The layers of each cell."""
-        first = self.first_column
-        return [(row, first + column) for row, column in self.cells]
+    def cells(self) -> list[Pair]:
+        """The row and column of each pair."""
+        return [(row, layer - self.first_column) for row, layer in self.pairs]
+
+    def matrix(self, figures: Sequence[float]) -> Floats:
+        """A figure for each pair, or none at all, in its cell. The other cells are NaN."""
+        shape = len(self.rows), len(self.columns)
+        if figures and self.whole:
+            return np.array(figures).reshape(shape)
+        matrix = np.empty(shape)
+        matrix.fill(np.nan)
+        if figures:
+            matrix[tuple(zip(*self.cells, strict=True))] = figures
+        return matrix
 
 
 def named_layers(side: Any, argument: str) -> dict[str, Layer]:
     """The layers of a mapping, of a list or tuple, or of one array."""
-    if isinstance(side, Mapping) or (hasattr(side, "keys") and not hasattr(side, "shape")):
+    if isinstance(side, np.ndarray):
+        return {"0": as_layer(side, argument)}
+    if hasattr(side, "keys") and not hasattr(side, "shape"):
         named = [(str(name), side[name]) for name in side.keys()]  # noqa: SIM118 (not every group iterates its keys)
-    elif isinstance(side, list | tuple) and not any(isinstance(item, numbers.Number) for item in side):
-        if any(isinstance(item, list | tuple) and item and isinstance(item[0], numbers.Number) for item in side):
-            raise TypeError(
-                f"{argument} is a list of lists of numbers, which could be the rows of one layer or several layers: "
-                "convert each layer with numpy.asarray"
-            )
+    elif isinstance(side, list | tuple) and not _holds_numbers(side, argument):
         named = [(str(position), value) for position, value in enumerate(side)]
     else:
         return {"0": as_layer(side, argument)}
@@ -56,10 +68,30 @@ def named_layers(side: Any, argument: str) -> dict[str, Layer]:
     return layers
 
 
+def _holds_numbers(items: Sequence[Any], argument: str) -> bool:
+    """Whether a list is one layer, and not several."""
+    others = [item for item in items if type(item) is not np.ndarray]
+    if not others or any(isinstance(item, numbers.Number) for item in others):
+        return bool(others)
+    if any(isinstance(item, list | tuple) and item and isinstance(item[0], numbers.Number) for item in others):
+        raise TypeError(
+            f"{argument} is a list of lists of numbers, which could be the rows of one layer or several layers: "
+            "convert each layer with numpy.asarray"
+        )
+    return False
+
+
 def lay_out(rows: Iterable[str], columns: Iterable[str] | None, pairs: Cells) -> Layout:
     row_names = tuple(rows)
     column_names = row_names if columns is None else tuple(columns)
-    return Layout(row_names, column_names, columns is None, tuple(_cells(row_names, column_names, pairs)))
+    first = 0 if columns is None else len(row_names)
+    if whole := isinstance(pairs, str) and pairs == "all":
+        end = first + len(column_names)
+        cells, used = list(itertools.product(range(len(row_names)), range(first, end))), list(range(end))
+    else:
+        cells = [(row, first + column) for row, column in _cells(row_names, column_names, pairs)]
+        used = sorted({i for cell in cells for i in cell})
+    return Layout(row_names, column_names, columns is None, cells, used, whole)
 
 
 def _cells(rows: Sequence[str], columns: Sequence[str], pairs: Cells) -> list[Pair]:
@@ -72,8 +104,6 @@ def _cells(rows: Sequence[str], columns: Sequence[str], pairs: Cells) -> list[Pa
         if not cells:
             raise ValueError("pairs is empty: it needs at least 1 (row, column)")
         return list(dict.fromkeys(cells))
-    if pairs == "all":
-        return [(row, column) for row in range(len(rows)) for column in range(len(columns))]
     if pairs != "matched":
         raise unknown("pairs", pairs, ("all", "matched"))
     if set(rows) == set(columns):

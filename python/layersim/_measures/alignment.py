@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from layersim._config import settings
 from layersim._inputs import Undefined
 from layersim._measures import options
-from layersim._measures.study import FEW_ROWS, HIGH_CHANCE, Scores, Study
-from layersim._native import core
+from layersim._measures.study import Scores, Study
 from layersim._routes import gaussian, linear, pairwise
 from layersim._routes.bases import CONSTANT
 from layersim._routes.centring import Alignment
@@ -36,7 +34,7 @@ def check_kernel(kernel: Any, bandwidth: Any, sigma: Any) -> dict[str, Any]:
         raise ValueError(f"{name} applies only to kernel='rbf', but kernel is {kernel!r}")
     if bandwidth is not None and sigma is not None:
         raise ValueError("pass bandwidth or sigma, not both")
-    widths = np.asarray(value).tolist()
+    widths = value if isinstance(value, float) else np.asarray(value).tolist()
     if widths == []:
         raise ValueError(f"{name} is empty: it needs at least 1 value")
     checked = [options.real(name, each) for each in widths] if isinstance(widths, list) else options.real(name, widths)
@@ -84,27 +82,6 @@ def cosines(study: Study, found: Alignment, debiased: bool, least: float = 0.0) 
 def cka(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]:
     least = -1.0 if kernel == "precomputed" else 0.0
     return [cosines(study, found, debiased, least) for found in _alignments(study, 1.0, kernel, debiased, **width)]
-
-
-def small_cka(x: Any, y: Any) -> float | Alignment | None:
-    """The biased linear CKA of two small arrays, if there is nothing to say about it but its value.
-
-    If there is, it gives the sums that it found, and for any other input nothing.
-    """
-    threads, precision, memory, _ = settings()
-    sums = None if memory else core.small_pair_norms(x, y, precision == "double", threads)
-    if sums is None:
-        return None
-    n, xx, xy, yy, x_trace, y_trace, x_quartic, y_quartic = sums
-    norms = math.sqrt(xx * yy)
-    if (
-        0 < x_trace * y_trace <= HIGH_CHANCE * (n - 1) * norms
-        and min(x_trace**2 / x_quartic, y_trace**2 / y_quartic) >= FEW_ROWS * n
-    ):
-        return min(1.0, xy / norms)
-    return linear.from_norms(
-        {(0, 0): xx, (0, 1): xy, (1, 1): yy}, {(0, 0): x_quartic, (1, 1): y_quartic}, (x_trace, y_trace), (0, 0)
-    )
 
 
 def hsic(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]:

@@ -1,6 +1,5 @@
 """The CCA family, regression and Procrustes: singular values of the product of two layers' bases."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,8 +17,6 @@ from layersim._routes.subspaces import Subspaces
 from layersim._types import Floats, Pair
 
 T = TypeVar("T")
-
-_TIE = 1e-8  # PWCCA groups correlations this close
 
 
 def check_rtol(rtol: Any) -> dict[str, Any]:
@@ -77,24 +74,13 @@ def _each_pair(study: Study, found: Subspaces, solve: Callable[[Pair], T]) -> di
     return dict(zip(pairs, _parallel.each(solve, pairs, 4.0 * found.size**3), strict=True))
 
 
-def correlations(study: Study, found: Subspaces, pair: Pair, cosines: Floats | None = None) -> Floats:
+def correlations(found: Subspaces, pair: Pair, cosines: Floats | None = None) -> Floats:
     count = min(basis.rank for basis in found.bases(pair))
     cosines = found.cosines(pair) if cosines is None else cosines
     values = np.zeros(count)
     present = min(count, *cosines.shape)
-    values[:present] = core.singular_values(cosines, present, 2e-9 if study.double else 5e-7, threads())
+    values[:present] = core.singular_values(cosines, present, found.tolerances.correlations, threads())
     return np.minimum(values, 1.0)
-
-
-@functools.lru_cache(maxsize=1024)
-def wachter_mean(first_rank: int, second_rank: int, n: int) -> float:
-    """The mean canonical correlation of independent layers, in the limit of large ranks and n."""
-    a, b = sorted((first_rank / (n - 1), second_rank / (n - 1)))
-    middle, half = a * (1 - b) + b * (1 - a), 2 * math.sqrt(a * b * (1 - a) * (1 - b))
-    angles = (np.arange(200) + 0.5) * (math.pi / 200)
-    squares = middle + half * np.cos(angles)
-    continuous = np.mean((half * np.sin(angles)) ** 2 / (np.sqrt(squares) * (1 - squares))) / (2 * a)
-    return min(1.0, float(continuous) + max(0.0, a + b - 1) / a)
 
 
 def record(scores: Scores, study: Study, found: Subspaces, pair: Pair, value: float, squared: bool) -> None:
@@ -102,7 +88,9 @@ def record(scores: Scores, study: Study, found: Subspaces, pair: Pair, value: fl
     scores.values[pair] = min(1.0, value)
     first, second = (basis.rank for basis in found.bases(pair))
     if found.reductions[0].kind != "ridge":
-        scores.chance[pair] = max(first, second) / (study.n - 1) if squared else wachter_mean(first, second, study.n)
+        scores.chance[pair] = (
+            max(first, second) / (study.n - 1) if squared else core.mean_correlation_by_chance(first, second, study.n)
+        )
 
 
 def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[Scores]:
@@ -111,7 +99,7 @@ def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[S
     def solve(pair: Pair) -> float:
         if squared:
             return core.squared_norm(found.cosines(pair), threads()) / min(basis.rank for basis in found.bases(pair))
-        return float(correlations(study, found, pair).mean())
+        return float(correlations(found, pair).mean())
 
     for pair, value in _each_pair(study, found, solve).items():
         record(scores, study, found, pair, value, squared)
@@ -120,17 +108,10 @@ def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[S
 
 def _projection_weighted(found: Subspaces, pair: Pair, n: int) -> float:
     basis, partner = found.bases(pair)
-    vectors, values = _left_singular(found.cosines(pair), found.accuracy)
+    vectors, values = _left_singular(found.cosines(pair), found.tolerances.variables)
     # Ranks that sum to more than n − 1 force ties at 1, which a stream's rounding could part.
     values[: max(0, basis.rank + partner.rank - (n - 1))] = 1
-    loadings = basis.loadings(basis.combined(vectors))
-    starts = np.flatnonzero(np.diff(values, prepend=np.inf) < -_TIE)
-    if len(starts) == loadings.shape[1]:
-        weights = np.abs(loadings).sum(axis=0)
-        return float((weights * values).sum() / weights.sum())
-    sizes, spans = (np.diff(starts, append=end) for end in (len(values), loadings.shape[1]))
-    weights = sizes / np.sqrt(spans) * np.sqrt(np.add.reduceat(loadings * loadings, starts, axis=1)).sum(axis=0)
-    return float((weights * np.add.reduceat(values, starts) / sizes).sum() / weights.sum())
+    return core.projection_weighted(basis.loadings(basis.combined(vectors)), values)
 
 
 def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
@@ -139,11 +120,11 @@ def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
     If the last value is zero, any vector of the null space could be its own, so all of those are given.
     """
     count, rows = min(matrix.shape), matrix.T
-    squares, vectors = leading_eigenpairs(product(rows, rows), lambda _: count, 30 * accuracy)
-    if squares[count - 1] > 1e-11:
+    squares, vectors = leading_eigenpairs(product(rows, rows), lambda _: count, accuracy)
+    if squares[count - 1] > core.least_squared_correlation:
         return vectors, np.sqrt(squares[:count])
     vectors, values, _ = svd(matrix, full=len(matrix) > count)
-    return vectors if values[-1] <= _TIE else vectors[:, :count], values
+    return vectors if values[-1] <= core.tied_correlations else vectors[:, :count], values
 
 
 def pwcca(study: Study, rtol: float) -> list[Scores]:
@@ -164,11 +145,12 @@ def regression_r2(study: Study, rtol: float) -> list[Scores]:
 
 def procrustes(study: Study) -> list[Scores]:
     found, scores = subspaces(study, Reduction("none"), Reduction("none"))
+    study.proxies = {i: basis.stand_in for (i, _), basis in found.all_bases.items() if basis.stand_in}
 
     def solve(pair: Pair) -> float:
         cross = found.cosines(pair)
         norms = math.prod(math.sqrt(basis.margin.trace) for basis in found.bases(pair))
-        tolerance = (2e-11 if study.double else 1e-6) * norms
+        tolerance = found.tolerances.nuclear_norm * norms
         return min(1.0, float(core.singular_values(cross, min(cross.shape), tolerance, threads()).sum()) / norms)
 
     scores.values = _each_pair(study, found, solve)

@@ -55,13 +55,12 @@ def overlap_counts(study: Study, k: int, metric: str) -> tuple[Scores, Callable[
 
     @functools.lru_cache(maxsize=1)
     def counts(i: int, j: int) -> np.ndarray:
-        return neighbors.shared(lists[i].indices, lists[j].indices)
+        return core.shared_neighbors(lists[i].indices, lists[j].indices)
 
     for i, j in study.defined_pairs(scores.undefined):
         scores.values[i, j] = float(counts(i, j).sum() / (n * k))
-        # Ties go to low indices in both layers alike, which adds up to the product of their shares of tied samples.
-        if lists[i].ties * lists[j].ties / n**2 <= 0.05 * k / (n - 1):
-            scores.chance[i, j] = k / (n - 1)
+        if not math.isnan(chance := core.overlap_by_chance(lists[i].ties, lists[j].ties, k, n)):
+            scores.chance[i, j] = chance
     return scores, counts
 
 

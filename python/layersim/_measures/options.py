@@ -17,13 +17,13 @@ def choice(name: str, value: Any, valid: Sequence[str]) -> str:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
 def integer(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= int(value) <= most:
         raise ValueError(f"{name} must be at {f'least {least}' if int(value) < least else f'most {most}'}, not {value}")
@@ -32,7 +32,7 @@ def integer(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
 
 def real(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:
     """A finite number above 0, or from 0 if `zero`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if not (math.isfinite(number) and (number >= 0 if zero else number > 0) and number <= most):

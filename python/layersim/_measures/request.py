@@ -1,12 +1,17 @@
 """A measure with its checked options."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from layersim._errors import unknown
 from layersim._inputs import Layer
+from layersim._measures.direct import question_for
 from layersim._measures.study import Scores, Study
 from layersim._measures.table import Measure, measure_named
+from layersim._native import core
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class UnknownOption(TypeError, ValueError):
@@ -15,16 +20,19 @@ class UnknownOption(TypeError, ValueError):
 
 class Request(NamedTuple):
     measure: Measure
-    options: dict[str, Any]
+    options: dict[str, Any]  # shared between calls, so never changed
+    varied: str | None  # the option that was given a sequence of values
+    question: core.Question | None  # for the direct route
+
+    @classmethod
+    def of(cls, measure: Measure, given: Mapping[str, Any]) -> "Request":
+        options = measure.checked(given)
+        varied = next((name for name in ("bandwidth", "sigma") if isinstance(options.get(name), list)), None)
+        return cls(measure, options, varied, question_for(measure.name, options))
 
     @property
     def needs_samples(self) -> bool:
         return self.measure.needs == "samples" or self.options.get("kernel", "linear") != "linear"
-
-    @property
-    def varied(self) -> str | None:
-        """The option that was given a sequence of values, if any."""
-        return next((name for name in ("bandwidth", "sigma") if isinstance(self.options.get(name), list)), None)
 
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
         """The key and the options of each result that `score` gives."""
@@ -37,21 +45,36 @@ class Request(NamedTuple):
     def check_rows(self, layers: Sequence[Layer]) -> None:
         debiased = self.options.get("debiased")
         least = 4 if debiased else self.measure.least_rows
-        name = f"debiased {self.measure.name}" if debiased else self.measure.name
         for layer in layers:
-            layer.require_rows(least, name)
+            if layer.n < least:
+                layer.require_rows(least, f"debiased {self.measure.name}" if debiased else self.measure.name)
 
     def score(self, study: Study) -> list[Scores]:
         return study.vetted(self.measure.name, lambda each: self.measure.score(each, **self.options))
 
 
+def request_for(name: Any, /, **options: Any) -> Request:
+    """Checking options takes as long as scoring small layers, so plain ones are checked only once."""
+    plain = type(name) is str and _PLAIN.issuperset(map(type, options.values()))
+    return _remembered(name, **options) if plain else _checked([name], options)[0]
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _remembered(name: str, /, **options: Any) -> Request:
+    return _checked([name], options)[0]
+
+
 def requests_for(names: Any, options: Mapping[str, Any]) -> list[Request]:
     """Each of the measures takes the options that it knows."""
-    measures = [measure_named(name) for name in (names if isinstance(names, list | tuple) else [names])]
+    return _checked(names, options) if isinstance(names, list | tuple) else [request_for(names, **options)]
+
+
+def _checked(names: Sequence[Any], options: Mapping[str, Any]) -> list[Request]:
+    measures = [measure_named(name) for name in names]
     if not measures:
         raise ValueError("measure is empty: it needs at least 1 name")
     known = {name: None for measure in measures for name in measure.options}
     for name in options:
         if name not in known:
             raise UnknownOption(*unknown(f"option of {' or '.join(m.name for m in measures)}", name, known).args)
-    return [Request(measure, measure.checked(options)) for measure in measures]
+    return [Request.of(measure, options) for measure in measures]

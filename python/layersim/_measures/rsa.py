@@ -40,15 +40,16 @@ def dissimilarities(layer: Layer, metric: str) -> tuple[Floats, int]:
     """Those above the diagonal, row after row, and the exponent of the layer's unit."""
     values = np.empty(layer.n * (layer.n - 1) // 2)
     grams = Grams([_source(layer, metric)], "float64", given=[metric == "precomputed"])
-    grams.sums([Kernel(_KINDS[metric], 0, out=values)], watches=[Watch(reliable=2.0**-8)], row_sums=False)
+    grams.sums(
+        [Kernel(_KINDS[metric], 0, out=values)], watches=[Watch(reliable=core.reliable_for_ranks)], row_sums=False
+    )
     return values, grams.exponents[0]
 
 
 def ranks(layer: Layer, metric: str) -> Floats:
     """The centred ranks of the dissimilarities, with ties averaged."""
     values, exponent = dissimilarities(layer, metric)
-    # Rounding must not part true ties, of which discrete data has many.
-    core.rank_in_place(values, 1e-12, math.ldexp(2e-15, -2 * exponent) if metric == "correlation" else 0, threads())
+    core.rank_dissimilarities(values, metric == "correlation", exponent, threads())
     return values
 
 
@@ -56,10 +57,8 @@ def _spearman(sides: Sequence[tuple[Layer, str]], blocks: Sequence[Pair], divisi
     n = sides[0][0].n
     size = 4 * n * n * (len(sides) + 2)
     reserve(size, f"ranking all pairs of {n:,} samples", "use method='pearson', or fewer samples", divisible=divisible)
-    columns = [ranks(*side) for side in sides]
-    return dict(
-        zip(blocks, core.inner_products([core.Source(each[None]) for each in columns], blocks, threads()), strict=True)
-    )
+    columns = [core.Source(ranks(*side)[None]) for side in sides]
+    return dict(zip(blocks, core.inner_products(columns, blocks, "float64", threads()), strict=True))
 
 
 def _pearson(sides: Sequence[tuple[Layer, str]], blocks: Sequence[Pair], divisible: bool) -> dict[Pair, float]:

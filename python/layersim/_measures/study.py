@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from layersim._config import threads
 from layersim._inputs import Layer
 from layersim._native import core
-from layersim._routes import linear, moments, precision
+from layersim._routes import inner, linear, moments, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
 from layersim._types import Pair
-
-# A score misleads if its chance level is above this, or if its effective rows are under this share of all.
-HIGH_CHANCE, FEW_ROWS = 0.25, 0.02
 
 
 @dataclasses.dataclass
@@ -48,6 +41,7 @@ class Study:
         self.n = layers[0].n
         self.double = precision.needs_double(layers)
         self.cache: dict[Hashable, Any] = {}
+        self.proxies: dict[int, Layer] = {}  # narrower layers with the same linear kernel, where a measure found one
         self.shared = len(needs) > 1
         self._needs_blocks = self.shared and "blocks" in needs
 
@@ -78,69 +72,33 @@ class Study:
 
     def inner_products(self) -> dict[Pair, float]:
         """⟨X, Y⟩ for each block, not centred, with each layer in units of its own."""
-        if any(layer.lazy for layer in self.layers):
-            return _inner_products_by_parts(self.layers, self.blocks)
-        return _inner_products(self.layers, self.blocks)[0]
+        return inner.products(self.layers, self.blocks)
 
-    def effective_dimensions(self, most_rows: int) -> list[float]:
-        """tr(K)² / ‖K‖² for each layer's centred linear kernel, which sets linear CKA's chance level.
-
-        Beyond `most_rows` it is estimated from a sample of them.
-        """
+    def linear_chance(self, pairs: Sequence[Pair]) -> dict[Pair, float]:
+        """Linear CKA's chance level for these pairs, from sums at hand or else from a sample, unless it is low."""
         if "dimensions" in self.cache:
-            return [min(each, self.n - 1) for each in self.cache["dimensions"]]
-        own = [(i, i) for i in range(len(self.layers))]
-        count = min(self.n, most_rows)
-        if "moments" in self.cache:
-            found, count = linear.from_moments(self.moments()), self.n
-        elif count == self.n or any(layer.lazy for layer in self.layers):
-            heads = [Layer(x.data[:count], x.title) if x.distributed else x.block(0, count) for x in self.layers]
-            found = linear.alignment(heads, own, False, linear.ESTIMATE)
+            dimensions = self.cache["dimensions"]
+        elif "moments" in self.cache:
+            found = self.moments()
+            norms = [found.squared_norm(i, i) for i in range(len(self.layers))]
+            dimensions = [margin.trace**2 / (norm or 1.0) for margin, norm in zip(found.margins, norms, strict=True)]
         else:
-            rows = _sample_of(self.n, count)
-            found = linear.alignment([layer.take(rows) for layer in self.layers], own, False, linear.ESTIMATE)
-        # The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
-        shares = [
-            found.products[i, i] / found.traces[i] ** 2 - (1 - count / self.n) / found.effective_rows[i]
-            if found.products[i, i]
-            else 1.0
-            for i, _ in own
-        ]
-        return [1 / max(share, 1 / (self.n - 1)) for share in shares]
+            return _sampled_chance([self.proxies.get(i, layer) for i, layer in enumerate(self.layers)], pairs)
+        return {(i, j): min(1.0, math.sqrt(dimensions[i] * dimensions[j]) / (self.n - 1)) for i, j in pairs}
 
 
-@functools.lru_cache(maxsize=16)
-def _sample_of(n: int, count: int) -> NDArray[np.intp]:
-    return np.sort(np.random.default_rng(0).choice(n, count, replace=False))
+def _sampled_chance(layers: Sequence[Layer], pairs: Sequence[Pair]) -> dict[Pair, float]:
+    n, places = layers[0].n, {i: place for place, i in enumerate(sorted({i for pair in pairs for i in pair}))}
+    chosen, among = [layers[i] for i in places], [(places[i], places[j]) for i, j in pairs]
 
+    def levels(part: Sequence[Layer]) -> list[float]:
+        return core.sampled_chance(tuple(layer.readable() for layer in part), among, n, threads())
 
-def _inner_products(layers: Sequence[Layer], blocks: Sequence[Pair]) -> tuple[dict[Pair, float], list[int]]:
-    """Also gives the exponents of the layers' units."""
-    sources = [layer.source() for layer in layers]
-    products: dict[Pair, float] = {}
-    for width in {layer.width for layer in layers}:
-        group = [i for i, layer in enumerate(layers) if layer.width == width]
-        pairs = [(i, j) for i, j in blocks if i in group]
-        for attempt in ("as they are", "scaled"):
-            found = core.inner_products(
-                [sources[i] for i in group], [(group.index(i), group.index(j)) for i, j in pairs], threads()
-            )
-            products.update(zip(pairs, found, strict=True))
-            if attempt == "scaled" or all(1e-100 < products[i, i] < 1e100 for i in group):
-                break
-            for i in group:
-                sources[i] = moments.explained([layers[i]], sources[i].scaled, threads())
-    return products, [source.exponent for source in sources]
-
-
-def _inner_products_by_parts(layers: Sequence[Layer], blocks: Sequence[Pair]) -> dict[Pair, float]:
-    if any(layer.distributed for layer in layers):
+    if any(layer.distributed for layer in chosen):
         from layersim._dask import cluster
 
-        parts = cluster.each_part(layers, lambda part: _inner_products(part, blocks))
+        found = cluster.compute(cluster.on_parts("chance", chosen, levels)[0])
     else:
-        parts = [_inner_products(part, blocks) for part in moments.parts(layers)]
-    top = [max((exponents[i] for found, exponents in parts if found[i, i]), default=0) for i in range(len(layers))]
-    return {
-        (i, j): sum(math.ldexp(found[i, j], e[i] + e[j] - top[i] - top[j]) for found, e in parts) for i, j in blocks
-    }
+        lazy = any(layer.lazy for layer in chosen)
+        found = levels([layer.block(0, core.chance_rows) for layer in chosen] if lazy else chosen)
+    return dict(zip(pairs, found, strict=False))

@@ -22,6 +22,7 @@ class Measure:
     in_reference: str = ""  # its name in layersim.reference, and the attribute to read, if that is not its own
     least_rows: int = 2
     paired: bool = True  # whether the layers' rows correspond
+    inflates: bool = True  # whether to warn that many features raise the scores of unrelated layers
     double_tolerance: float = 1e-10
 
     @property
@@ -60,7 +61,8 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("cka", "centred kernel alignment", alignment.cka, "norms", _KERNEL, alignment.check),
     Measure("hsic", "Hilbert–Schmidt independence criterion", alignment.hsic, "norms", _KERNEL, alignment.check,
             bounds=(0.0, None)),
-    Measure("cosine", "cosine between the uncentred layers", cosine.cosine, "norms", bounds=(-1.0, 1.0)),
+    Measure("cosine", "cosine between the uncentred layers", cosine.cosine, "norms", bounds=(-1.0, 1.0),
+            inflates=False),
     _Canonical("cca", "mean canonical correlation", _mean,
                options=_CCA, check=canonical.check_cca, in_reference="cca.mean"),
     _Canonical("cca_r2", "mean squared canonical correlation", _mean_square,
@@ -79,7 +81,7 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("neighborhood_overlap", "share of nearest neighbours in common", graphs.neighborhood_overlap, "samples",
             {"k": 30, "metric": "euclidean"}, graphs.check_overlap),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", graphs.imd, "samples",
-            {"k": 5, "seed": 0}, graphs.check_imd, bounds=(0.0, None), paired=False),
+            {"k": 5, "seed": 0}, graphs.check_imd, bounds=(0.0, None), paired=False, inflates=False),
     Measure("distance_correlation", "distance correlation", alignment.distance_correlation, "samples"),
     Measure("rsa", "correlation between the dissimilarities of samples", rsa.rsa, "samples",
             {"method": "spearman", "metric": "correlation"}, rsa.check, bounds=(-1.0, 1.0), least_rows=3),

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layersim._compare import pair_layers, score_pair
+from layersim._compare import gradients_in, pair_layers, score_pair
 from layersim._config import config
 from layersim._inputs import Layer, Undefined, check_same_rows
 from layersim._measures import options as checks
 from layersim._measures.request import Request, requests_for
-from layersim._measures.table import GRADIENTS, measure_named
+from layersim._measures.table import measure_named
 from layersim._progress import progress
 from layersim._resampling import jackknife, plans
 from layersim._resampling.groups import Shuffler, number_labels
@@ -89,7 +89,7 @@ def _request(measure: Any, options: Mapping[str, Any]) -> Request:
 
 def _layers(x: Any, y: Any, options: Mapping[str, Any]) -> list[Layer]:
     """The two layers, read once and for all, since every resample picks from all their rows."""
-    layers = pair_layers(x, y, options)
+    layers = pair_layers(x, y, gradients_in(options))
     check_same_rows(layers)
     for layer in (*layers, *(layer.gradient for layer in layers if layer.gradient)):
         if layer.distributed:
@@ -102,9 +102,8 @@ def _layers(x: Any, y: Any, options: Mapping[str, Any]) -> list[Layer]:
     return resident
 
 
-def _score(request: Request, layers: list[Layer], options: Mapping[str, Any]) -> float:
-    others = {name: value for name, value in options.items() if name not in GRADIENTS}
-    return float(score_pair(request.measure.name, layers[0], layers[1], others, advise=False))
+def _score(request: Request, layers: list[Layer]) -> float:
+    return float(score_pair(request, layers[0], layers[1], advise=False))
 
 
 def permutation_test(
@@ -152,7 +151,7 @@ def permutation_test(
     layers = _layers(x, y, options)
     request.check_rows(layers)
     shuffler = Shuffler(layers[0].n, groups, strata)
-    score = _score(request, layers, options)
+    score = _score(request, layers)
 
     orders = progress(shuffler.orders(count, rng), total=count + 1, description="shuffles")
     # Rounding must not decide between scores that tie, as those of discrete data do.
@@ -236,7 +235,7 @@ def unvetted_bootstrap(
         raise ValueError(
             f"bootstrap needs at least {_FEWEST_GROUPS} {'rows' if groups is None else 'groups'}, but there are {count}"
         )
-    score = _score(request, layers, options)
+    score = _score(request, layers)
 
     blocks = jackknife.Blocks(group, rng)
     # Resamples differ from each other by less than the faster arithmetics round.

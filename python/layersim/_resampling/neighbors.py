@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from layersim._inputs import Layer
 from layersim._memory import within_budget
+from layersim._native import core
 from layersim._resampling.groups import Indices
 from layersim._resampling.jackknife import Blocks, Kept
 from layersim._routes import neighbors
@@ -20,7 +21,7 @@ _MOST_CANDIDATES = 2048
 
 def shuffled(x: Layer, y: Layer, orders: Iterable[Indices], k: int, metric: str) -> Iterator[float]:
     fixed, lists = neighbors.find(x, k, metric).indices, _lists_in_order(y, k, metric)
-    return (int(neighbors.shared(fixed, lists(order)).sum()) / fixed.size for order in orders)
+    return (int(core.shared_neighbors(fixed, lists(order)).sum()) / fixed.size for order in orders)
 
 
 def _lists_in_order(layer: Layer, k: int, metric: str) -> Callable[[Indices], Lists]:
@@ -49,7 +50,7 @@ def _lists_in_order(layer: Layer, k: int, metric: str) -> Callable[[Indices], Li
     # A sample has a tie exactly if its neighbours change when high indices win instead.
     forwards, backwards = np.arange(n), np.arange(n)[::-1]
     mirrored = searched(backwards)
-    tied = np.flatnonzero(neighbors.shared(found.indices, n - 1 - mirrored[::-1]) < k)
+    tied = np.flatnonzero(core.shared_neighbors(found.indices, n - 1 - mirrored[::-1]) < k)
     count = k
     while (count := min(4 * count, n - 1)) <= _MOST_CANDIDATES and within_budget(64 * n * count):
         candidates = neighbors.find(layer, count, metric).indices[tied]
@@ -94,7 +95,7 @@ def resampled(x: Layer, y: Layer, blocks: Blocks, k: int, metric: str) -> Callab
     def chance_of_sharing(layer: Layer, others: Lists) -> float:
         inner, outer = k - max(k // 3, 1), min(k + max(k // 3, 1), n - 1)
         inside, outside = (
-            neighbors.shared(neighbors.find(layer, reach, metric).indices, others).sum() if reach else 0
+            core.shared_neighbors(neighbors.find(layer, reach, metric).indices, others).sum() if reach else 0
             for reach in (inner, outer)
         )
         return float(outside - inside) / (n * (outer - inner))

@@ -22,11 +22,10 @@ from layersim._routes import moments, pairwise
 from layersim._routes.grams import Grams, Kernel, framed
 from layersim._routes.linalg import eigenpairs, eigenvalues, leading_eigenpairs, product, svd
 from layersim._routes.moments import Margin, Moments
+from layersim._routes.precision import RESOLUTION
 from layersim._types import Floats
 
 CONSTANT = "is constant, so the score is undefined: check that the layer is alive and that its samples differ"
-# Moments resolve singular values only down to the root of the rounding error.
-RESOLUTION = 1e-7
 
 
 class Reduction(NamedTuple):
@@ -59,6 +58,10 @@ class Basis:
         """Weights on the coordinates for these combinations of the basis."""
         return mixture if self.weights is None else product(self.weights.T, mixture)
 
+    def in_features(self, mixture: Floats) -> Floats:
+        """Weights on the layer's features for the same."""
+        return self.to_features(self.combined(mixture))
+
 
 def is_wide(layer: Layer) -> bool:
     return layer.width > 1.25 * layer.n + 16
@@ -66,13 +69,7 @@ def is_wide(layer: Layer) -> bool:
 
 def _kept(values: Floats, reduction: Reduction, n: int) -> int:
     """How many of the squared singular values to keep."""
-    rank = min(int(np.count_nonzero(values > reduction.rtol**2 * values[0])), n - 1)
-    if reduction.kind != "components":
-        return rank
-    if reduction.components is not None:
-        return min(rank, reduction.components)
-    left = np.cumsum(values[::-1])[::-1]  # left[k] is what keeping k leaves out
-    return min(rank, max(1, int(np.count_nonzero(left > (1 - reduction.variance) * left[0]))))
+    return core.kept(values, reduction.rtol, reduction.variance, reduction.components or 0, n)
 
 
 def _unit_scales(squares: Floats) -> Floats:

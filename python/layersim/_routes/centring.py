@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layersim._native import core
 from layersim._routes.grams import Grams, Kernel, Sums, Watch
-from layersim._routes.linalg import product
-from layersim._routes.moments import inner
 from layersim._types import Floats, Pair
 
 
@@ -24,59 +23,12 @@ class Alignment(NamedTuple):
     dimensions: Sequence[float] = ()  # tr(HKH)² / ‖HKH‖² of the linear kernel, if the pass found that on the way
 
 
-class Centred:
-    """The lines of one pass, centred by H or U-centred."""
+class Centred(core.Centred):
+    """The lines of one pass, centred by H or U-centred. cpp/reductions/centring.hpp describes the methods."""
 
-    def __init__(self, sums: Sums, kernels: Sequence[Kernel], pairs: Sequence[Pair], n: int, debiased: bool) -> None:
-        self.sums, self._n = sums, n
-        self._above: dict[Pair, float] = dict(zip(pairs, sums.products.tolist(), strict=True))
-        self._kernels = dict(zip(first_lines(kernels), kernels, strict=True))
-        # A Gaussian kernel's first line is 1 on the diagonal.
-        constants = [(m == 0 and k.kind == "gaussian") - offset for k in kernels for m, offset in enumerate(k.offsets)]
-        self._diagonals = sums.diagonals + np.array(constants)[:, None]
-        for first, kernel in self._kernels.items():
-            if kernel.effects is not None:
-                self._diagonals[first] -= 2 * kernel.effects
-        self._rows = sums.row_sums if debiased else sums.row_sums + self._diagonals
-        self._totals: list[float] = self._rows.sum(axis=1).tolist()
-        self._row_products = _inner_products(self._rows)
-        self._diagonal_products = None if debiased else _inner_products(self._diagonals)
-        self._divisors = (n - 2, n - 1) if debiased else (n, n)
-
-    def uncentred(self, a: int, b: int) -> float:
-        above = self._above[(a, b) if (a, b) in self._above else (b, a)]
-        return 2 * above + (self._diagonal_products[a][b] if self._diagonal_products else 0)
-
-    def product(self, a: int, b: int) -> float:
-        first, second = self._divisors
-        margins = 2 * self._row_products[a][b] - self._totals[a] * self._totals[b] / second
-        return self.uncentred(a, b) - margins / first
-
-    def trace(self, line: int) -> float:
-        return float(self._diagonals[line].sum()) - self._totals[line] / self._n
-
-    def rounding(self, line: int) -> float:
-        """The squared norm that float64's rounding alone could give a kernel's first line."""
-        kernel, diagonal = self._kernels[line], self.sums.diagonals[line]
-        size = kernel.offsets[0]
-        if kernel.kind == "gaussian":  # near 1, it is found as exp − 1; and the exponent's error is magnified
-            size *= (size < 0.5) + kernel.rate * kernel.floor
-        return 1e-27 * (self.uncentred(line, line) + min(size * self._n, 1e100) ** 2 + inner(diagonal, diagonal) / 100)
-
-    def cancels(self, line: int, tolerance: float) -> bool:
-        """Whether centring the line loses so many digits that its effects must be subtracted first."""
-        return self.uncentred(line, line) * 1e-14 > tolerance * self.product(line, line)
-
-    def effects(self, line: int) -> Floats:
-        """The e for which the centred entry (i, j) is the line's less eᵢ + eⱼ."""
-        first, second = self._divisors
-        effects: Floats = (self._rows[line] - self._totals[line] / (2 * second)) / first
-        return effects
-
-
-def _inner_products(lines: Floats) -> list[list[float]]:
-    columns = lines.T
-    return product(columns, columns).tolist()  # type: ignore[no-any-return]
+    def __init__(self, sums: Sums, kernels: Sequence[Kernel], pairs: Sequence[Pair], debiased: bool) -> None:
+        super().__init__(sums.products.tolist(), sums.row_sums, sums.diagonals, list(kernels), pairs, debiased)
+        self.sums = sums
 
 
 def first_lines(kernels: Sequence[Kernel]) -> list[int]:
@@ -104,11 +56,11 @@ def centre(
     """
     lines = range(len(kernels))
     kernels, pairs = [*kernels, *riders], [*pairs, *((r, r) for r in range(len(lines), len(lines) + len(riders)))]
-    centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
+    centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, debiased)
     rounding = [centred.rounding(line) for line in lines]
     if any(centred.cancels(line, tolerance) for line in lines):
         kernels = [_less_effects(kernel, centred.effects(line)) for line, kernel in enumerate(kernels)]
-        centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, grams.n, debiased)
+        centred = Centred(grams.sums(kernels, pairs, watches), kernels, pairs, debiased)
     return centred, [centred.product(line, line) <= rounding[line] for line in lines]
 
 

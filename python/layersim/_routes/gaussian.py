@@ -130,7 +130,7 @@ class _Job:
             m.watch._replace(slack=min(m.watch.slack, s), reliable=self.reliable)
             for m, s in zip(self.medians, self._slacks(guesses), strict=True)
         ]
-        centred = Centred(self.grams.sums(kernels, lines, watches), kernels, lines, self.grams.n, self.debiased)
+        centred = Centred(self.grams.sums(kernels, lines, watches), kernels, lines, self.debiased)
 
         for search, watch, census in zip(self.medians, watches, centred.sums.censuses, strict=True):
             search.learn(census, watch)

@@ -21,7 +21,7 @@ from layersim._types import Floats, Pair
 
 TILE = core.tile_side
 # A squared distance under this share of its samples' squared lengths has lost too many digits, and is recomputed.
-RELIABLE = {"int16": 1.0, "float32": 2.0**-5, "float64": 2.0**-14}
+RELIABLE = {arithmetic: core.reliable_share(arithmetic) for arithmetic in ITEM_SIZE}
 MAX_SAMPLES = 2**31 - 1
 _BAND_BYTES = 64 * 2**20  # for each layer; wider bands save packing, but little
 

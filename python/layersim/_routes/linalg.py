@@ -49,8 +49,7 @@ def leading_eigenpairs(matrix: Floats, count_of: Callable[[Floats], int], accura
     spectrum = core.Spectrum(matrix, threads())
     values = np.maximum(spectrum.values, 0)
     count = count_of(values)
-    leading = values[: count + 1]
-    if len(leading) == 1 or (leading[:-1] - leading[1:]).min() * accuracy > 2e-16 * values[0]:
+    if spectrum.separates(count, accuracy):
         return values, spectrum.vectors(count, threads())
     values, vectors = eigenpairs(matrix)
     return values, vectors[:, : count_of(values)]

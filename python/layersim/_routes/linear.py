@@ -20,17 +20,15 @@ from layersim._types import Pair
 
 # Beyond this ratio of a layer's biased to its debiased norm, float32's errors would grow too large.
 _FLOAT32_CANCELLATION = 2.0
-ESTIMATE = 1e-3  # the sensitivity of a result that needs only a few digits, whatever the input
+_PLANNING_CYCLES = 2e5  # that the sample route spends in Python
 
 
 def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], arithmetic: str = "float32") -> bool:
     """The planner: whether multiplying over samples takes fewer cycles than over features, and fits."""
     if n > 4 * sum(widths) and sum(widths) < 512:
         return True
-    term = precision.CYCLES_PER_TERM[arithmetic]
-    over_samples = moments.terms(widths, blocks) * (n * term + 2)
-    over_features = n * (n + 32) / 2 * (sum(widths) * term + 0.5 * len(widths) + 0.2 * len(blocks))
-    if over_samples > over_features + 0.3 * n * sum(widths) + 2e5:
+    over_samples, over_features = core.route_cycles(n, widths, blocks, arithmetic)
+    if over_samples > over_features + _PLANNING_CYCLES:
         return False
     # A grid can be done a few pairs at a time, but one pair's blocks must fit.
     size = 8 * 3 * max(widths) ** 2
@@ -42,7 +40,7 @@ def alignment(
 ) -> Alignment:
     """`sensitivity` is how much more than a CKA the result feels rounding."""
     n, widths = layers[0].n, [layer.width for layer in layers]
-    double = sensitivity > ESTIMATE and precision.needs_double(layers)
+    double = precision.needs_double(layers)
     found = None
     if takes_feature_route(n, widths, blocks, "float64" if double else "float32"):
         ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1), int16)
@@ -113,7 +111,9 @@ def from_summary(found: Summary, tolerance: float) -> tuple[Alignment, dict[int,
     """Debiased. Also gives the layers whose terms cancelled by more than the tolerance allows, and the share left."""
     products, sizes, exponents = found.u_centred()
     doubtful = {
-        i: products[i, i] / (size or 1.0) for i, size in sizes.items() if not size * 2e-15 <= tolerance * products[i, i]
+        i: products[i, i] / (size or 1.0)
+        for i, size in sizes.items()
+        if not size * core.moment_rounding <= tolerance * products[i, i]
     }
     return Alignment(products, {}, {i: 2.0 * exponents[i] for i in sizes}, {}), doubtful
 
@@ -166,7 +166,7 @@ def _exact_enough(arithmetic: str, unit: float, norm: float, left: float, sensit
         return True
     cancellation = max(1.0, norm / left) if left > 0 else math.inf
     if arithmetic == "float64":
-        return cancellation * 2e-15 <= tolerance
+        return cancellation * core.moment_rounding <= tolerance
     if cancellation > _FLOAT32_CANCELLATION:
         return False
     return precision.quiet_enough(

@@ -40,7 +40,7 @@ class Margin(NamedTuple):
 
     @property
     def trace(self) -> float:
-        return float(self.squares.sum())
+        return float(np.add.reduce(self.squares))
 
     @property
     def mean(self) -> Floats:
@@ -216,14 +216,14 @@ def of_sources(
     with_cubics: bool = False,
 ) -> Pass:
     columns, products = core.moment_blocks(sources, blocks, arithmetic, seed, with_cubics, threads())
-    found = Moments(sources[0].shape[0], [Margin(*column[:5]) for column in columns], {}, {})
+    found = Moments(sources[0].shape[0], [Margin(*fields) for fields, _ in columns], {}, {})
     norms, cubics = {}, {}
     for (i, j), (block, norm, quartic, forward, backward) in zip(blocks, products, strict=True):
         found.blocks[i, j], norms[i, j], found.quartics[i, j] = block, norm, quartic
         if forward is not None:
             cubics[i, j], cubics[j, i] = forward, forward if backward is None else backward
     found.cubics = cubics or None
-    return Pass(found, [column[5] for column in columns], norms)
+    return Pass(found, [unit for _, unit in columns], norms)
 
 
 def of_layers(layers: Sequence[Layer], blocks: Sequence[Pair], **options: Any) -> Pass:

@@ -51,14 +51,3 @@ def find(layer: Layer, k: int, metric: str) -> Neighbors:
             raise Undefined(layer, CONSTANT)
         return found
     raise AssertionError("float64 is never too coarse")
-
-
-def shared(a: NDArray[np.int32], b: NDArray[np.int32]) -> NDArray[np.intp]:
-    """For each sample, how many neighbours two lists have in common."""
-    counts = np.empty(len(a), np.intp)
-    step = max(1, 2**18 // a.shape[1])
-    for start in range(0, len(a), step):
-        both = np.concatenate((a[start : start + step], b[start : start + step]), axis=1)
-        both.sort(axis=1)
-        counts[start : start + step] = np.count_nonzero(both[:, 1:] == both[:, :-1], axis=1)
-    return counts

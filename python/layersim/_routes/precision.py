@@ -8,7 +8,10 @@ from layersim._inputs import Layer
 from layersim._native import core
 from layersim._types import Pair
 
-NARROW_TOLERANCE, DOUBLE_TOLERANCE = 5e-6, 1e-10
+TOLERANCES = {double: core.Tolerances(double) for double in (False, True)}
+NARROW_TOLERANCE, DOUBLE_TOLERANCE = TOLERANCES[False].score, TOLERANCES[True].score
+# Moments resolve singular values only down to the root of the rounding error.
+RESOLUTION = 1e-7
 CYCLES_PER_TERM = {name: core.cycles_per_term(name) for name in ("int16", "float32", "float64")}
 ITEM_SIZE = {"int16": 2, "float32": 4, "float64": 8}
 INT16_PAYS = CYCLES_PER_TERM["int16"] < CYCLES_PER_TERM["float32"]
@@ -21,7 +24,10 @@ _BLOCK, _LENGTH = 256, 46300  # of a block of int16: see cpp/kernels/quantise.hp
 
 
 def needs_double(layers: Iterable[Layer]) -> bool:
-    return settings().precision == "double" or not all(layer.narrow for layer in layers)
+    for layer in layers:
+        if not layer.narrow:
+            return True
+    return settings().precision == "double"
 
 
 def tolerance(double: bool) -> float:

@@ -9,9 +9,10 @@ from layersim._config import thread_count
 from layersim._inputs import Layer, Undefined
 from layersim._memory import reserve
 from layersim._routes import moments
-from layersim._routes.bases import CONSTANT, RESOLUTION, Basis, Reduction, from_gram, from_moments, is_wide, refined
+from layersim._routes.bases import CONSTANT, Basis, Reduction, from_gram, from_moments, is_wide, refined
 from layersim._routes.linalg import product
 from layersim._routes.moments import Moments
+from layersim._routes.precision import RESOLUTION, TOLERANCES
 from layersim._types import Floats, Pair
 
 
@@ -53,7 +54,8 @@ class Subspaces:
         blocks = sorted(own | {(min(pair), max(pair)) for pair in pairs})
         self._found, places = self._narrow_moments(blocks, wide, own_moments)
 
-        accuracy = self.accuracy = 1e-9 if double else 2e-7
+        self.tolerances = TOLERANCES[double]
+        accuracy = self.tolerances.basis
 
         def reduce(key: tuple[int, Reduction]) -> Basis | Undefined:
             i, reduction = key
@@ -64,7 +66,7 @@ class Subspaces:
                 if self._found.margins[places[i]].trace == 0:
                     return Undefined(layers[i], CONSTANT)
                 basis = from_moments(self._found, places[i], reduction, accuracy)
-                inexact = basis.condition**2 * 2e-16 > accuracy or reduction.rtol < RESOLUTION
+                inexact = basis.condition > self.tolerances.most_condition or reduction.rtol < RESOLUTION
                 if inexact and rereadable and reduction.kind in ("span", "components"):
                     return refined(layers[i], self._found, places[i], reduction)
             except Undefined as error:

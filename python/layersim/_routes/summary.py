@@ -135,10 +135,7 @@ def u_centred_norms(
     norms: dict[Pair, float], quartics: dict[Pair, float], traces: Sequence[float], n: int
 ) -> dict[Pair, float]:
     """The inner products of the layers' U-centred Gram matrices, when no row is held apart."""
-    return {
-        (i, j): norm - n / (n - 2) * quartics[i, j] + traces[i] * traces[j] / ((n - 1) * (n - 2))
-        for (i, j), norm in norms.items()
-    }
+    return {(i, j): core.u_centred(norm, quartics[i, j], traces[i], traces[j], n) for (i, j), norm in norms.items()}
 
 
 def _outliers(layers: Sequence[Layer]) -> np.ndarray:

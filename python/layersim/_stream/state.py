@@ -2,63 +2,47 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from layersim._config import threads
-from layersim._inputs import Layer, Layout
+from layersim._config import settings, threads
+from layersim._inputs import Cells, Layer, Layout, lay_out
+from layersim._measures import direct
+from layersim._measures.request import Request
 from layersim._memory import reserve, workspace
 from layersim._native import core
 from layersim._routes import moments, precision
 from layersim._routes.moments import Moments
 from layersim._routes.summary import Summary
-from layersim._types import Pair
+from layersim._stream.study import safe_conditioning, whole
 
 _INBOX_BYTES = 48 * 2**20
+_CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
 _PANEL_ROWS = 1024  # the core multiplies this many at a time
 
 
-@dataclasses.dataclass(frozen=True)
 class Schema:
     """What the first batch fixes. Only the layers that some cell uses are kept, numbered among themselves."""
 
-    layout: Layout
-    widths: tuple[int, ...]  # of every layer, used or not
-    rough: bool  # whether the totals serve only biased linear CKA
+    def __init__(self, layout: Layout, widths: tuple[int, ...], rough: bool) -> None:
+        """The widths are of every layer, used or not. `rough` totals serve only biased linear CKA."""
+        self.layout, self.widths, self.rough = layout, widths, rough
+        self.used_widths = [widths[i] for i in layout.used]
+        places = {i: place for place, i in enumerate(layout.used)}
+        self.blocks = moments.with_diagonal([(places[i], places[j]) for i, j in layout.pairs])
+        self.total_bytes = 8 * moments.entries(self.used_widths, self.blocks)
+        self.titles = [
+            f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
+        ]
+        self._sides = [layout.rows] if layout.one_sided else [layout.rows, layout.columns]
+        self._numbered = [names == tuple(map(str, range(len(names)))) for names in self._sides]
+        self.is_one_pair = self._sides == [("0",), ("0",)]  # a batch may then be two bare layers
 
-    @functools.cached_property
-    def used(self) -> list[int]:
-        return sorted({i for pair in self.layout.pairs for i in pair})
-
-    @functools.cached_property
-    def blocks(self) -> list[Pair]:
-        places = {i: place for place, i in enumerate(self.used)}
-        return moments.with_diagonal((places[i], places[j]) for i, j in self.layout.pairs)
-
-    @functools.cached_property
-    def used_widths(self) -> list[int]:
-        return [self.widths[i] for i in self.used]
-
-    @functools.cached_property
-    def total_bytes(self) -> int:
-        return 8 * moments.entries(self.used_widths, self.blocks)
-
-    @functools.cached_property
-    def _sides(self) -> list[tuple[str, ...]]:
-        return [self.layout.rows] if self.layout.one_sided else [self.layout.rows, self.layout.columns]
-
-    @functools.cached_property
-    def _numbered(self) -> list[bool]:
-        return [names == tuple(map(str, range(len(names)))) for names in self._sides]
-
-    @functools.cached_property
-    def is_one_pair(self) -> bool:
-        """Whether a batch may be two bare layers."""
-        return self._sides == [("0",), ("0",)]
+    def matches(self, other: Schema) -> bool:
+        return (self.layout, self.widths, self.rough) == (other.layout, other.widths, other.rough)
 
     def plain_layers(self, a: Any, b: Any) -> tuple[Any, ...]:
         """A batch's layers in order, unchecked, if it plainly has the right ones, and otherwise none."""
@@ -77,14 +61,11 @@ class Schema:
                 return ()
         return layers
 
-    def title(self, i: int) -> str:
-        return f"layer {self.layout.names[i]!r} of {'a' if i < len(self.layout.rows) else 'b'}"
-
     def __str__(self) -> str:
         layers = ", ".join(
             f"{name!r} of width {width}" for name, width in zip(self.layout.names, self.widths, strict=True)
         )
-        return f"{len(self.layout.cells)} pairs of {layers}"
+        return f"{len(self.layout.pairs)} pairs of {layers}"
 
     def admit(self) -> None:
         """An update holds the old totals and the new ones, beside the pending rows."""
@@ -95,13 +76,21 @@ class Schema:
 
     def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
-        size = max(workspace(_INBOX_BYTES), self.total_bytes // 2)
-        rows = max(16, min(2**17, size // (item_size * sum(self.used_widths))))
+        row_bytes = item_size * sum(self.used_widths)
+        most = max(workspace(_INBOX_BYTES), self.total_bytes // 2) // row_bytes
+        rows = max(16, min(most, max(_CACHED_BYTES // row_bytes, 8 * _PANEL_ROWS), 2**19))
         return rows - rows % _PANEL_ROWS or rows
 
 
-@dataclasses.dataclass(frozen=True)
-class State:
+@functools.lru_cache(maxsize=8)
+def schema_for(
+    rows: tuple[str, ...], columns: tuple[str, ...] | None, pairs: Cells, widths: tuple[int, ...], rough: bool
+) -> Schema:
+    """Streams come in series, as one an epoch, and a schema takes longer to make than a small batch to multiply."""
+    return Schema(lay_out(rows, columns, pairs), widths, rough)
+
+
+class State(NamedTuple):
     schema: Schema
     totals: Summary | Moments | None = None
     narrow: bool = True  # whether every batch so far was float32 or narrower
@@ -115,6 +104,13 @@ class State:
     def n(self) -> int:
         return self.waiting + (self.totals.n if self.totals else 0)
 
+    def takes_plainly(self, a: Any, b: Any) -> bool:
+        """Add the batch, if it is plain arrays that the inbox has room for."""
+        current = settings()
+        if self.inbox is None or (self.narrow and current.precision == "double"):
+            return False
+        return self.inbox.append(self.schema.plain_layers(a, b), current.threads)
+
     def has_room(self, layers: Sequence[Layer]) -> bool:
         """Whether the batch can be added without draining first. The drained state reuses the inbox's space, so it must
         replace this one before anything else is done."""
@@ -122,22 +118,32 @@ class State:
             return True
         if self.narrow and precision.needs_double(layers):
             return False
-        capacity = len(self.inbox.buffers[0])
+        capacity = self.inbox.capacity
         return 2 * layers[0].n > capacity or self.waiting + layers[0].n <= capacity
+
+    def answer(self, request: Request) -> direct.Answer | None:
+        """By the direct route, from the totals if no row waits, or from the inbox if all do."""
+        schema, (_, most_condition) = self.schema, safe_conditioning(request.measure.name, not self.narrow)
+        if self.totals is None:
+            return self.inbox and direct.of_inbox(
+                request.question, self.inbox, schema.layout.pairs, schema.rough, most_condition
+            )
+        return direct.of_totals(
+            request.question, whole(self.totals), schema.layout.pairs, not self.narrow, most_condition
+        )
 
     def with_batch(self, layers: Sequence[Layer]) -> State:
         if layers[0].n == 0:
             return self
         narrow = self.narrow and not precision.needs_double(layers)
         inbox = self.inbox if narrow == self.narrow else None
-        dtype = np.dtype(np.float32 if narrow else np.float64)
-        capacity = len(inbox.buffers[0]) if inbox else self.schema.inbox_rows(dtype.itemsize)
+        capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
             return State(self.schema, self._totals_with(layers), narrow, inbox)
 
-        inbox = inbox or core.Inbox([np.empty((capacity, layer.width), dtype) for layer in layers])
+        inbox = inbox or core.Inbox(self.schema.used_widths, capacity, narrow)
         layers = [layer.resident() for layer in layers]
-        if not inbox.append(tuple(layer.source() for layer in layers), threads()):
+        if not inbox.append(tuple([layer.readable() for layer in layers]), threads()):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")
@@ -147,8 +153,8 @@ class State:
         """The same rows, with none waiting."""
         if not self.inbox or not self.waiting:
             return self
-        layers = [Layer(rows[: self.waiting], "a waiting batch") for rows in self.inbox.buffers]
-        return State(self.schema, self._totals_with(layers), self.narrow, core.Inbox(self.inbox.buffers))
+        layers = [Layer(rows, "a waiting batch") for rows in self.inbox.layers()]
+        return State(self.schema, self._totals_with(layers), self.narrow, self.inbox.emptied())
 
     def _totals_with(self, layers: Sequence[Layer]) -> Summary | Moments | None:
         totals: Any = self.totals
@@ -161,7 +167,7 @@ class State:
 
     def joined(self, other: State) -> State:
         """The state of both sets of rows. Neither may have any waiting."""
-        if self.schema != other.schema:
+        if not self.schema.matches(other.schema):
             raise ValueError(f"streams of different layers cannot be added: {self.schema}, against {other.schema}")
         ours: Any = self.totals
         theirs: Any = other.totals

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
-from layersim._compare import grids
+from layersim._compare import answered, grids
 from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_layers
-from layersim._measures.request import requests_for
+from layersim._measures.request import Request, requests_for
 from layersim._measures.study import Study
 from layersim._measures.table import measure_named
 from layersim._stream import storage
-from layersim._stream.state import Schema, State
+from layersim._stream.state import Schema, State, schema_for
 from layersim._stream.study import StreamStudy, placeholder
 from layersim._types import Pair
 
@@ -43,14 +43,15 @@ class Stream:
     """
 
     def __init__(self, measure: str | None = None, *, pairs: Cells = "all") -> None:
-        if measure is not None:
-            _check_streams(measure, {})
-        self._rough = measure is not None and measure_named(measure).name == "cka"
+        self._rough = measure is not None and _check_streams(measure_named(measure).name, {})[0].measure.name == "cka"
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
-        if isinstance(pairs, str):
+        if isinstance(pairs, str) and pairs != "all":
             lay_out(["0"], None, pairs)
-        self._state: State | None = None
-        self._lock = threading.Lock()
+        self._start(None)
+
+    def _start(self, state: State | None) -> None:
+        self._state, self._lock = state, threading.Lock()
+        self._offer: Callable[[Any, Any, bool], bool] = _decline
 
     @property
     def n(self) -> int:
@@ -60,29 +61,40 @@ class Stream:
 
     def update(self, a: Any, b: Any = None, /) -> None:
         """Add a batch of any size. `a` and `b` take the forms of `compare`, with the same layers every time."""
+        if self._offer(a, b, settings().precision == "double"):
+            return
         with self._lock:
-            state, current = self._state, settings()
-            if state and state.inbox and (current.precision == "auto" or not state.narrow):
-                schema, append = state.schema, state.inbox.append
-                if (schema.is_one_pair and append((a, b), current.threads)) or append(
-                    schema.plain_layers(a, b), current.threads
-                ):
-                    return
+            state = self._closed()
+            if not (state and state.takes_plainly(a, b)):
+                state = self._updated(
+                    state, [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
+                )
+            if state.inbox and state.schema.is_one_pair:
+                self._offer, state.inbox.open = state.inbox.offer, True
 
-            sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
-            state = state or State(self._schema_of(sides))
-            layers = _in_order(state.schema, sides)
-            check_same_rows(layers)
-            try:
-                if not state.has_room(layers):
-                    self._state = state = state.drained()
-                self._state = state.with_batch(layers)
-            except Undefined as error:
-                raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
+    def _closed(self) -> State | None:
+        """The state, for the holder of the lock. While its inbox is open, small batches enter that without the lock."""
+        state = self._state
+        if state and state.inbox:
+            self._offer, state.inbox.open = _decline, False
+        return state
+
+    def _updated(self, state: State | None, sides: Sequence[dict[str, Layer]]) -> State:
+        state = state or State(self._schema_of(sides))
+        layers = _in_order(state.schema, sides)
+        check_same_rows(layers)
+        try:
+            if not state.has_room(layers):
+                self._state = state = state.drained()
+            self._state = state = state.with_batch(layers)
+        except Undefined as error:
+            raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
+        return state
 
     def _schema_of(self, sides: Sequence[dict[str, Layer]]) -> Schema:
-        layout = lay_out(sides[0], sides[1] if len(sides) > 1 else None, self._pairs)
-        schema = Schema(layout, tuple(layer.width for side in sides for layer in side.values()), self._rough)
+        make = schema_for if isinstance(self._pairs, str) else schema_for.__wrapped__
+        widths = tuple([layer.width for side in sides for layer in side.values()])
+        schema = make(tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None, self._pairs, widths, self._rough)
         schema.admit()
         return schema
 
@@ -97,23 +109,35 @@ class Stream:
             raise ValueError(
                 "Stream('cka') serves only biased CKA: use Stream(), which serves every second-moment measure"
             )
-        state = self._settled()
-        if state is None or state.totals is None:
-            raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
+        several = isinstance(measure, (list, tuple))
+        with self._lock:
+            state = self._state
+            answer = state.answer(requests[0]) if state and state.totals is None and len(requests) == 1 else None
+        if state is None or answer is None:
+            state = self._settled()
+            if state is None or state.totals is None:
+                raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
+            answer = state.answer(requests[0]) if len(requests) == 1 else None
+        if answer:
+            return answered(answer, state.schema.titles, state.schema.layout, requests[0], several=several)
+
         schema, totals = state.schema, state.totals
-        layers = [placeholder(schema.title(i), state.n, width, state.narrow) for i, width in enumerate(schema.widths)]
+        layers = [
+            placeholder(title, state.n, width, state.narrow)
+            for title, width in zip(schema.titles, schema.widths, strict=True)
+        ]
 
         def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
             return StreamStudy([layers[i] for i in chosen], among, totals)
 
-        return grids(layers, schema.layout, requests, study_of, several=isinstance(measure, list | tuple))
+        return grids(layers, schema.layout, requests, study_of, several=several)
 
     def _settled(self) -> State | None:
         """The state with no row waiting, and no share in the space that later updates write to."""
         with self._lock:
-            if self._state is None:
+            if (state := self._closed()) is None:
                 return None
-            self._state = state = self._state.drained()
+            self._state = state = state.drained()
         return State(state.schema, state.totals, state.narrow)
 
     def __add__(self, other: Stream | Literal[0]) -> Stream:
@@ -150,8 +174,8 @@ class Stream:
         return storage.to_arrays(self._rough, self._pairs, self._settled())
 
     def __setstate__(self, arrays: storage.Arrays) -> None:
-        self._rough, self._pairs, self._state = storage.from_arrays(arrays)
-        self._lock = threading.Lock()
+        self._rough, self._pairs, state = storage.from_arrays(arrays)
+        self._start(state)
 
     def __repr__(self) -> str:
         kind, state = "'cka'" if self._rough else "", self._state
@@ -161,7 +185,11 @@ class Stream:
         return f"Stream({kind}) of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
 
 
-def _check_streams(measure: Any, options: dict[str, Any]) -> list[Any]:
+def _decline(a: Any, b: Any, double: bool) -> bool:
+    return False
+
+
+def _check_streams(measure: Any, options: dict[str, Any]) -> list[Request]:
     requests = requests_for(measure, options)
     for request in requests:
         if request.needs_samples:
@@ -182,13 +210,13 @@ def _in_order(schema: Schema, sides: Sequence[dict[str, Layer]]) -> list[Layer]:
         )
     layers: list[Layer] = []
     for side, names, argument in zip(sides, (layout.rows, layout.columns), "ab", strict=False):
-        if len(side) != len(names) or any(name not in side for name in names):
+        if len(side) != len(names) or not all(map(side.__contains__, names)):
             raise ValueError(f"this batch's {argument} has the layers {list(side)}, but earlier ones had {list(names)}")
-        layers += [side[name] for name in names]
+        layers += map(side.__getitem__, names)
     for layer, width in zip(layers, schema.widths, strict=True):
         if layer.width != width:
             raise ValueError(
                 f"{layer.title} has shape {layer.shape}, so its width is {layer.width}, "
                 f"but earlier batches had {width} features"
             )
-    return [layers[i] for i in schema.used]
+    return [layers[i] for i in layout.used]

@@ -5,6 +5,7 @@ out whether that would have mattered, and then gives the cause in place of a sco
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -31,9 +32,19 @@ _TRIALS = 4
 _LEAST_GAP = 1e-5  # PWCCA magnifies errors by the inverse of the gaps between correlations
 
 
+def safe_conditioning(measure: str, double: bool) -> tuple[float, float]:
+    """The tolerance of a measure that whitens, and the condition number up to which moments surely keep it."""
+    tolerance = MEASURES[measure].double_tolerance if double and measure == "pwcca" else precision.NARROW_TOLERANCE
+    return tolerance, math.sqrt(tolerance * (_LEAST_GAP if measure == "pwcca" else 0.1) / _ROUNDING)
+
+
 def placeholder(title: str, n: int, width: int, narrow: bool) -> Layer:
     """A layer with the stream's shape, and no values."""
     return Layer(np.ndarray((n, width), np.float32 if narrow else np.float64, bytes(8), strides=(0, 0)), title)
+
+
+def whole(totals: Summary | Moments) -> Moments:
+    return totals.whole() if isinstance(totals, Summary) else totals
 
 
 class StreamStudy(Study):
@@ -62,9 +73,8 @@ class StreamStudy(Study):
         limits = {}
         for pair, i in worse.items():
             condition = scores.conditions.get(i, 1.0)
-            strict = self.double and condition <= 1e4 and name == "pwcca"
-            tolerance = MEASURES[name].double_tolerance if strict else precision.NARROW_TOLERANCE
-            if _ROUNDING * condition**2 / (_LEAST_GAP if name == "pwcca" else 0.1) > tolerance:
+            tolerance, most_condition = safe_conditioning(name, self.double and condition <= 1e4)
+            if condition > most_condition:
                 limits[pair] = tolerance
 
         for trial in range(_TRIALS):
@@ -80,7 +90,7 @@ class StreamStudy(Study):
 
     def moments(self, blocks: Sequence[Pair] | None = None) -> Moments:
         if "moments" not in self.cache:
-            self.cache["moments"] = self._totals.whole() if isinstance(self._totals, Summary) else self._totals
+            self.cache["moments"] = whole(self._totals)
         return super().moments(blocks)
 
     def linear(self, debiased: bool, sensitivity: float = 1.0) -> Alignment:
@@ -112,9 +122,9 @@ class StreamStudy(Study):
             for i, j in self.blocks
         }
 
-    def effective_dimensions(self, most_rows: int) -> list[float]:
+    def linear_chance(self, pairs: Sequence[Pair]) -> dict[Pair, float]:
         self.moments()
-        return super().effective_dimensions(most_rows)
+        return super().linear_chance(pairs)
 
 
 def _jittered(found: Moments, seed: int) -> Moments:

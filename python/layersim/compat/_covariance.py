@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._inputs import Layer, Undefined, as_layer
+from layersim._measures import direct
 from layersim._routes import moments
+
+_FEW_VALUES = 2**15
 
 
 class Covariance(NamedTuple):
@@ -22,6 +25,8 @@ def of_rows(arrays: Sequence[NDArray[Any]], titles: Sequence[str]) -> Covariance
     """From one pass over 2-D arrays, which are read in place."""
     if any(array.dtype.kind == "c" for array in arrays):
         return _of_complex_rows(arrays, titles)
+    if len(arrays) > 1 and sum(array.size for array in arrays) < _FEW_VALUES and (small := _of_few_values(arrays)):
+        return small
     layers = [as_layer(array.T, title) for array, title in zip(arrays, titles, strict=True)]
     sides = range(len(layers))
     try:
@@ -33,6 +38,14 @@ def of_rows(arrays: Sequence[NDArray[Any]], titles: Sequence[str]) -> Covariance
         np.concatenate([margin.exponents for margin in found.margins]),
         np.concatenate([margin.mean for margin in found.margins]),
     )
+
+
+def _of_few_values(arrays: Sequence[NDArray[Any]]) -> Covariance | None:
+    """Stacking them costs less than joining their blocks."""
+    stacked = np.concatenate(arrays, dtype=np.float64)
+    count, n = stacked.shape
+    sums = direct.covariance((stacked.T,), n - 1)
+    return None if sums is None else Covariance(sums, np.zeros(count, np.intc), np.add.reduce(stacked, 1) / n)
 
 
 def _untransposed(error: Undefined, layers: Sequence[Layer]) -> Undefined:

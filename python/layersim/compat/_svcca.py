@@ -57,13 +57,15 @@ def pose(acts1: Any, acts2: Any) -> Problem:
     joint, exponents, means = _covariance.of_rows([first, second], ["acts1", "acts2"])
 
     # Powers of two first, and so that the largest is 1: the raw variances may lie beyond float64's range.
-    variances, factors, scales = joint.diagonal().real, np.zeros(len(joint)), []
+    deviations = np.sqrt(joint.diagonal().real)
+    factors, scales = np.sign(deviations), []
     for side in (slice(p), slice(p, None)):
-        alive = variances[side] > 0
-        top = int(exponents[side][alive].max()) if alive.any() else 0
-        factors[side] = np.ldexp(alive.astype(float), exponents[side] - top)
-        largest = float((np.sqrt(variances[side]) * factors[side]).max())
-        factors[side] /= largest or 1.0
+        top, own = 0, factors[side]
+        if np.count_nonzero(exponents[side]) and own.any():
+            top = int(exponents[side][own > 0].max())
+            np.ldexp(own, exponents[side] - top, out=own)
+        largest = max((deviations[side] * own).tolist())
+        own /= largest or 1.0
         scales.append(math.ldexp(largest / math.sqrt(n - 1), top))
     joint *= factors
     joint *= factors[:, None]
@@ -110,16 +112,19 @@ def solve_problem(problem: Problem, epsilon: float) -> Solution | None:
 
 def solve(xx: Matrix, xy: Matrix, yy: Matrix, epsilon: float) -> Solution | None:
     kept = kept_neurons(xx, epsilon), kept_neurons(yy, epsilon)
-    if not (kept[0].any() and kept[1].any()):
+    counts = [int(np.count_nonzero(mask)) for mask in kept]
+    if not all(counts):
         return None
-    own = [block[mask][:, mask] + epsilon * np.eye(mask.sum()) for block, mask in zip((xx, yy), kept, strict=True)]
-    (x_root, x_rank), (y_root, y_rank) = _parallel.each_in_blas(_inverse_root, own, 10.0 * max(map(len, own)) ** 3)
+    if tuple(counts) != xy.shape:
+        xx, xy, yy = xx[np.ix_(kept[0], kept[0])], xy[np.ix_(*kept)], yy[np.ix_(kept[1], kept[1])]
+    own = [block + epsilon * np.eye(len(block)) for block in (xx, yy)]
+    (x_root, x_rank), (y_root, y_rank) = _parallel.each_in_blas(_inverse_root, own, 10.0 * max(counts) ** 3)
 
     def decomposed(cross: Matrix) -> Any:
         # LAPACK's, like the original's, so that the vectors come with the same signs.
         return np.linalg.svd(x_root @ cross @ y_root)
 
-    ((u, values, vh),) = _parallel.each_in_blas(decomposed, [xy[kept[0]][:, kept[1]]], 25.0 * max(map(len, own)) ** 3)
+    ((u, values, vh),) = _parallel.each_in_blas(decomposed, [xy], 25.0 * max(counts) ** 3)
     values[min(x_rank, y_rank) :] = 0
     return Solution(kept, (x_root, y_root), (x_rank, y_rank), u, np.minimum(values, 1), vh)
 

@@ -3,6 +3,7 @@
 `verbose` is accepted everywhere and prints nothing.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def get_cca_similarity(
             directions = _with_all_neurons(rotation @ root, kept) @ (problem.acts[side] - means)
             result[f"cca_dirns{side + 1}"] = np.add(directions, means, out=directions)
     leading = solution.correlations[: sum_threshold(solution.correlations, threshold)]
-    return result | {"mean": (leading.mean(),) * 2, "sum": (solution.correlations.sum(),) * 2}
+    return result | {"mean": (leading.sum() / (len(leading) or np.nan),) * 2, "sum": (solution.correlations.sum(),) * 2}
 
 
 def robust_cca_similarity(
@@ -119,9 +120,8 @@ def positivedef_matrix_sqrt(array: Matrix) -> Matrix:
 def sum_threshold(array: Any, threshold: float) -> int | None:
     """The fewest leading values that make up `threshold` of the sum, or None if that takes them all."""
     _check_threshold(threshold)
-    sums = np.concatenate([[0], np.cumsum(array)])
-    enough = np.flatnonzero(sums[:-1] / (sums[-1] or np.nan) >= threshold)
-    return int(enough[0]) if len(enough) else None
+    *sums, total = itertools.accumulate(np.ravel(array).tolist(), initial=0)
+    return next((count for count, held in enumerate(sums) if total and held / total >= threshold), None)
 
 
 def create_zero_dict(compute_dirns: bool, dimension: int) -> dict[str, Any]:
@@ -139,7 +139,7 @@ def _check_threshold(threshold: float) -> None:
 
 
 def _with_all_neurons(matrix: Matrix, kept: NDArray[np.bool_]) -> Matrix:
-    if kept.all():
+    if len(matrix) == len(kept):
         return matrix.copy()
     full = np.zeros((len(kept), len(kept)), matrix.dtype)
     full[np.ix_(kept, kept)] = matrix

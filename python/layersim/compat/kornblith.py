@@ -10,6 +10,7 @@ import numpy as np
 from layersim import _descriptors
 from layersim._compare import score_pair
 from layersim._inputs import as_layer
+from layersim._measures.request import request_for
 from layersim._routes.pairwise import check_symmetric
 from layersim._types import Floats
 
@@ -47,11 +48,11 @@ def center_gram(gram: Any, unbiased: bool = False) -> Floats:
 
 def cka(gram_x: Any, gram_y: Any, debiased: bool = False) -> np.float64:
     """The CKA of two Gram matrices. `layersim.cka` gives the same from the features, with no n × n matrix."""
-    options = {"kernel": "precomputed", "debiased": bool(debiased)}
-    return np.float64(score_pair("cka", gram_x, gram_y, options, titles=("gram_x", "gram_y")))
+    request = request_for("cka", kernel="precomputed", debiased=bool(debiased))
+    return np.float64(score_pair(request, gram_x, gram_y, titles=("gram_x", "gram_y")))
 
 
 def feature_space_linear_cka(features_x: Any, features_y: Any, debiased: bool = False) -> np.float64:
     """The linear CKA of two layers. Unlike the notebook's, it is also fast when features outnumber examples."""
     titles = ("features_x", "features_y")
-    return np.float64(score_pair("cka", features_x, features_y, {"debiased": bool(debiased)}, titles=titles))
+    return np.float64(score_pair(request_for("cka", debiased=bool(debiased)), features_x, features_y, titles=titles))

@@ -1,7 +1,7 @@
 """`numpy.cov` and `numpy.corrcoef` on layersim's engine, which reads the data once and never copies it.
 
-What the engine has no use for goes to NumPy itself, and so gives NumPy's own results, warnings and errors: tiny input,
-NaN and infinity, long doubles and objects, no degrees of freedom, and arguments that are not valid.
+What the engine has no use for goes to NumPy itself, and so gives NumPy's own results, warnings and errors: tiny input
+with options, NaN and infinity, long doubles and objects, no degrees of freedom, and arguments that are not valid.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from layersim._inputs import Undefined
+from layersim._measures import direct
 from layersim._routes.linalg import compacted
 from layersim._types import Floats
 from layersim.compat import _covariance
@@ -35,9 +36,11 @@ def cov(
     Sums are in float64 even when `dtype` asks for a narrower result. A masked array is refused, where NumPy would
     ignore its mask.
     """
+    lost = (0 if bias else 1) if ddof is None else ddof
+    if fweights is None and aweights is None and (small := _of_small(m, y, rowvar, lost, dtype)) is not None:
+        return small.squeeze()
     arrays = _as_arrays(m, y)
     variables = _variables(arrays, rowvar, dtype)
-    lost = (0 if bias else 1) if ddof is None else ddof
     if variables and lost == int(lost):
         weights, divisor = _weights(variables[0].shape[1], lost, fweights, aweights)
         if divisor > 0 and (found := _sums(variables, weights)):
@@ -65,12 +68,15 @@ def corrcoef(
 
     `bias` and `ddof` have no effect, and are there for code written against older releases of NumPy.
     """
-    arrays = _as_arrays(x, y)
-    variables = _variables(arrays, rowvar, dtype)
-    if not (variables and (found := _sums(variables, None))):
-        arguments: tuple[Any, ...] = (*[*arrays, None][:2], rowvar)
-        return np.corrcoef(*arguments, dtype=dtype)
-    lengths = np.sqrt(found.products.diagonal().real)
+    sums = _of_small(x, y, rowvar, 1, dtype)
+    if sums is None:
+        arrays = _as_arrays(x, y)
+        variables = _variables(arrays, rowvar, dtype)
+        if not (variables and (found := _sums(variables, None))):
+            arguments: tuple[Any, ...] = (*[*arrays, None][:2], rowvar)
+            return np.corrcoef(*arguments, dtype=dtype)
+        sums = found.products
+    lengths = np.sqrt(sums.diagonal().real)
 
     def correlations(rows: slice, products: NDArray[Any]) -> NDArray[Any]:
         stripe: NDArray[Any] = products / (lengths[rows, None] * lengths)
@@ -78,8 +84,15 @@ def corrcoef(
         parts.clip(-1, 1, out=parts)
         return stripe
 
-    matrix = compacted(found.products, correlations)
+    matrix = compacted(sums, correlations)
     return matrix.astype(matrix.dtype if dtype is None else dtype, copy=False).squeeze()[()]
+
+
+def _of_small(first: Any, second: Any, rowvar: bool, ddof: Any, dtype: DTypeLike | None) -> Floats | None:
+    """The covariance of one small, plain matrix, by the direct route."""
+    if not (second is None and dtype is None and type(ddof) is int and isinstance(first, np.ndarray)):
+        return None
+    return direct.covariance((first.T if rowvar else first,), ddof) if first.ndim == 2 and abs(ddof) < 2**62 else None
 
 
 def _as_arrays(first: ArrayLike, second: ArrayLike | None) -> list[NDArray[Any]]:

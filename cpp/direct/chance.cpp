@@ -1,0 +1,66 @@
+#include "direct/chance.hpp"
+
+#include <numbers>
+
+#include "direct/alignment.hpp"
+
+namespace layersim::direct {
+namespace {
+
+// tr(K)² / ‖K‖² for the layer's centred linear kernel on n samples, estimated from `count` of its rows.
+double effective_dimension(Source layer, Index count, Index n, Team team) {
+  // One row from each stretch, at a place that falls in step with no period.
+  Index offsets[chance_rows];
+  if (const Index rows = layer.rows(); count < rows) {
+    for (Index i = 0; i < count; ++i) {
+      const Range stretch{i * rows / count, (i + 1) * rows / count};
+      const double place = static_cast<double>(i + 1) * std::numbers::phi;
+      offsets[i] = layer.view.rows.at(
+          stretch.begin + static_cast<Index>((place - std::floor(place)) * static_cast<double>(stretch.size())));
+    }
+    layer.view.rows = {count, layer.view.rows.stride, offsets};
+  }
+  constexpr Pair own[] = {{0, 0}};
+  const Alignment found = linear_alignment({&layer, 1}, Blocks(own), Arithmetic::float32, team);
+  const auto [trace, quartic, log_scale] = found.layers[0];
+  if (!(trace > 0 && found.products[0] > 0)) return 1;
+  // The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
+  const double unseen = 1 - static_cast<double>(count) / static_cast<double>(n);
+  return 1 / std::max((found.products[0] - unseen * quartic) / (trace * trace), 1 / static_cast<double>(n - 1));
+}
+
+}  // namespace
+
+bool misleads(const Answer& answer, Index n) {
+  const auto high = [](double level) { return level > high_chance; };
+  return std::ranges::any_of(answer.chance, high) || std::ranges::any_of(answer.linear_chance, high) ||
+         std::ranges::any_of(answer.effective_rows,
+                             [&](double rows) { return rows < few_rows * static_cast<double>(n); });
+}
+
+std::vector<double> sampled_chance(std::span<const Source> layers, std::span<const Pair> pairs, Index n, Team team) {
+  const auto level = [&](double first, double second) {
+    return std::sqrt(first * second) / static_cast<double>(n - 1);
+  };
+  const auto bound = [&](Index i) { return static_cast<double>(std::min(layers[i].columns(), n - 1)); };
+  const auto could_be_high = [&](Pair pair) { return level(bound(pair[0]), bound(pair[1])) > high_chance; };
+  if (std::ranges::none_of(pairs, could_be_high)) return {};
+
+  const auto levels_from = [&](Index rows) {
+    std::vector<double> dimensions(layers.size());
+    const auto dimension = [&](Index i) {
+      return dimensions[i] = dimensions[i] > 0 ? dimensions[i] : effective_dimension(layers[i], rows, n, team);
+    };
+    return each(pairs,
+                [&](Pair pair) { return could_be_high(pair) ? level(dimension(pair[0]), dimension(pair[1])) : 0; });
+  };
+  // A few rows are enough to show that the level is low, but not to say what it is.
+  const Index most = std::min(layers[0].rows(), chance_rows);
+  if (const double few = 3 * std::sqrt(static_cast<double>(n)); 1.5 * few < static_cast<double>(most)) {
+    const double margin = 1 + 5 / std::sqrt(few);
+    if (margin * std::ranges::max(levels_from(static_cast<Index>(few))) < high_chance) return {};
+  }
+  return levels_from(most);
+}
+
+}  // namespace layersim::direct

@@ -1,0 +1,32 @@
+// The formulas of the CCA family that follow its decompositions.
+#pragma once
+
+#include <span>
+
+#include "engine/view.hpp"
+
+namespace layersim {
+
+// Which of a layer's principal components to keep.
+struct Cut {
+  double rtol = 1e-6;    // none whose singular value is at most this share of the largest
+  double variance = 1;   // the fewest that hold this share
+  Index components = 0;  // or, if set, this many
+};
+
+// How many to keep, given the squared singular values of n centred samples, largest first.
+Index kept(std::span<const double> squares, Cut cut, Index n);
+
+// PWCCA groups correlations this close.
+inline constexpr double tied_correlations = 1e-8;
+
+// Below this, an eigenvalue is too coarse to stand for a squared correlation.
+inline constexpr double least_squared_correlation = 1e-11;
+
+// PWCCA, from X̄ᵀ times each canonical variable, in columns. Columns beyond the last correlation belong to it.
+double projection_weighted(const View& loadings, std::span<const double> correlations);
+
+// The mean canonical correlation of independent layers, by Wachter's law for large ranks and n.
+double mean_correlation_by_chance(Index first_rank, Index second_rank, Index n);
+
+}  // namespace layersim

@@ -1,0 +1,24 @@
+// The accuracy that is promised, and the share of it that each step may use.
+#pragma once
+
+#include <cmath>
+
+namespace layersim {
+
+struct Tolerances {
+  double score;
+  double basis;         // its columns' departure from orthonormality
+  double variables;     // the same, for PWCCA's canonical variables
+  double correlations;  // their errors, summed
+  double nuclear_norm;  // relative to the layers' norms
+
+  // Moments square a layer's condition number, so beyond this they cannot give its basis.
+  [[nodiscard]] double most_condition() const { return std::sqrt(basis / 2e-16); }
+};
+
+// For float64 input and for narrower.
+constexpr Tolerances tolerances(bool in_double) {
+  return in_double ? Tolerances{1e-10, 1e-9, 3e-8, 2e-9, 2e-11} : Tolerances{5e-6, 2e-7, 6e-6, 5e-7, 1e-6};
+}
+
+}  // namespace layersim
