@@ -17,7 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from support import Measure
+import pytest
+from support import Measure, shut_direct_route
 
 import layersim as ls
 from layersim.reference._dissimilarities import _dissimilarities
@@ -113,6 +114,7 @@ class Case:
     threads: int
     precision: str | None
     seed: int
+    direct: bool = True  # whether small work may take the direct route
 
     def layers(self):
         rng = np.random.default_rng(self.seed)
@@ -125,7 +127,9 @@ class Case:
         return LAYOUTS[self.x.layout](x[order]), LAYOUTS[self.y.layout](y[order])
 
     def score(self, x, y):
-        with ls.config(threads=self.threads, **({"precision": self.precision} if self.precision else {})):
+        with ls.config(threads=self.threads, precision=self.precision), pytest.MonkeyPatch.context() as patch:
+            if not self.direct:
+                shut_direct_route(patch)
             if self.interface == "pair":
                 return self.measure.pair(x, y)
             if self.interface == "grid":
@@ -137,7 +141,7 @@ class Case:
                 receiver.update({"x": x[start : start + self.batch]}, {"y": y[start : start + self.batch]})
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ls.UndefinedScoreWarning)
-                grid = (other + stream).compare(self.measure.name, **self.measure.options)
+                grid = (other + stream if other.n else stream).compare(self.measure.name, **self.measure.options)
             if grid.undefined:
                 raise ValueError(grid.undefined)
             return grid["x", "y"]
@@ -223,6 +227,7 @@ def draw_case(source, size):
         threads=source.choice([1, 2, 2, 3, 8]),
         precision="double" if source.random() < 0.05 else None,
         seed=source.randrange(2**31),
+        direct=source.random() < 0.5,
     )
 
 

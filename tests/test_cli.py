@@ -15,7 +15,7 @@ import safetensors.numpy
 
 import layersim as ls
 from layersim._cli import compare as compare_command
-from layersim._cli import main
+from layersim._cli.program import main
 from layersim._measures.table import MEASURES
 
 RNG = np.random.default_rng(0)

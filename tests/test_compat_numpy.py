@@ -78,10 +78,21 @@ def test_nothing_given_is_changed(n):
 
 @pytest.mark.parametrize("name", ["cov", "corrcoef"])
 @pytest.mark.parametrize(
-    "x", [np.where(X > 7, np.nan, X), X[:, :9], X.astype(np.longdouble)], ids=["NaN", "small", "long"]
+    "x", [np.where(X > 7, np.nan, X), X[:, :9].tolist(), X.astype(np.longdouble)], ids=["NaN", "short list", "long"]
 )
 def test_what_the_engine_leaves_to_numpy(name, x):
     assert_array_equal(getattr(drop_in, name)(x), getattr(np, name)(x))
+
+
+@pytest.mark.parametrize("name", ["cov", "corrcoef"])
+@pytest.mark.parametrize("x", [X[:, :9], X[:1, :9], X[:, :9] > 0, X[:, :9].astype(np.float16)], ids=range(4))
+@pytest.mark.parametrize("rowvar", [True, False])
+def test_a_small_array_gives_what_numpy_does(name, x, rowvar):
+    x = x if rowvar else x.T
+    with np.errstate(invalid="ignore"):
+        found, expected = (getattr(module, name)(x, rowvar=rowvar) for module in (drop_in, np))
+    assert type(found) is type(expected)
+    assert_allclose(found, expected, atol=1e-14, strict=True)
 
 
 def test_a_constant_variable_has_no_correlation():

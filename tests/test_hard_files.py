@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import ALL_MEASURES, CCA, CKA, DEBIASED_CKA, RBF_CKA, Measure, each, related
 
-from layersim._cli import main
+from layersim._cli.program import main
 from layersim._files import CsvHints, read_array
 
 X, Y = related(120, 10)

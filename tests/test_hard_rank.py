@@ -8,6 +8,8 @@ from support import ALL_MEASURES, CCA, RBF_CKA, Measure, check_everywhere, each,
 
 import layersim as ls
 
+pytestmark = pytest.mark.usefixtures("either_route")
+
 WHITENING = [measure for measure in ALL_MEASURES if measure.whitens]
 SATURATING = [CCA, Measure("cca_r2"), Measure("svcca", {"variance": 1.0}), Measure("pwcca"), Measure("regression_r2")]
 

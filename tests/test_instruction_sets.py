@@ -7,7 +7,7 @@ from layersim._native import LEVELS, available_levels, core
 
 PRINT_LEVEL = "from layersim._native import core; print(core.level)"
 
-NUMERICAL = ["golden", "tiling", "differential", "hard_rank"]
+NUMERICAL = ["golden", "tiling", "differential", "hard_rank", "direct"]
 THE_REST = ["hard_precision", "hard_shapes", "routes", "invariances", "measures", "compare", "stream"]
 
 

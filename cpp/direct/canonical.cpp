@@ -135,7 +135,7 @@ double Subspaces::value_of(Pair pair, Team team) const {
     case Measure::regression_r2:
       return squared_norm(view_of(product(block(j, i), view_of(weights_[j]), team)), team) / trace(i);
     case Measure::pwcca:
-      return pwcca_of(pair, team);
+      return i == j ? 1 : pwcca_of(pair, team);
     case Measure::cca_r2:
     case Measure::svcca_r2:
       return squared_norm(view_of(cosines(pair, team)), team) / count;

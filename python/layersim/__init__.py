@@ -6,51 +6,58 @@ Start with `compare`, for grids of layers, or `cka`, for one pair. `Stream` take
 import importlib
 from typing import TYPE_CHECKING
 
-from layersim._cca import CCA
-from layersim._compare import compare
-from layersim._config import config, show_config
-from layersim._descriptors import covariance, gram, heat_trace, label_overlap, neighbors
-from layersim._errors import InterpretationWarning, UndefinedScoreWarning
-from layersim._functions import (
-    cca,
-    cka,
-    cosine,
-    distance_correlation,
-    gradient_cka,
-    hsic,
-    imd,
-    neighborhood_overlap,
-    procrustes,
-    pwcca,
-    regression_r2,
-    rsa,
-    svcca,
-)
-from layersim._grid import Grid
+from layersim import _native as _native  # an instruction set that is not there is an error at once
 from layersim._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from layersim import plot, reference
+    from layersim._cca import CCA
+    from layersim._compare import compare
+    from layersim._config import config, show_config
+    from layersim._descriptors import covariance, gram, heat_trace, label_overlap, neighbors
+    from layersim._errors import InterpretationWarning, UndefinedScoreWarning
     from layersim._features import features
+    from layersim._functions import (
+        cca,
+        cka,
+        cosine,
+        distance_correlation,
+        gradient_cka,
+        hsic,
+        imd,
+        neighborhood_overlap,
+        procrustes,
+        pwcca,
+        regression_r2,
+        rsa,
+        svcca,
+    )
+    from layersim._grid import Grid
     from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
 else:
-    _ON_FIRST_USE = {
+    _HOMES = {
+        "_cca": ("CCA",),
+        "_compare": ("compare",),
+        "_config": ("config", "show_config"),
+        "_descriptors": ("covariance", "gram", "heat_trace", "label_overlap", "neighbors"),
+        "_errors": ("InterpretationWarning", "UndefinedScoreWarning"),
         "_features": ("features",),
+        "_grid": ("Grid",),
         "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
     }
 
     def __getattr__(name: str) -> object:
-        """Importing the larger parts on first use keeps the command line quick to start."""
+        """Each part is imported on first use, which keeps the command line quick to start."""
+        if name not in __all__:
+            raise AttributeError(f"module 'layersim' has no attribute {name!r}")
         if name in ("plot", "reference"):
             return importlib.import_module(f"layersim.{name}")
-        for module, names in _ON_FIRST_USE.items():
-            if name in names:
-                return globals().setdefault(name, getattr(importlib.import_module(f"layersim.{module}"), name))
-        raise AttributeError(f"module 'layersim' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names), "_functions")
+        return globals().setdefault(name, getattr(importlib.import_module(f"layersim.{home}"), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

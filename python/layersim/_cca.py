@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from layersim import _parallel
-from layersim._compare import ONE_PAIR, check_pair, conclude, pair_layers
+from layersim._compare import ONE_PAIR, check_pair, pair_layers
 from layersim._inputs import as_layer
 from layersim._measures import advice, canonical, direct
 from layersim._measures.request import Request
 from layersim._measures.study import Study
 from layersim._routes.linalg import product, svd
 from layersim._routes.moments import Margin
+from layersim._studies import conclude
 from layersim._types import Floats
 
 if TYPE_CHECKING:

@@ -77,7 +77,7 @@ def gram(
     bandwidth, sigma : float, optional
         As in `cka`.
     """
-    width = alignment.check_kernel(options.choice("kernel", kernel, ("linear", "rbf")), bandwidth, sigma)
+    width = options.check_kernel(options.choice("kernel", kernel, ("linear", "rbf")), bandwidth, sigma)
     del width["kernel"]
     if list in map(type, width.values()):
         raise TypeError("gram takes one bandwidth or sigma, not a sequence")
@@ -116,7 +116,7 @@ def neighbors(x: Any, /, *, k: int = 30, metric: str = "euclidean") -> NDArray[n
 
     They are exactly those of float64 distances. The options are those of `neighborhood_overlap`.
     """
-    return nearest.find(as_layer(x, "x"), **graphs.check_overlap(k, metric)).indices.astype(np.intp)
+    return nearest.find(as_layer(x, "x"), **options.check_overlap(k, metric)).indices.astype(np.intp)
 
 
 @overload
@@ -146,7 +146,7 @@ def label_overlap(
         stand_in.labels = labels.index  # type: ignore[union-attr]
         check_same_rows([layer, stand_in])
     codes = np.unique(classes, return_inverse=True)[1]
-    shares = (codes[nearest.find(layer, **graphs.check_overlap(k, metric)).indices] == codes[:, None]).mean(axis=1)
+    shares = (codes[nearest.find(layer, **options.check_overlap(k, metric)).indices] == codes[:, None]).mean(axis=1)
     return shares if per_sample else float(shares.mean())
 
 
@@ -166,4 +166,4 @@ def heat_trace(x: Any, /, *, k: int = 5, seed: int = 0, times: ArrayLike | None 
         chosen.ndim == 1 and chosen.size and 0 <= chosen.min() <= chosen.max() <= graphs.LONGEST_TIME
     ):
         raise ValueError(f"times must be a 1-D array of values from 0 to {graphs.LONGEST_TIME:,.0f}")
-    return graphs.heat_trace(as_layer(x, "x"), **graphs.check_imd(k, seed), times=chosen)
+    return graphs.heat_trace(as_layer(x, "x"), **options.check_imd(k, seed), times=chosen)

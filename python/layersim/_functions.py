@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._cca import CCA, analyse
-from layersim._compare import ONE_PAIR, check_pair, conclude, pair_layers, score_pair
+from layersim._compare import ONE_PAIR, check_pair, pair_layers, score_pair
 from layersim._measures import graphs
 from layersim._measures.request import request_for
 from layersim._measures.study import Study
+from layersim._studies import conclude
 from layersim._types import Floats
 
 Widths: TypeAlias = Sequence[float] | NDArray[np.floating[Any]]

@@ -1,5 +1,18 @@
 """The ``layersim`` command."""
 
-from layersim._cli.program import command, main
+import gc
+import sys
+from typing import NoReturn
 
-__all__ = ["command", "main"]
+__all__ = ["command"]
+
+
+def command() -> NoReturn:
+    """The whole life of a process."""
+    # What is imported lives to the end, and searching it for cycles, now and on exit, takes longer than small work.
+    gc.disable()
+    from layersim._cli.program import main
+
+    gc.freeze()
+    gc.enable()
+    sys.exit(main())

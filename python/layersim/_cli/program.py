@@ -1,26 +1,17 @@
 """Running a command: every warning and every failure becomes one line on standard error."""
 
-import gc
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
 
 from layersim._cli.arguments import UsageError, build_parser
 from layersim._grid_formats import printable
 
 # The shell's conventions: 128 plus the number of the signal.
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
-
-
-def command() -> NoReturn:
-    """The whole life of a process."""
-    # What is imported lives to the end, and searching it for cycles, now and on exit, takes longer than small work.
-    gc.freeze()
-    sys.exit(main())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,31 +1,13 @@
 """The warning for scores that are exact but would mislead."""
 
-import math
 from collections.abc import Sequence
 
 from layersim._errors import warn
-from layersim._measures.request import Request
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
 from layersim._native import core
 
 # A score misleads if its chance level is above this, or if its effective rows are under this share of all.
 HIGH_CHANCE, FEW_ROWS = core.high_chance, core.few_rows
-
-
-def add_linear_chance(study: Study, request: Request, scores: Scores) -> None:
-    """Give linear CKA's chance level to the pairs that have none of their own, where it could be high."""
-    if len(scores.chance) == len(scores.values) or scores.linear_chance or not request.measure.inflates:
-        return
-    if request.options.get("debiased") or "precomputed" in request.options.get("metric", ()):
-        return
-    widths = [layer.width for layer in study.layers]
-    pairs = [
-        (i, j)
-        for i, j in scores.values
-        if (i, j) not in scores.chance and math.sqrt(widths[i] * widths[j]) > HIGH_CHANCE * (study.n - 1)
-    ]
-    if pairs:
-        scores.linear_chance = study.linear_chance(pairs)
 
 
 def warn_of(titles: Sequence[str], n: int, name: str, *results: Scores) -> None:

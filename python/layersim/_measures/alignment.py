@@ -3,46 +3,21 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from layersim._inputs import Undefined
-from layersim._measures import options
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
+from layersim._measures.study import Study
 from layersim._routes import gaussian, linear, pairwise
 from layersim._routes.bases import CONSTANT
 from layersim._routes.centring import Alignment
 from layersim._routes.gaussian import Width
 from layersim._types import Pair
 
-KERNELS = ("linear", "rbf", "precomputed")
-DEFAULT_BANDWIDTH = 0.5
 # Normalising cancels part of the rounding error in a CKA, and none in an HSIC.
 _HSIC_SENSITIVITY = 3.2
 VANISHING = (
     "is constant, or has a U-centred kernel of zero within rounding (as the identity matrix has), so the debiased "
     "score is undefined: check that the layer is alive, or use debiased=False"
 )
-
-
-def check_kernel(kernel: Any, bandwidth: Any, sigma: Any) -> dict[str, Any]:
-    """The options in their plain form. A sequence of widths stays a list."""
-    options.choice("kernel", kernel, KERNELS)
-    if bandwidth is None and sigma is None:
-        return {"kernel": kernel, "bandwidth": DEFAULT_BANDWIDTH} if kernel == "rbf" else {"kernel": kernel}
-    name, value = ("sigma", sigma) if bandwidth is None else ("bandwidth", bandwidth)
-    if kernel != "rbf":
-        raise ValueError(f"{name} applies only to kernel='rbf', but kernel is {kernel!r}")
-    if bandwidth is not None and sigma is not None:
-        raise ValueError("pass bandwidth or sigma, not both")
-    widths = value if isinstance(value, float) else np.asarray(value).tolist()
-    if widths == []:
-        raise ValueError(f"{name} is empty: it needs at least 1 value")
-    checked = [options.real(name, each) for each in widths] if isinstance(widths, list) else options.real(name, widths)
-    return {"kernel": kernel, name: checked}
-
-
-def check(kernel: Any, debiased: Any, bandwidth: Any, sigma: Any) -> dict[str, Any]:
-    return {**check_kernel(kernel, bandwidth, sigma), "debiased": options.flag("debiased", debiased)}
 
 
 def widths_of(bandwidth: Any = None, sigma: Any = None) -> list[Width]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from layersim import _parallel
 from layersim._config import threads
-from layersim._measures import options
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
+from layersim._measures.study import Study
 from layersim._native import core
 from layersim._routes.bases import Reduction
 from layersim._routes.linalg import leading_eigenpairs, product, svd
@@ -17,20 +17,6 @@ from layersim._routes.subspaces import Subspaces
 from layersim._types import Floats, Pair
 
 T = TypeVar("T")
-
-
-def check_rtol(rtol: Any) -> dict[str, Any]:
-    return {"rtol": options.real("rtol", rtol, most=0.999)}
-
-
-def check_cca(ridge: Any, rtol: Any) -> dict[str, Any]:
-    return {"ridge": options.real("ridge", ridge, zero=True, most=1e100), **check_rtol(rtol)}
-
-
-def check_svcca(variance: Any, components: Any, rtol: Any) -> dict[str, Any]:
-    if components is not None:
-        return {"components": options.integer("components", components, 1), **check_rtol(rtol)}
-    return {"variance": options.real("variance", variance, most=1), **check_rtol(rtol)}
 
 
 def reduction_of(
@@ -93,8 +79,16 @@ def record(scores: Scores, study: Study, found: Subspaces, pair: Pair, value: fl
         )
 
 
-def mean_correlation(study: Study, *, squared: bool, **reduction: Any) -> list[Scores]:
-    found, scores = subspaces(study, reduction_of(**reduction), reduction_of(**reduction))
+def mean(study: Study, **reduction: Any) -> list[Scores]:
+    return _means(study, reduction_of(**reduction), squared=False)
+
+
+def mean_square(study: Study, **reduction: Any) -> list[Scores]:
+    return _means(study, reduction_of(**reduction), squared=True)
+
+
+def _means(study: Study, reduction: Reduction, *, squared: bool) -> list[Scores]:
+    found, scores = subspaces(study, reduction, reduction)
 
     def solve(pair: Pair) -> float:
         if squared:

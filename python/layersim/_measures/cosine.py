@@ -2,7 +2,8 @@
 
 import math
 
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
+from layersim._measures.study import Study
 
 
 def cosine(study: Study) -> list[Scores]:

@@ -5,15 +5,17 @@ Each function gives None for work that is left to the general routes.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layersim._config import settings
 from layersim._inputs import Layer
-from layersim._measures.study import Scores
+from layersim._measures.scores import Scores
 from layersim._native import core
-from layersim._routes.moments import Moments
 from layersim._routes.precision import RESOLUTION
 from layersim._types import Floats, Pair
+
+if TYPE_CHECKING:
+    from layersim._routes.moments import Moments
 
 # The options that a question has no field for, or takes only some values of.
 _SERVED: dict[str, tuple[object, ...]] = {
@@ -74,7 +76,7 @@ def of_layers(question: core.Question | None, layers: Sequence[Layer], pairs: Se
 
 
 def of_totals(
-    question: core.Question | None, totals: Moments, pairs: Sequence[Pair], double: bool, most_condition: float
+    question: core.Question | None, totals: "Moments", pairs: Sequence[Pair], double: bool, most_condition: float
 ) -> Answer | None:
     """Of a stream, in which no basis may have a condition number above the given one."""
     threads, _, memory, _ = settings()

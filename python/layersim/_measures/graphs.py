@@ -3,14 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from layersim._config import threads
 from layersim._inputs import Layer, Undefined
-from layersim._measures import options
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
+from layersim._measures.study import Study
 from layersim._memory import reserve
 from layersim._native import core
 from layersim._progress import progress
@@ -22,14 +22,6 @@ T = TypeVar("T")
 TIMES = np.logspace(-1, 1, 256)
 LONGEST_TIME = 1e4
 _IMD_WEIGHTS = 1e6 * np.exp(-2 * (TIMES + 1 / TIMES))
-
-
-def check_overlap(k: Any, metric: Any) -> dict[str, Any]:
-    return {"k": options.integer("k", k, 1), "metric": options.choice("metric", metric, ("euclidean", "cosine"))}
-
-
-def check_imd(k: Any, seed: Any) -> dict[str, Any]:
-    return {"k": options.integer("k", k, 1), "seed": options.integer("seed", seed, 0)}
 
 
 def _once_a_layer(study: Study, scores: Scores, describe: Callable[[Layer], T]) -> dict[int, T]:

@@ -2,14 +2,17 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layersim._errors import unknown
 from layersim._inputs import Layer
 from layersim._measures.direct import question_for
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
 from layersim._measures.table import Measure, measure_named
 from layersim._native import core
+
+if TYPE_CHECKING:
+    from layersim._measures.study import Study
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 
@@ -49,7 +52,7 @@ class Request(NamedTuple):
             if layer.n < least:
                 layer.require_rows(least, f"debiased {self.measure.name}" if debiased else self.measure.name)
 
-    def score(self, study: Study) -> list[Scores]:
+    def score(self, study: "Study") -> list[Scores]:
         return study.vetted(self.measure.name, lambda each: self.measure.score(each, **self.options))
 
 

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from layersim._config import threads
 from layersim._inputs import Layer
-from layersim._measures import options
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
+from layersim._measures.study import Study
 from layersim._memory import reserve
 from layersim._native import core
 from layersim._routes import pairwise, precision
@@ -20,13 +19,6 @@ from layersim._types import Floats, Pair
 
 _KINDS = {"correlation": "squared_distance", "euclidean": "distance", "precomputed": "linear"}
 _UNIFORM = "has the same dissimilarity between all its samples, so its correlation with another's is undefined"
-
-
-def check(method: Any, metric: Any) -> dict[str, Any]:
-    options.choice("method", method, ("spearman", "pearson"))
-    if isinstance(metric, list | tuple) and len(metric) == 2:
-        return {"method": method, "metric": [options.choice("metric", each, tuple(_KINDS)) for each in metric]}
-    return {"method": method, "metric": options.choice("metric", metric, tuple(_KINDS))}
 
 
 def _source(layer: Layer, metric: str) -> core.Source:

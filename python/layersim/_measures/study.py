@@ -1,32 +1,19 @@
-"""What a measure is given, and what it gives back."""
+"""What a measure is given."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from layersim._config import threads
 from layersim._inputs import Layer
+from layersim._measures.scores import Scores
 from layersim._native import core
 from layersim._routes import inner, linear, moments, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
 from layersim._types import Pair
-
-
-@dataclasses.dataclass
-class Scores:
-    """One measure's results, by pair of layers or by layer. A pair with an undefined layer has no entry."""
-
-    values: dict[Pair, float] = dataclasses.field(default_factory=dict)
-    chance: dict[Pair, float] = dataclasses.field(default_factory=dict)
-    ranks: tuple[dict[int, int], dict[int, int]] | None = None  # as the first and as the second of a pair
-    undefined: dict[int, str] = dataclasses.field(default_factory=dict)
-    effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
-    linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
-    conditions: dict[int, float] = dataclasses.field(default_factory=dict)  # of the layers that were whitened
 
 
 class Study:

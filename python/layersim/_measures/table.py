@@ -1,22 +1,21 @@
 """The table of measures. `compare`, `Stream`, `verify` and the command line know no measure but through it."""
 
-import dataclasses
 import functools
+import importlib
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from layersim._errors import unknown
-from layersim._measures import alignment, canonical, cosine, graphs, options, rsa
-from layersim._measures.study import Scores
+from layersim._measures import options
+from layersim._measures.scores import Scores
 
 
-@dataclasses.dataclass(frozen=True)
-class Measure:
+class Measure(NamedTuple):
     name: str
     summary: str
-    score: Callable[..., list[Scores]]  # of a study and checked options; one for each bandwidth, and otherwise just one
+    function: str  # its module and name here. Small work never needs it, so it is imported on first use.
     needs: Literal["norms", "blocks", "samples"]  # with the default options: norms of moments, moments, or all rows
-    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # with their defaults
+    options: Mapping[str, Any] = {}  # with their defaults
     check: Callable[..., dict[str, Any]] = dict  # gives the options in a plain form, or raises
     bounds: tuple[float, float | None] = (0.0, 1.0)
     in_reference: str = ""  # its name in layersim.reference, and the attribute to read, if that is not its own
@@ -28,6 +27,11 @@ class Measure:
     @property
     def streams(self) -> bool:
         return self.needs != "samples"
+
+    @property
+    def score(self) -> Callable[..., list[Scores]]:
+        """Of a study and checked options. It gives one result for each bandwidth, and otherwise just one."""
+        return _imported(self.function)
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Its own options among those given, with the defaults filled in."""
@@ -42,49 +46,49 @@ class Measure:
         return getattr(result, attribute) if attribute else result
 
 
+@functools.cache
+def _imported(function: str) -> Callable[..., list[Scores]]:
+    module, _, name = function.partition(".")
+    return getattr(importlib.import_module(f"layersim._measures.{module}"), name)  # type: ignore[no-any-return]
+
+
 GRADIENTS = ("grad_x", "grad_y")
 _KERNEL = {"kernel": "linear", "debiased": False, "bandwidth": None, "sigma": None}
 _RTOL = {"rtol": 1e-6}
 _CCA = {"ridge": 0.0, **_RTOL}
 _SVCCA = {"variance": 0.99, "components": None, **_RTOL}
-_mean = functools.partial(canonical.mean_correlation, squared=False)
-_mean_square = functools.partial(canonical.mean_correlation, squared=True)
 _Canonical = functools.partial(Measure, needs="blocks", double_tolerance=1e-8)
-
-
-def _check_gradient_cka(debiased: Any, **_: Any) -> dict[str, Any]:
-    return {"debiased": options.flag("debiased", debiased)}
 
 
 # fmt: off
 MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
-    Measure("cka", "centred kernel alignment", alignment.cka, "norms", _KERNEL, alignment.check),
-    Measure("hsic", "Hilbert–Schmidt independence criterion", alignment.hsic, "norms", _KERNEL, alignment.check,
+    Measure("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka),
+    Measure("hsic", "Hilbert–Schmidt independence criterion", "alignment.hsic", "norms", _KERNEL, options.check_cka,
             bounds=(0.0, None)),
-    Measure("cosine", "cosine between the uncentred layers", cosine.cosine, "norms", bounds=(-1.0, 1.0),
+    Measure("cosine", "cosine between the uncentred layers", "cosine.cosine", "norms", bounds=(-1.0, 1.0),
             inflates=False),
-    _Canonical("cca", "mean canonical correlation", _mean,
-               options=_CCA, check=canonical.check_cca, in_reference="cca.mean"),
-    _Canonical("cca_r2", "mean squared canonical correlation", _mean_square,
-               options=_CCA, check=canonical.check_cca, in_reference="cca.r2"),
-    _Canonical("svcca", "mean canonical correlation of the leading principal components", _mean,
-               options=_SVCCA, check=canonical.check_svcca, in_reference="svcca.mean"),
-    _Canonical("svcca_r2", "mean squared canonical correlation of the leading principal components", _mean_square,
-               options=_SVCCA, check=canonical.check_svcca, in_reference="svcca.r2"),
-    _Canonical("pwcca", "projection-weighted mean canonical correlation", canonical.pwcca,
-               options=_RTOL, check=canonical.check_rtol),
-    _Canonical("regression_r2", "share of the first layer's variance that the second explains", canonical.regression_r2,
-               options=_RTOL, check=canonical.check_rtol),
-    Measure("procrustes", "cosine between the layers after the best rotation", canonical.procrustes, "blocks"),
-    Measure("gradient_cka", "CKA of the products of feature and gradient kernels", alignment.gradient_cka, "samples",
-            {**dict.fromkeys(GRADIENTS), "debiased": False}, _check_gradient_cka),
-    Measure("neighborhood_overlap", "share of nearest neighbours in common", graphs.neighborhood_overlap, "samples",
-            {"k": 30, "metric": "euclidean"}, graphs.check_overlap),
-    Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", graphs.imd, "samples",
-            {"k": 5, "seed": 0}, graphs.check_imd, bounds=(0.0, None), paired=False, inflates=False),
-    Measure("distance_correlation", "distance correlation", alignment.distance_correlation, "samples"),
-    Measure("rsa", "correlation between the dissimilarities of samples", rsa.rsa, "samples",
-            {"method": "spearman", "metric": "correlation"}, rsa.check, bounds=(-1.0, 1.0), least_rows=3),
+    _Canonical("cca", "mean canonical correlation", "canonical.mean",
+               options=_CCA, check=options.check_cca, in_reference="cca.mean"),
+    _Canonical("cca_r2", "mean squared canonical correlation", "canonical.mean_square",
+               options=_CCA, check=options.check_cca, in_reference="cca.r2"),
+    _Canonical("svcca", "mean canonical correlation of the leading principal components", "canonical.mean",
+               options=_SVCCA, check=options.check_svcca, in_reference="svcca.mean"),
+    _Canonical("svcca_r2", "mean squared canonical correlation of the leading principal components",
+               "canonical.mean_square", options=_SVCCA, check=options.check_svcca, in_reference="svcca.r2"),
+    _Canonical("pwcca", "projection-weighted mean canonical correlation", "canonical.pwcca",
+               options=_RTOL, check=options.check_rtol),
+    _Canonical("regression_r2", "share of the first layer's variance that the second explains",
+               "canonical.regression_r2", options=_RTOL, check=options.check_rtol),
+    Measure("procrustes", "cosine between the layers after the best rotation", "canonical.procrustes", "blocks"),
+    Measure("gradient_cka", "CKA of the products of feature and gradient kernels", "alignment.gradient_cka", "samples",
+            {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka),
+    Measure("neighborhood_overlap", "share of nearest neighbours in common", "graphs.neighborhood_overlap", "samples",
+            {"k": 30, "metric": "euclidean"}, options.check_overlap),
+    Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", "graphs.imd", "samples",
+            {"k": 5, "seed": 0}, options.check_imd, bounds=(0.0, None), paired=False, inflates=False),
+    Measure("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples"),
+    Measure("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",
+            {"method": "spearman", "metric": "correlation"}, options.check_rsa, bounds=(-1.0, 1.0), least_rows=3),
 )}
 # fmt: on
 

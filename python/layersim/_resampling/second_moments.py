@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._compare import conclude
 from layersim._inputs import Layer, Undefined
 from layersim._measures.request import Request
 from layersim._measures.study import Study
@@ -19,6 +18,7 @@ from layersim._routes.linalg import product
 from layersim._routes.moments import Moments
 from layersim._routes.summary import Summary, with_cubics
 from layersim._stream.study import StreamStudy, placeholder
+from layersim._studies import conclude
 
 _PAIR = (0, 1)
 _BLOCKS = moments.with_diagonal([_PAIR])

@@ -121,16 +121,17 @@ class State(NamedTuple):
         capacity = self.inbox.capacity
         return 2 * layers[0].n > capacity or self.waiting + layers[0].n <= capacity
 
-    def answer(self, request: Request) -> direct.Answer | None:
-        """By the direct route, from the totals if no row waits, or from the inbox if all do."""
-        schema, (_, most_condition) = self.schema, safe_conditioning(request.measure.name, not self.narrow)
-        if self.totals is None:
-            return self.inbox and direct.of_inbox(
-                request.question, self.inbox, schema.layout.pairs, schema.rough, most_condition
-            )
-        return direct.of_totals(
-            request.question, whole(self.totals), schema.layout.pairs, not self.narrow, most_condition
-        )
+    def answer(self, requests: Sequence[Request]) -> direct.Answer | None:
+        """To a single request by the direct route: from the totals if no row waits, or from the inbox if all do."""
+        if len(requests) > 1:
+            return None
+        question, pairs, double = requests[0].question, self.schema.layout.pairs, not self.narrow
+        _, most_condition = safe_conditioning(requests[0].measure.name, double)
+        if self.totals is None and self.inbox:
+            return direct.of_inbox(question, self.inbox, pairs, self.schema.rough, most_condition)
+        if self.totals is not None and not self.waiting:
+            return direct.of_totals(question, whole(self.totals), pairs, double, most_condition)
+        return None
 
     def with_batch(self, layers: Sequence[Layer]) -> State:
         if layers[0].n == 0:

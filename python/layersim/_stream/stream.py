@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
-from layersim._compare import answered, grids
+from layersim._compare import answered
 from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_layers
@@ -17,6 +17,7 @@ from layersim._measures.table import measure_named
 from layersim._stream import storage
 from layersim._stream.state import Schema, State, schema_for
 from layersim._stream.study import StreamStudy, placeholder
+from layersim._studies import grids
 from layersim._types import Pair
 
 
@@ -92,9 +93,12 @@ class Stream:
         return state
 
     def _schema_of(self, sides: Sequence[dict[str, Layer]]) -> Schema:
-        make = schema_for if isinstance(self._pairs, str) else schema_for.__wrapped__
+        rows, columns = tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None
         widths = tuple([layer.width for side in sides for layer in side.values()])
-        schema = make(tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None, self._pairs, widths, self._rough)
+        if isinstance(self._pairs, str):
+            schema = schema_for(rows, columns, self._pairs, widths, self._rough)
+        else:
+            schema = Schema(lay_out(rows, columns, self._pairs), widths, self._rough)
         schema.admit()
         return schema
 
@@ -112,16 +116,16 @@ class Stream:
         several = isinstance(measure, (list, tuple))
         with self._lock:
             state = self._state
-            answer = state.answer(requests[0]) if state and state.totals is None and len(requests) == 1 else None
-        if state is None or answer is None:
-            state = self._settled()
-            if state is None or state.totals is None:
-                raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
-            answer = state.answer(requests[0]) if len(requests) == 1 else None
-        if answer:
+            answer = state.answer(requests) if state and state.totals is None else None
+        if state and answer:
             return answered(answer, state.schema.titles, state.schema.layout, requests[0], several=several)
 
+        state = self._settled()
+        if state is None or state.totals is None:
+            raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
         schema, totals = state.schema, state.totals
+        if answer := state.answer(requests):
+            return answered(answer, schema.titles, schema.layout, requests[0], several=several)
         layers = [
             placeholder(title, state.n, width, state.narrow)
             for title, width in zip(schema.titles, schema.widths, strict=True)

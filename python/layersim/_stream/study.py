@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from layersim._inputs import Layer
-from layersim._measures.study import Scores, Study
+from layersim._measures.scores import Scores
+from layersim._measures.study import Study
 from layersim._measures.table import MEASURES
 from layersim._routes import linear, precision
 from layersim._routes.centring import Alignment

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from layersim._compare import compare, labelled
+from layersim._compare import compare
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer
-from layersim._measures.study import Scores
+from layersim._measures.scores import Scores
 from layersim._routes.moments import with_diagonal
+from layersim._studies import labelled
 from layersim.torch._exact import Numbered, title
 from layersim.torch._store import MemoryStore
 
