@@ -1,7 +1,5 @@
 #include "direct/chance.hpp"
 
-#include <numbers>
-
 #include "direct/alignment.hpp"
 
 namespace layersim::direct {
@@ -9,14 +7,11 @@ namespace {
 
 // tr(K)² / ‖K‖² for the layer's centred linear kernel on n samples, estimated from `count` of its rows.
 double effective_dimension(Source layer, Index count, Index n, Team team) {
-  // One row from each stretch, at a place that falls in step with no period.
+  // One row from each stretch.
   Index offsets[chance_rows];
   if (const Index rows = layer.rows(); count < rows) {
     for (Index i = 0; i < count; ++i) {
-      const Range stretch{i * rows / count, (i + 1) * rows / count};
-      const double place = static_cast<double>(i + 1) * std::numbers::phi;
-      offsets[i] = layer.view.rows.at(
-          stretch.begin + static_cast<Index>((place - std::floor(place)) * static_cast<double>(stretch.size())));
+      offsets[i] = layer.view.rows.at(scattered(i, {i * rows / count, (i + 1) * rows / count}));
     }
     layer.view.rows = {count, layer.view.rows.stride, offsets};
   }

@@ -1,7 +1,6 @@
 #include "engine/framing.hpp"
 
 #include <limits>
-#include <numbers>
 #include <numeric>
 
 namespace layersim {
@@ -212,12 +211,10 @@ Source roughly_centred(Source source, Team team) {
   const Index pilot_rows = std::clamp(source.rows() / 32 * 8, least_rows, most_rows);
   if (source.rows() < 2 * least_rows || source.row_frame) return centred(std::move(source), team);
 
-  // Steps of the golden ratio cover sorted data evenly, and fall in step with no period, such as a text's length.
   const Index run = source.view.row_major() ? 1 : 8;
   Index offsets[most_rows];
   for (Index i = 0; i < pilot_rows; i += run) {
-    const double place = static_cast<double>(divide_up(i, run) + 1) * std::numbers::phi;
-    const auto first = static_cast<Index>((place - std::floor(place)) * static_cast<double>(source.rows() - run + 1));
+    const Index first = scattered(run == 1 ? i : i / 8, {0, source.rows() - run + 1});
     for (Index k = 0; k < run; ++k) offsets[i + k] = source.view.rows.at(first + k);
   }
   Source pilot{.view = source.view};

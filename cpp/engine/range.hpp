@@ -22,6 +22,13 @@ struct Range {
   constexpr bool operator==(const Range&) const = default;
 };
 
+// The i-th of a sequence of places in a range. Steps of the golden ratio cover it evenly, and fall in step with no
+// period, such as a text's length.
+constexpr Index scattered(Index i, Range range) {
+  const double share = 0x1p-32 * (static_cast<std::uint32_t>(i + 1) * 0x9e3779b9U);
+  return range.begin + static_cast<Index>(share * static_cast<double>(range.size()));
+}
+
 template <class Visit>
 LAYERSIM_INLINE void for_each_piece(Range range, Index length, Visit visit) {
   for (Index begin = range.begin; begin < range.end; begin += length) {

@@ -9,6 +9,7 @@ namespace layersim {
 void Interruption::check() {
   if (stopped_.load(std::memory_order_relaxed)) throw Stopped();
   if (!poll_ || std::this_thread::get_id() != owner_) return;
+  if (free_checks_-- > 0) return;
   const auto now = std::chrono::steady_clock::now();
   if (now < next_poll_) return;
   if (next_poll_ != decltype(next_poll_){}) poll_(terms_.exchange(0));
@@ -46,7 +47,11 @@ void Team::run_parallel(Index count, const std::function<void(Index)>& task) con
       task(i);
     }
   };
-  work_together(threads_, [&] { guarded(take_tasks); }, [&] { guarded([&] { check(); }); });
+  const auto while_waiting = [&] {
+    interruption_->expect_long_waits();
+    check();
+  };
+  work_together(threads_, [&] { guarded(take_tasks); }, [&] { guarded(while_waiting); });
 
   if (failure) std::rethrow_exception(failure);
   if (abandoned) throw Interruption::Stopped();

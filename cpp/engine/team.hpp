@@ -18,6 +18,7 @@ class Interruption {
   explicit Interruption(std::function<void(Index)> poll = {}) : poll_(std::move(poll)) {}
 
   void check();
+  void expect_long_waits() { free_checks_ = 0; }
   void count(Index terms) { terms_.fetch_add(terms, std::memory_order_relaxed); }
   void stop() { stopped_.store(true, std::memory_order_relaxed); }
 
@@ -28,6 +29,7 @@ class Interruption {
   std::function<void(Index)> poll_;
   std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point next_poll_;
+  Index free_checks_ = 10;  // small work is over before a look at the clock is worth its time
   std::atomic<Index> terms_ = 0;
   std::atomic<bool> stopped_ = false;
 };

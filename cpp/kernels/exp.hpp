@@ -17,7 +17,7 @@ struct Exponential {
   }
 };
 
-// Degree 12 is good to 2e-16 and degree 8 to 2e-10. Arguments below −345 give 0, so that products of two results
+// Degree 12 is good to 2e-16 and degree 7 to 8e-9. Arguments below −345 give 0, so that products of two results
 // never turn subnormal, which is slow. Several vectors at once hide the latency of the series.
 template <int Degree, std::size_t Count>
 LAYERSIM_INLINE std::array<Exponential, Count> exponentials(const std::array<Vec<double>, Count>& arguments) {

@@ -75,7 +75,7 @@ struct Shared {
 // One run's share of the result. Merged in a fixed order, these give the same bits whichever thread made them.
 struct Partial {
   std::vector<double> products;
-  std::vector<double> row_sums, column_sums;  // line × sample of the run
+  Matrix row_sums, column_sums;  // line × sample of the run
   std::vector<Census> censuses;
 };
 
@@ -94,8 +94,8 @@ class RunReducer {
     partial.products.resize(job_.pairs.size());
     partial.censuses.resize(job_.layers.size());
     if (!job_.with_row_sums) return;
-    partial.row_sums.resize(shared.lines * tile_side);
-    partial.column_sums.resize(shared.lines * padded(run.columns.size()));
+    partial.row_sums = Matrix::zeros(shared.lines, run.rows.size());
+    partial.column_sums = Matrix::zeros(shared.lines, run.columns.size());
   }
 
   void reduce_tile(Range columns, double* scratch, Team team) {
@@ -181,9 +181,10 @@ class RunReducer {
   }
 
   static void take_census(const double* distances, Index count, const Watch& watch, Census& census) {
-    Vec<double> least = splat(census.least);
-    for (Index k = 0; k < count; k += lanes) least = smaller(load<double>(distances + k), least);
-    census.least = -greatest(-least);
+    Vec<double> least[2] = {splat(census.least), splat(census.least)};
+    for (Index k = 0; k < count; k += lanes)
+      least[1] = std::exchange(least[0], smaller(load<double>(distances + k), least[1]));
+    census.least = -greatest(-smaller(least[0], least[1]));
     if (watch.high < 0) return;
 
     const Vec<double> low = splat(watch.low);
@@ -273,7 +274,7 @@ class RunReducer {
         fill([&](Index k) { return square_root(load<double>(distances + k)); });
         break;
       case Kind::gaussian:
-        (shared_.precise() ? gaussian<12> : gaussian<8>)(kernel, effects, distances, count, out);
+        (shared_.precise() ? gaussian<12> : gaussian<7>)(kernel, effects, distances, count, out);
         break;
     }
 
@@ -287,13 +288,13 @@ class RunReducer {
   }
 
   void add_to_sums(Index i, const Segment& segment) {
-    double* columns = &partial_.column_sums[i * padded(run_.columns.size()) + segment.whole.begin - run_.columns.begin];
-    Vec<double> total{};
-    for (Index k = 0; k < segment.whole.size(); k += lanes) {
-      total += load<double>(line(i) + k);
-      deposit(columns + k, load<double>(line(i) + k), true);
-    }
-    partial_.row_sums[i * tile_side + segment.row - run_.rows.begin] += sum(total);
+    const double* values = line(i);
+    double* columns = partial_.column_sums.row(i) + (segment.whole.begin - run_.columns.begin);
+    partial_.row_sums.row(i)[segment.row - run_.rows.begin] += sum(sum_of(segment.whole.size() / lanes, [=](Index k) {
+      const Vec<double> value = load<double>(values + k * lanes);
+      deposit(columns + k * lanes, value, true);
+      return value;
+    }));
   }
 
   // Reports the tile's products, repairs and collected values, and drops the values if there are too many in all.
@@ -324,11 +325,10 @@ class RunReducer {
 
 void merge(Partial& partial, Run run, KernelSums& result) {
   for (std::size_t k = 0; k < partial.products.size(); ++k) result.products[k] += partial.products[k];
-  for (Index line = 0; line < std::ssize(partial.row_sums) / tile_side; ++line) {
+  for (Index line = 0; line < partial.row_sums.rows; ++line) {
     double* sums = result.row_sums.row(line);
-    const double* columns = &partial.column_sums[line * padded(run.columns.size())];
-    for (Index i = 0; i < run.rows.size(); ++i) sums[run.rows.begin + i] += partial.row_sums[line * tile_side + i];
-    for (Index j = 0; j < run.columns.size(); ++j) sums[run.columns.begin + j] += columns[j];
+    for (Index i = 0; i < run.rows.size(); ++i) sums[run.rows.begin + i] += partial.row_sums.row(line)[i];
+    for (Index j = 0; j < run.columns.size(); ++j) sums[run.columns.begin + j] += partial.column_sums.row(line)[j];
   }
   for (std::size_t l = 0; l < partial.censuses.size(); ++l) {
     const Census& part = partial.censuses[l];

@@ -33,20 +33,27 @@ bool centre_was_close(const Tally& tally, double n) {
   return close && removed <= 0.05 * total;
 }
 
-// Subtracts n·u vᵀ from one cell of a block, and returns the cell's squared norm.
+// Subtracts n·u vᵀ from one cell of a block, and returns the cell's squared norm. It stores the result only to `Keep`
+// it, and reads only the upper triangle of a `Symmetric` cell.
+template <bool Keep, bool Symmetric>
 double correct_cell(const Matrix& totals, Range rows, Range columns, const double* u, const double* v, double n) {
+  constexpr Index lanes = width<double>;
   Vec<double> squares[2] = {};
   for (Index r = rows.begin; r < padded(rows.end); ++r) {
-    for (Index c = columns.begin; c < padded(columns.end); c += Index{2} * width<double>) {
-      for (Index half = 0; half < 2; ++half) {
-        double* at = totals.row(r) + c + half * width<double>;
-        const Vec<double> value = load<double>(at) - n * (u[r] * load<double>(v + c + half * width<double>));
-        store(at, value);
+    double* const row = totals.row(r);
+    const double own = u[r];
+    for (Index c = Symmetric ? r / (2 * lanes) * (2 * lanes) : columns.begin; c < padded(columns.end); c += 2 * lanes) {
+      unrolled<2>([&](Index half) {
+        const Index at = c + half * lanes;
+        Vec<double> value = load<double>(row + at) - n * (own * load<double>(v + at));
+        if constexpr (Keep) store(row + at, value);
+        const Vec<double> beyond = iota<double>() + static_cast<double>(at - r);
+        if (Symmetric && c <= r) value = beyond > 0 ? value : (beyond == 0 ? value * std::sqrt(0.5) : Vec<double>{});
         squares[half] += value * value;
-      }
+      });
     }
   }
-  return sum(squares[0] + squares[1]);
+  return (Symmetric ? 2 : 1) * sum(squares[0] + squares[1]);
 }
 
 // Brings the totals back from the packed basis and the frame's centre, a cell at a time while it is in cache.
@@ -80,11 +87,14 @@ void finish(Moments& result, bool mixed, bool keep_blocks, double n, Team team) 
     const Range rows = band.rows;
     for_each_piece({block.symmetric() ? rows.begin : 0, totals.columns}, wide_group, [&](Range columns) {
       const bool diagonal = block.symmetric() && rows == columns;
-      if (diagonal) mirror(totals, rows, columns);
+      if (diagonal && keep_blocks) mirror(totals, rows, columns);
       if (mixed && keep_blocks) {
         unmix(totals.row(rows.begin) + columns.begin, totals.stride, padded(rows.size()), padded(columns.size()));
       }
-      const double norm = correct_cell(totals, rows, columns, offset(block.left), offset(block.right), n);
+      const auto correct = keep_blocks ? correct_cell<true, false>
+                           : diagonal  ? correct_cell<false, true>
+                                       : correct_cell<false, false>;
+      const double norm = correct(totals, rows, columns, offset(block.left), offset(block.right), n);
       band.norm += block.symmetric() && !diagonal ? 2 * norm : norm;
       if (block.symmetric() && keep_blocks) mirror(totals, rows, columns);
     });

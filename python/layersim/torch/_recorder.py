@@ -266,9 +266,14 @@ def _rows(recipe: Recipe, values: torch.Tensor) -> NDArray[Any]:
     rows: torch.Tensor = recipe.run(values)
     # NumPy has no bfloat16 or float8, and float32 holds both exactly.
     exotic = rows.is_floating_point() and rows.dtype not in (torch.float16, torch.float32, torch.float64)
+    dtype = torch.float32 if exotic else rows.dtype
     shared = rows.untyped_storage().data_ptr() == values.untyped_storage().data_ptr()
-    rows = rows.to("cpu", torch.float32 if exotic else rows.dtype, copy=shared, memory_format=torch.contiguous_format)
-    return rows.numpy()
+    if not shared and rows.is_cpu and rows.dtype == dtype and rows.is_contiguous():
+        return rows.numpy()
+    # NumPy asks for huge pages, where faulting in torch's small ones takes several times as long as the copy.
+    copy = np.empty(rows.shape, torch.empty(0, dtype=dtype, device="cpu").numpy().dtype)
+    torch.from_numpy(copy).copy_(rows)
+    return copy
 
 
 def _on_host(values: Any) -> NDArray[Any]:
