@@ -49,6 +49,11 @@ void bind_sources(py::module_& module) {
           "residual",
           [](const BoundSource& self) { return column_values(frame_of(self).wide.residual, self.source.columns()); })
       .def("centred", reframed<centred>)
+      .def("near_centred",
+           [](const BoundSource& self, int threads) {
+             require(self.source.row_frame != nullptr, "expected rows of unit length");
+             return reframed<near_centred>(self, threads);
+           })
       .def("scaled", reframed<scaled>)
       .def("with_gain",
            [](const BoundSource& self, const Contiguous<double>& gain) {

@@ -20,8 +20,8 @@ double median_of(const double* above, Index n) {
 }  // namespace
 
 Source framed(const Source& layer, Metric metric, Team team) {
-  return centred(metric == Metric::euclidean ? layer : with_unit_rows(layer, metric == Metric::correlation, team),
-                 team);
+  if (metric == Metric::euclidean) return centred(layer, team);
+  return near_centred(with_unit_rows(layer, metric == Metric::correlation, team), team);
 }
 
 std::vector<Kernel> kernels_of(Kernel::Kind kind, Index layers) {

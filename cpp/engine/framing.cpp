@@ -159,15 +159,21 @@ Frame scaled_frame(const Extent& extent, bool about_zero) {
   return frame;
 }
 
-Frame centred_frame(const Extent& extent, Index rows) {
-  Frame frame = scaled_frame(extent, false);
-  Affine<double>& wide = frame.wide;
-  wide.shift.resize(extent.columns + padding);
+// Followed by the padding.
+std::vector<double> means_of(const Extent& extent, Index rows) {
+  std::vector<double> means(extent.columns + padding);
   const double share = 1 / static_cast<double>(rows);
   for (Index j = 0; j < extent.columns; ++j) {
     // Clamping makes a constant column's mean exact, and gives a value in range where the sum overflowed.
-    wide.shift[j] = smaller(larger(extent.sum()[j] * share, extent.low()[j]), extent.high()[j]);
+    means[j] = smaller(larger(extent.sum()[j] * share, extent.low()[j]), extent.high()[j]);
   }
+  return means;
+}
+
+Frame centred_frame(const Extent& extent, Index rows) {
+  Frame frame = scaled_frame(extent, false);
+  Affine<double>& wide = frame.wide;
+  wide.shift = means_of(extent, rows);
   for (Index j = 0; j < extent.columns; ++j) wide.shift[j] *= wide.scales.empty() ? wide.scale : wide.scales[j];
   return frame;
 }
@@ -280,42 +286,22 @@ Source with_gain(Source source, std::span<const double> gain) {
   return framed(std::move(source), std::move(frame));
 }
 
-Source with_unit_rows(const Source& source, bool remove_mean, Team team) {
-  const Source plain{.view = source.view};
-  const Range all{0, source.rows()};
-  const Index p = source.columns();
-
-  const std::vector<double> zeros(all.size());
-  RowFrame frame{zeros, zeros, zeros, zeros};
-  const Index height = std::clamp<Index>((source.view.row_major() ? 1 << 14 : 1 << 17) / p, 1, 256);
-  team.sized_for(static_cast<double>(all.size() * padded(p))).for_each(all.pieces(height), [&](Index task) {
-    const Range rows = all.piece(task, height);
-    const Buffer<double> values(height * padded(p));
-    read(plain, Lanes::features, {0, p}, rows, Target<double>::row_major(values.data(), padded(p)));
-    for (Index i = rows.begin; i < rows.end; ++i) {
-      double* row = &values[(i - rows.begin) * padded(p)];
-      Vec<double> peaks{};
-      for (Index j = 0; j < p; j += width<double>) peaks = larger(peaks, magnitude(load<double>(row + j)));
-      const double peak = greatest(peaks);
-      const double scale = std::ldexp(1., -layer_exponent(std::logb(peak)));
-
-      // Measured from the first value, a constant row is exactly zero.
-      const double first = remove_mean ? row[0] * scale : 0;
-      for (Index j = 0; j < p; ++j) row[j] = row[j] * scale - first;
-      const double mean = remove_mean ? std::reduce(row, row + p) / static_cast<double>(p) : 0;
-      for (Index j = 0; j < p; ++j) row[j] -= mean;
-      frame.scale[i] = scale;
-      frame.shift[i] = first;
-      frame.residual[i] = mean;
-      frame.gain[i] = 1 / std::sqrt(dot(row, row, round_up(p, width<double>)));
-    }
-  });
-  const auto bad = std::ranges::find_if_not(frame.gain, [](double gain) { return gain > 0 && gain < infinity; });
-  if (bad != frame.gain.end()) {
-    require_finite(source.view, team);
-    throw BadValue(bad - frame.gain.begin(), -1);
+Source near_centred(Source source, Team team) {
+  constexpr Index most_rows = 64;
+  const Index count = std::clamp<Index>(source.rows() / 8, std::min<Index>(source.rows(), 8), most_rows);
+  Index offsets[most_rows];
+  RowFrame rows;
+  for (Index i = 0; i < count; ++i) {
+    const Index row = scattered(i, {0, source.rows()});
+    offsets[i] = source.view.rows.at(row);
+    for (const auto terms : {&RowFrame::scale, &RowFrame::shift, &RowFrame::residual, &RowFrame::gain})
+      (rows.*terms).push_back((*source.row_frame.*terms)[row]);
   }
-  return {.view = source.view, .row_frame = std::make_shared<const RowFrame>(std::move(frame))};
+  Source pilot{.view = source.view, .row_frame = std::make_shared<const RowFrame>(std::move(rows))};
+  pilot.view.rows = {count, source.view.rows.stride, offsets};
+  Frame frame;
+  frame.wide.shift = means_of(survey(pilot, team), count);
+  return framed(std::move(source), std::move(frame));
 }
 
 void require_finite(const View& view, Team team) {

@@ -34,6 +34,8 @@ Source with_gain(Source source, std::span<const double> gain);
 
 // With each row scaled to unit length, after removing the row's own mean if asked.
 Source with_unit_rows(const Source& source, bool remove_mean, Team team);
+// Such rows, centred on the mean of a few. That is enough for their distances, and they need no scale.
+Source near_centred(Source source, Team team);
 
 // The exponents of a frame for columns with these ranges and largest magnitudes, each given as a power of two.
 // An empty column has −infinity.

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from layersim._config import threads
 from layersim._inputs import Layer, as_layer, check_same_rows
 from layersim._measures import alignment, direct, graphs, options
-from layersim._memory import reserve
+from layersim._memory import reserve, within_budget
 from layersim._native import core
 from layersim._routes import gaussian, median, moments, pairwise
 from layersim._routes import neighbors as nearest
@@ -93,7 +93,9 @@ def gram(
         grams = Grams([framed(layer, "euclidean" if center else "uncentred")], "float64")
         return _rescaled(pairwise.matrix(grams, Kernel("linear", 0)), 2 * grams.exponents[0], "the Gram matrix")
 
-    grams = Grams([framed(layer, "euclidean")], "float64", revisited=sigma is None)
+    # Holding the products beside the result saves making them again once the median is known.
+    room = 16 * layer.n**2 if sigma is None and layer.width > 256 and within_budget(64 * layer.n**2) else 0
+    grams = Grams([framed(layer, "euclidean")], "float64", revisited=sigma is None, room=room)
     if sigma is None:
         # Passes that multiply again had better be few, which takes rows in random order.
         searched = (

@@ -90,6 +90,8 @@ def framed(layer: Layer, geometry: str) -> core.Source:
         return cast("core.Source", ClusterSource.of(layer, geometry))
     layer = layer.resident()
     source = with_geometry(layer, geometry)
+    if geometry in ("cosine", "correlation"):
+        return source.near_centred(threads())
     return explained([layer], source.scaled if geometry in ("uncentred", "precomputed") else source.centred, threads())
 
 
@@ -105,7 +107,8 @@ def shuffled(layer: Layer, widest: int) -> tuple[Layer, NDArray[np.intp]]:
 class Grams:
     """The Gram matrices of some layers, in one arithmetic.
 
-    `revisited` ones are kept between passes if small. Those that serve only `distances` may take a quicker product.
+    `revisited` ones are kept between passes if they fill under half the usual space for a layer, or half of `room`.
+    Those that serve only `distances` may take a quicker product.
     """
 
     def __new__(cls, sources: Sequence[core.Source], *arguments: Any, **options: Any) -> Any:
@@ -124,6 +127,7 @@ class Grams:
         mixed: bool = False,
         distances: bool = False,
         revisited: bool = False,
+        room: int = 0,
         extra_bytes: float = 0,
         divisible: bool = False,
     ) -> None:
@@ -134,7 +138,7 @@ class Grams:
         self.exponents = [source.exponent for source in sources]
         self._widths = [0 if given and given[i] else source.shape[1] for i, source in enumerate(sources)]
 
-        modes, self._band, held = _plan(self.n, self._widths, ITEM_SIZE[arithmetic], revisited)
+        modes, self._band, held = _plan(self.n, self._widths, ITEM_SIZE[arithmetic], revisited, room)
         scratch = 8 * min(TILE, self.n) * TILE * len(sources) * min(thread_count(), math.ceil(self.n / TILE) ** 2)
         frames = 24 * sum(self._widths) + 32 * self.n * len(sources)
         what = f"comparing all pairs of {self.n:,} samples"
@@ -194,9 +198,9 @@ class Grams:
         return found
 
 
-def _plan(n: int, widths: Sequence[int], item_size: int, revisited: bool) -> tuple[list[str], int, int]:
+def _plan(n: int, widths: Sequence[int], item_size: int, revisited: bool, room: int) -> tuple[list[str], int, int]:
     """Each layer's mode, the samples in a band, and the bytes that the bands take."""
-    budget = workspace(min(_BAND_BYTES * len(widths), 16 * _BAND_BYTES))
+    budget = workspace(max(room, _BAND_BYTES) * min(len(widths), 16))
     keep_whole = revisited and 8 * n * n * len(widths) <= budget / 2
     dear = 32 if n <= 3 * TILE else 512 // item_size  # the width beyond which products cost more than fetching them
 
