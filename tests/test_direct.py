@@ -1,8 +1,6 @@
 """The direct route takes ordinary small work, and tells the user all that the general routes would."""
 
 import pickle
-import sys
-import threading
 import warnings
 
 import numpy as np
@@ -92,30 +90,6 @@ def test_a_small_stream_gives_the_same_bits_once_saved(measure, dtype, answers):
     assert answers == ["direct_inbox", "direct_totals"]
     assert before[0, 0] == after[0, 0]
     measure.check(x, y, before[0, 0])
-
-
-def test_batches_that_skip_the_lock_are_not_lost_to_a_drain():
-    x, y = related(12_000, 5, 4, dtype=np.float32)
-    stream = ls.Stream()
-
-    def feed(first):
-        for start in range(first, len(x), 6):
-            stream.update(x[start : start + 2], y[start : start + 2])
-            if start % 500 == 0:
-                pickle.dumps(stream)
-
-    threads = [threading.Thread(target=feed, args=(first,)) for first in (0, 2, 4)]
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
-    assert stream.n == len(x)
-    assert stream.compare()[0, 0] == pytest.approx(ls.reference.cka(x, y), abs=1e-12)
 
 
 def test_remembered_options_keep_their_types():

@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -214,3 +216,46 @@ def test_a_measure_that_needs_all_rows_says_what_to_use(measure):
 def test_a_stream_for_cka_serves_nothing_else(name, options):
     with pytest.raises(ValueError, match=r"Stream\(\)"):
         streamed(X, Y, 700, measure="cka").compare(name, **options)
+
+
+def test_batches_that_skip_the_lock_are_not_lost_to_a_drain():
+    x, y = related(12_000, 5, 4, dtype=np.float32)
+    stream = ls.Stream()
+
+    def feed(first):
+        for start in range(first, len(x), 6):
+            stream.update(x[start : start + 2], y[start : start + 2])
+            if start % 500 == 0:
+                pickle.dumps(stream)
+
+    threads = [threading.Thread(target=feed, args=(first,)) for first in (0, 2, 4)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert stream.n == len(x)
+    assert stream.compare()[0, 0] == pytest.approx(ls.reference.cka(x, y), abs=1e-12)
+
+
+@pytest.mark.parametrize("orders", ["FF", "FC", "CF"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])
+def test_batches_of_either_order_wait_together(orders, dtype):
+    x, y = ((100 * layer).astype(dtype) for layer in related(20_000, 12, 3))
+    stream = ls.Stream()
+    for order, rows in zip(orders * 2, (np.s_[:50], np.s_[50:57], np.s_[57:9000], np.s_[9000:]), strict=True):
+        stream.update(np.asarray(x, order=order)[rows], np.asarray(y, order=order)[rows])
+    assert stream.compare()[0, 0] == pytest.approx(ls.reference.cka(x, y), abs=1e-12)
+
+
+def test_nan_in_a_batch_stored_by_columns_is_refused():
+    x, y = map(np.asfortranarray, related(200, 5))
+    x[150, 3] = np.nan
+    stream = streamed(x[:100], y[:100], 100)
+    with pytest.raises(ValueError, match="NaN at row 50, column 3"):
+        stream.update(x[100:], y[100:])
+    assert stream.n == 100

@@ -38,7 +38,8 @@ py::list waiting_rows(const py::object& self) {
   for (Index i = 0; i < inbox.layers(); ++i) {
     const View view = inbox.waiting(i);
     const py::dtype dtype = inbox.narrow() ? py::dtype::of<float>() : py::dtype::of<double>();
-    layers.append(py::array(dtype, {view.rows.size, view.columns.size}, view.data, self));
+    layers.append(py::array(dtype, {view.rows.size, view.columns.size}, {view.rows.stride, view.columns.stride},
+                            view.data, self));
   }
   return layers;
 }
@@ -47,9 +48,10 @@ py::list waiting_rows(const py::object& self) {
 
 void bind_inbox(py::module_& module) {
   py::class_<BoundInbox>(module, "Inbox", py::module_local())
-      .def(py::init([](const std::vector<Index>& widths, Index capacity, bool narrow) {
-        require(!widths.empty() && std::ranges::min(widths) > 0 && capacity > 0, "expected some room");
-        return BoundInbox{Inbox(widths, capacity, narrow)};
+      .def(py::init([](const py::tuple& batch, Index capacity, bool narrow) {
+        const Layers layers(batch);
+        require(layers && capacity > 0, "expected a batch and some room");
+        return BoundInbox{Inbox(layers.all(), capacity, narrow)};
       }))
       .def_readwrite("open", &BoundInbox::open)
       .def_property_readonly("rows", &BoundInbox::rows)

@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "kernels/quantise.hpp"
 #include "reductions/centring.hpp"
 #include "reductions/elementwise.hpp"
 #include "reductions/kernel_sums.hpp"
@@ -153,6 +154,16 @@ void bind_sample_route(py::module_& module) {
   module.def("kernel_sums", sum_kernels, "grams"_a, "watches"_a, "kernels"_a, "pairs"_a, "with_row_sums"_a, "threads"_a,
              "band"_a, "group"_a = 0, "split"_a = 0);
   module.def("nearest_neighbors", find_neighbors);
+  // numpy.random takes longer to import than a search of a thousand samples.
+  module.def("fixed_shuffle", [](Index n) {
+    Contiguous<Index> order(n);
+    Index* const places = order.mutable_data();
+    for (Index i = 0; i < n; ++i) {
+      places[i] = i;
+      std::swap(places[i], places[scramble(i + 1) % (i + 1)]);
+    }
+    return order;
+  });
   module.def("shared_neighbors", count_shared);
   module.def("overlap_by_chance", overlap_by_chance);
   module.def("reliable_share",

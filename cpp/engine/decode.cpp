@@ -6,6 +6,17 @@
 namespace layersim {
 namespace {
 
+// In bytes. A stream's batch, or a patch, is over before the hardware has learnt to fetch ahead.
+constexpr Index prefetch_distance = 2048;
+
+// Asks for the bytes that far beyond these, which need not exist.
+template <bool ToWrite>
+LAYERSIM_INLINE void prefetch(const void* from, Index bytes) {
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(from) + prefetch_distance;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array
+  for (Index k = 0; k < bytes; k += 64) __builtin_prefetch(reinterpret_cast<const void*>(ahead + k), ToWrite ? 1 : 0);
+}
+
 struct Half {
   std::uint16_t bits;
 };
@@ -94,8 +105,11 @@ void decode(const char* const* lines, Index count, const Axis& along, Range rang
     Index i = 0;
     // A group reads the gap after its last value too, so it must not be the last of all.
     const auto groups = [&](auto step) {
-      for (; i + 16 + (step > size ? 1 : 0) <= length; i += 16)
+      for (; i + 16 + (step > size ? 1 : 0) <= length; i += 16) {
         decode_group<Stored, Swapped>(from + i * step, step, to + i);
+        prefetch<false>(from + i * step, 16 * step);
+        prefetch<true>(to + i, 16 * Index{sizeof(T)});
+      }
     };
     if (along.stride == size) {
       groups(std::integral_constant<Index, size>{});

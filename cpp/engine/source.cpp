@@ -135,6 +135,8 @@ void read_lines(const Source& source, const Affine<Real>* affine, Range all_line
   for_each_piece(all_along, patch_length, [&](Range along) {
     for_each_piece(all_lines, patch_lines, [&](Range lines) {
       patch.fetch(lines, along);
+      typename Framer<Real, n>::Terms of_lines[AreRows ? 1 : patch_lines];
+      for (Index l = 0; l < lines.size() && !AreRows; ++l) of_lines[l] = framer.template at<false>(lines.begin + l);
       const Index first_line = lines.begin - all_lines.begin;
       for (Index i = 0; i < along.size(); i += n) {
         const Index position = along.begin - all_along.begin + i;
@@ -142,7 +144,7 @@ void read_lines(const Source& source, const Affine<Real>* affine, Range all_line
         const auto of_columns = framer.template at<true>(AreRows ? along.begin + i : 0);
         const auto framed = [&](Index l) {
           const auto x = convert<Real>(patch.template at<n>(l, i));
-          return convert<T>(AreRows ? of_columns(x) : framer.template at<false>(lines.begin + l)(x));
+          return convert<T>(AreRows ? of_columns(x) : of_lines[l](x));
         };
 
         if constexpr (Transpose) {

@@ -9,7 +9,10 @@ namespace layersim {
 void Interruption::check() {
   if (stopped_.load(std::memory_order_relaxed)) throw Stopped();
   if (!poll_ || std::this_thread::get_id() != owner_) return;
-  if (free_checks_-- > 0) return;
+  if (free_checks_ > 0) {
+    --free_checks_;
+    return;
+  }
   const auto now = std::chrono::steady_clock::now();
   if (now < next_poll_) return;
   if (next_poll_ != decltype(next_poll_){}) poll_(terms_.exchange(0));

@@ -30,8 +30,8 @@ class Interruption {
   std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point next_poll_;
   Index free_checks_ = 10;  // small work is over before a look at the clock is worth its time
-  std::atomic<Index> terms_ = 0;
   std::atomic<bool> stopped_ = false;
+  alignas(64) std::atomic<Index> terms_ = 0;  // every thread writes to this, and reads the rest
 };
 
 class Team {

@@ -3,7 +3,7 @@
 namespace layersim {
 namespace {
 
-constexpr Index most_features = 3, patch_rows = 512;
+constexpr Index most_features = 8, patch_rows = 512;
 constexpr Index lines = most_features + 1;  // of each operand: its columns, then its rows' squared lengths
 
 void tally_column(const double* column, Index count, Index j, Tally& tally, double* row_squares) {

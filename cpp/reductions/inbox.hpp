@@ -10,8 +10,8 @@ namespace layersim {
 
 class Inbox {
  public:
-  // It holds float32 if `narrow`, and otherwise float64.
-  Inbox(const std::vector<Index>& widths, Index capacity, bool narrow);
+  // For batches like this one. It holds float32 if `narrow`, and otherwise float64.
+  Inbox(std::span<const Source> batch, Index capacity, bool narrow);
 
   [[nodiscard]] Index rows() const { return rows_; }
   [[nodiscard]] Index capacity() const { return capacity_; }
@@ -31,6 +31,7 @@ class Inbox {
  private:
   struct Space {
     Index width;
+    Index column_stride;  // in values; 1 unless it is stored by columns
     Buffer<char> bytes;
   };
 

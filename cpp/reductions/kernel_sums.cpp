@@ -20,9 +20,15 @@ struct Segment {
         valid{std::min(std::max(columns.begin, i + 1), columns.end), columns.end},
         whole{valid.begin / lanes * lanes, round_up(columns.end, lanes)} {}
 
+  // In whole vectors, since a load would have to wait for narrower stores.
   void fill_margins(double* line, double value) const {
-    std::fill(line, line + (valid.begin - whole.begin), value);
-    std::fill(line + (valid.end - whole.begin), line + whole.size(), value);
+    const auto fill = [&](Index k, auto outside) {
+      const Vec<double> column = iota<double>() + static_cast<double>(whole.begin + k);
+      store(line + k, outside(column) ? splat(value) : load<double>(line + k));
+    };
+    if (whole.begin < valid.begin) fill(0, [&](Vec<double> j) { return j < static_cast<double>(valid.begin); });
+    if (whole.end > valid.end)
+      fill(whole.size() - lanes, [&](Vec<double> j) { return j >= static_cast<double>(valid.end); });
   }
 };
 

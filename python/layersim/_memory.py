@@ -11,7 +11,7 @@ from layersim._native import core
 from layersim._system import format_size, total_memory
 
 # Below this, asking the system takes longer than the work.
-_TRIVIAL = 32 * 2**20
+_TRIVIAL = 64 * 2**20
 
 
 class TooLarge(MemoryError):

@@ -100,7 +100,7 @@ def shuffled(layer: Layer, widest: int) -> tuple[Layer, NDArray[np.intp]]:
     gathering its rows would cost more than an unlucky order could."""
     if layer.n <= 2 * TILE or (layer.n < 12 * TILE and widest > 256):
         return layer, np.arange(layer.n)
-    order = np.random.default_rng(0).permutation(layer.n)
+    order = core.fixed_shuffle(layer.n)
     return layer.take(order), order
 
 

@@ -8,8 +8,6 @@ import itertools
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from layersim._memory import workspace
 from layersim._routes.grams import RELIABLE, TILE, Census, Grams, Watch
 from layersim._types import Floats
@@ -141,7 +139,9 @@ def start(grams: Grams) -> list[Median]:
         )
         medians = [Median(n, sample, groups, capacity) for sample in samples.censuses]
         # Nothing is recomputed at first, which stands if the lengths that set the errors are not far above the median.
-        lengths = [grams.squares(i).max() if whole else np.median(grams.squares(i)[:1001]) for i in layers]
+        lengths = [
+            grams.squares(i).max() if whole else _quantiles(grams.squares(i)[:1001], [0.5], 0, 0)[0] for i in layers
+        ]
         doubtful = [
             i for i in layers if slacks[i] and medians[i].estimate < 2 * RELIABLE[grams.arithmetic] * lengths[i]
         ]

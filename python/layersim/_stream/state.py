@@ -142,9 +142,10 @@ class State(NamedTuple):
         if 2 * layers[0].n > capacity:
             return State(self.schema, self._totals_with(layers), narrow, inbox)
 
-        inbox = inbox or core.Inbox(self.schema.used_widths, capacity, narrow)
         layers = [layer.resident() for layer in layers]
-        if not inbox.append(tuple([layer.readable() for layer in layers]), threads()):
+        batch = tuple([layer.readable() for layer in layers])
+        inbox = inbox or core.Inbox(batch, capacity, narrow)
+        if not inbox.append(batch, threads()):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")
