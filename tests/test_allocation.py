@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import output_of
 
-# Scaling rows to unit length is done in a parallel region, whose tasks each allocate a copy of their row.
+# Inner products are summed in a parallel region, whose tasks each allocate a patch for every layer.
 SCRIPT = """
     import resource, numpy as np, psutil, layersim as ls
     from layersim._native import core
@@ -13,10 +13,10 @@ SCRIPT = """
     small = np.random.default_rng(0).normal(size=(3000, 300))
     with ls.config(threads=2):
         before = ls.cka(small, small**2)
-        wide = core.Source(np.broadcast_to(np.float32(1), (4, 2**28)))
+        many = [core.Source(small)] * 2**17
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1))
         try:
-            wide.with_unit_rows(False, 2)
+            core.inner_products(many, [(0, 0)], "float64", 2)
         except MemoryError:
             print("raised", ls.cka(small, small**2) == before)
 """

@@ -61,7 +61,8 @@ def test_every_entry_of_a_gram_matrix(n, order):
 @pytest.mark.parametrize("depth", REGISTER_EDGES[3:] + TILE_EDGES + DEPTH_EDGES)
 def test_the_depth_of_a_product(depth, dtype):
     for measure in CKA, DEBIASED_CKA, Measure("cosine"):
-        check(measure, *related(depth, 3, dtype=dtype))
+        check(measure, *related(depth, 3, dtype=dtype))  # the thin product
+        check(measure, *related(depth, 9, dtype=dtype))
         check(measure, *related(19, depth, dtype=dtype))
 
 

@@ -15,11 +15,14 @@ using namespace py::literals;
 
 constexpr Pair one_pair[] = {{0, 1}};
 
+// In the order of `Measure`.
+constexpr std::string_view measure_names[] = {
+    "cka",      "hsic",  "gradient_cka",  "distance_correlation", "cca",    "cca_r2", "svcca",
+    "svcca_r2", "pwcca", "regression_r2", "procrustes",           "cosine", "rsa",    "neighborhood_overlap"};
+
 Question question_of(std::string_view measure, bool debiased, double bandwidth, double rtol, double variance,
                      Index components, Index k, std::string_view metric, std::string_view method) {
-  return {named<Measure>(measure,
-                         {"cka", "hsic", "gradient_cka", "distance_correlation", "cca", "cca_r2", "svcca", "svcca_r2",
-                          "pwcca", "regression_r2", "procrustes", "cosine", "rsa", "neighborhood_overlap"}),
+  return {named<Measure>(measure, measure_names),
           debiased,
           bandwidth,
           {rtol, variance, components},
@@ -49,10 +52,11 @@ std::optional<Study> small_study(const Question& question, std::span<const Sourc
   return alike && is_small(question, study) ? std::optional(study) : std::nullopt;
 }
 
-template <class Work>
-py::object unless_declined(Work work) {
+// Runs the work, and gives what `convert` makes of its result.
+template <class Work, class Convert>
+py::object attempt(int threads, Work work, Convert convert) {
   try {
-    return work();
+    return convert(run(threads, work));
   } catch (const Declined&) {
     return py::none();
   } catch (const BadValue&) {
@@ -72,8 +76,8 @@ py::object direct_scores(const Question& question, const py::tuple& objects,
   const Layers layers(objects);
   const auto study = small_study(question, layers.all(), pairs ? std::span<const Pair>(*pairs) : one_pair, in_double);
   if (!study) return py::none();
-  return unless_declined([&]() -> py::object {
-    const Answer answer = run(threads, [&](Team team) { return scores(question, *study, team); });
+  const auto work = [&](Team team) { return scores(question, *study, team); };
+  return attempt(threads, work, [&](const Answer& answer) -> py::object {
     if (!pairs && !misleads(answer, study->n)) return py::float_(answer.values[0]);
     return to_python(answer, study->n);
   });
@@ -96,11 +100,8 @@ py::object direct_totals(const Question& question, const std::vector<py::array>&
   const Study study{.pairs = pairs, .n = n, .in_double = in_double};
   if (!stream_is_small(question, study, widths)) return py::none();
   const auto layers = each(figures, [](auto layer) { return StreamLayer{layer.first, layer.second}; });
-  return unless_declined([&] {
-    return to_python(
-        run(threads, [&](Team team) { return stream_scores(question, study, views, layers, most_condition, team); }),
-        n);
-  });
+  const auto work = [&](Team team) { return stream_scores(question, study, views, layers, most_condition, team); };
+  return attempt(threads, work, [&](const Answer& answer) { return to_python(answer, n); });
 }
 
 py::object direct_inbox(const Question& question, const BoundInbox& inbox, const std::vector<Pair>& pairs, bool rough,
@@ -111,11 +112,8 @@ py::object direct_inbox(const Question& question, const BoundInbox& inbox, const
   const Study study{.layers = rows, .pairs = pairs, .n = inbox.rows(), .in_double = !inbox.narrow()};
   if (!cover(pairs, inbox.layers()) || !inbox_is_small(question, study)) return py::none();
   const Arithmetic arithmetic = rough && !in_double && inbox.narrow() ? Arithmetic::float32 : Arithmetic::float64;
-  return unless_declined([&] {
-    return to_python(
-        run(threads, [&](Team team) { return inbox_scores(question, study, arithmetic, rough, most_condition, team); }),
-        study.n);
-  });
+  const auto work = [&](Team team) { return inbox_scores(question, study, arithmetic, rough, most_condition, team); };
+  return attempt(threads, work, [&](const Answer& answer) { return to_python(answer, study.n); });
 }
 
 // An answer, the correlations, the cosines between the bases, their two weights, and the layers' margins.
@@ -124,8 +122,8 @@ py::object direct_cca(const Question& question, const py::tuple& objects, bool i
   const Layers layers(objects);
   const auto study = small_study(question, layers.all(), one_pair, in_double);
   if (!study) return py::none();
-  return unless_declined([&] {
-    const Analysis found = run(threads, [&](Team team) { return analyse(question, *study, team); });
+  const auto work = [&](Team team) { return analyse(question, *study, team); };
+  return attempt(threads, work, [&](const Analysis& found) {
     return py::make_tuple(to_python(found.answer, study->n),
                           column_values(found.correlations, std::ssize(found.correlations)), copied(found.cosines),
                           py::make_tuple(copied(found.weights[0]), copied(found.weights[1])),
@@ -135,11 +133,12 @@ py::object direct_cca(const Question& question, const py::tuple& objects, bool i
 
 template <class Fill>
 py::object filled(Index rows, Index columns, int threads, Fill fill) {
-  return unless_declined([&] {
-    Contiguous<double> out({rows, columns});
-    run(threads, [&, values = out.mutable_data()](Team team) { fill(values, team); });
-    return out;
-  });
+  Contiguous<double> out({rows, columns});
+  const auto work = [&, values = out.mutable_data()](Team team) {
+    fill(values, team);
+    return values;
+  };
+  return attempt(threads, work, [&](const double* /*values*/) { return out; });
 }
 
 py::object direct_covariance(const py::tuple& objects, Index ddof, int threads) {
@@ -163,6 +162,7 @@ py::object direct_gram(const py::object& object, double bandwidth, bool centre, 
 }  // namespace
 
 void bind_direct_route(py::module_& module) {
+  module.attr("small_measures") = std::vector<std::string_view>(std::begin(measure_names), std::end(measure_names));
   py::class_<Question>(module, "Question", py::module_local())
       .def(py::init(&question_of), "measure"_a, "debiased"_a = false, "bandwidth"_a = 0, "rtol"_a = 0, "variance"_a = 1,
            "components"_a = 0, "k"_a = 0, "metric"_a = "euclidean", "method"_a = "");

@@ -1,4 +1,4 @@
-// The product of layers with only a few features, which would leave most lanes of a packed strip empty.
+// The product of layers with up to eight features, which would leave most lanes of a packed strip empty.
 #pragma once
 
 #include "engine/accumulate.hpp"

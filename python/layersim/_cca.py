@@ -12,7 +12,7 @@ import numpy as np
 from layersim import _parallel
 from layersim._compare import ONE_PAIR, check_pair, pair_layers
 from layersim._inputs import as_layer
-from layersim._measures import advice, canonical, direct
+from layersim._measures import canonical, direct
 from layersim._measures.request import Request
 from layersim._measures.study import Study
 from layersim._routes.linalg import product, svd
@@ -113,8 +113,7 @@ def analyse(request: Request, x: Any, y: Any) -> CCA:
     if (found := direct.analysis(request.question, layers)) is None:
         return _analyse(request, Study(layers, ONE_PAIR))
     fields, correlations, cosines, weights, margins = found
-    if (answer := direct.Answer(*fields)).misleads:
-        advice.warn_of([layer.title for layer in layers], answer.n, request.measure.name, answer.scores(ONE_PAIR))
+    direct.Answer(*fields).advise([layer.title for layer in layers], ONE_PAIR, request.measure.name)
 
     def solve() -> list[Floats]:
         return _weights(cosines, [functools.partial(product, each.T) for each in weights], len(correlations), 1.0)

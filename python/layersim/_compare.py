@@ -6,8 +6,8 @@ from typing import Any, overload
 import numpy as np
 
 from layersim._grid import Grid
-from layersim._inputs import Cells, Layer, Layout, as_layer, check_same_rows, lay_out, named_layers
-from layersim._measures import advice, direct
+from layersim._inputs import Cells, Layer, Layout, as_layer, check_same_rows, lay_out, named_layers, named_sides
+from layersim._measures import direct
 from layersim._measures.request import Request, requests_for
 from layersim._measures.table import GRADIENTS
 
@@ -46,20 +46,24 @@ def score_pair(
     answer = direct.of_pair(request.question, (x, y, *gradients))
     if isinstance(answer, float):
         return answer
-    if answer is None:
-        layers = pair_layers(x, y, gradients, titles)
-        check_pair(request, layers)
-        if layers[0].data is not x or layers[1].data is not y:  # the core could not read them as they came
-            answer = direct.of_layers(request.question, layers, ONE_PAIR)
-            titles = layers[0].title, layers[1].title
     if answer is not None:
-        if advise and answer.misleads:
-            advice.warn_of(titles, answer.n, request.measure.name, answer.scores(ONE_PAIR))
-        return answer.values[0]
+        return _value_of(answer, titles, request, advise)
+
+    layers = pair_layers(x, y, gradients, titles)
+    check_pair(request, layers)
+    converted = layers[0].data is not x or layers[1].data is not y
+    if converted and (answer := direct.of_layers(request.question, layers, ONE_PAIR)):
+        return _value_of(answer, [layer.title for layer in layers], request, advise)
     from layersim import _studies
 
     values = _studies.pair_values(request, layers, advise=advise)
     return np.array(values) if request.varied else values[0]
+
+
+def _value_of(answer: direct.Answer, titles: Sequence[str], request: Request, advise: bool) -> float:
+    if advise:
+        answer.advise(titles, ONE_PAIR, request.measure.name)
+    return answer.values[0]
 
 
 @overload
@@ -94,9 +98,9 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
     >>> grid["late", "early"]
     """
     requests = requests_for(measure, options)
-    sides = [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
+    sides = named_sides(a, b)
     layout = lay_out(sides[0], None if b is None else sides[1], pairs)
-    for side, name in zip(sides, GRADIENTS, strict=False) if options else ():
+    for side, name in zip(sides, GRADIENTS, strict=False):
         if options.get(name) is not None:
             gradients = named_layers(options[name], name)
             if set(gradients) != set(side):
@@ -123,8 +127,8 @@ def _with_gradient(layer: Layer, gradient: Layer) -> Layer:
 
 
 def _check_gradients(requests: Sequence[Request], layers: Sequence[Layer]) -> None:
-    for request in requests:
-        for layer in layers if GRADIENTS[0] in request.measure.options else ():
+    if any(GRADIENTS[0] in request.measure.options for request in requests):
+        for layer in layers:
             if layer.gradient is None:
                 raise TypeError(f"gradient_cka needs the gradients of {layer.title}: pass grad_x and grad_y")
 
@@ -134,8 +138,7 @@ def answered(
 ) -> Grid | dict[str, Grid]:
     """Warn if the direct route's answer would mislead, and label it."""
     name, ranks = request.measure.name, None
-    if answer.misleads:
-        advice.warn_of(titles, answer.n, name, answer.scores(layout.pairs))
+    answer.advise(titles, layout.pairs, name)
     if answer.ranks:
         found = [rank or None for rank in answer.ranks]
         of_rows = [None] * len(layout.rows) if name == "regression_r2" else found[: len(layout.rows)]

@@ -1,6 +1,16 @@
 """Turns what users pass into layers that the core can read, and says which pairs of them to compare."""
 
 from layersim._inputs.layer import Layer, Undefined, as_layer, check_same_rows
-from layersim._inputs.sides import Cells, Layout, lay_out, named_layers
+from layersim._inputs.sides import Cells, Layout, lay_out, named_layers, named_sides
 
-__all__ = ["Cells", "Layer", "Layout", "Undefined", "as_layer", "check_same_rows", "lay_out", "named_layers"]
+__all__ = [
+    "Cells",
+    "Layer",
+    "Layout",
+    "Undefined",
+    "as_layer",
+    "check_same_rows",
+    "lay_out",
+    "named_layers",
+    "named_sides",
+]

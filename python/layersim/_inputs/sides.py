@@ -49,6 +49,10 @@ class Layout(NamedTuple):
         return matrix
 
 
+def named_sides(a: Any, b: Any) -> list[dict[str, Layer]]:
+    return [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
+
+
 def named_layers(side: Any, argument: str) -> dict[str, Layer]:
     """The layers of a mapping, of a list or tuple, or of one array."""
     if isinstance(side, np.ndarray):

@@ -1,6 +1,7 @@
 """The direct route: small work, scored in one call of the core. cpp/direct/study.hpp says what it declines.
 
-Each function gives None for work that is left to the general routes.
+Each function gives None for work that is left to the general routes. That is all of it under a `memory` setting, since
+only they plan their buffers.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layersim._config import settings
 from layersim._inputs import Layer
+from layersim._measures import advice
 from layersim._measures.scores import Scores
 from layersim._native import core
 from layersim._routes.precision import RESOLUTION
@@ -38,17 +40,21 @@ class Answer(NamedTuple):
     n: int
     misleads: bool
 
-    def scores(self, pairs: Sequence[Pair]) -> Scores:
-        """The figures that a warning is made from."""
-        return Scores(
-            chance={pair: level for pair, level in zip(pairs, self.chance, strict=False) if not math.isnan(level)},
-            linear_chance=dict(zip(pairs, self.linear_chance, strict=False)),
-            effective_rows=dict(enumerate(self.effective_rows)),
-        )
+    def advise(self, titles: Sequence[str], pairs: Sequence[Pair], measure: str) -> None:
+        """Warn if it would mislead."""
+        if self.misleads:
+            figures = Scores(
+                chance={pair: level for pair, level in zip(pairs, self.chance, strict=False) if not math.isnan(level)},
+                linear_chance=dict(zip(pairs, self.linear_chance, strict=False)),
+                effective_rows=dict(enumerate(self.effective_rows)),
+            )
+            advice.warn_of(titles, self.n, measure, figures)
 
 
 def question_for(measure: str, options: Mapping[str, Any]) -> core.Question | None:
-    if measure == "imd" or isinstance(options.get("bandwidth"), list) or options.get("rtol", 1) < RESOLUTION:
+    if measure not in core.small_measures or isinstance(options.get("bandwidth"), list):
+        return None
+    if options.get("rtol", RESOLUTION) < RESOLUTION:
         return None
     if any(name in options and options[name] not in values for name, values in _SERVED.items()):
         return None

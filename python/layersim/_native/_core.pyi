@@ -15,6 +15,7 @@ level: str
 compiler: str
 has_openmp: bool
 tile_side: int
+small_measures: list[str]
 chance_rows: int
 high_chance: float
 few_rows: float

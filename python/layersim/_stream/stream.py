@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 from layersim._compare import answered
 from layersim._config import settings
 from layersim._grid import Grid
-from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_layers
+from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_sides
 from layersim._measures.request import Request, requests_for
 from layersim._measures.study import Study
 from layersim._measures.table import measure_named
@@ -44,7 +44,10 @@ class Stream:
     """
 
     def __init__(self, measure: str | None = None, *, pairs: Cells = "all") -> None:
-        self._rough = measure is not None and _check_streams(measure_named(measure).name, {})[0].measure.name == "cka"
+        name = None if measure is None else measure_named(measure).name
+        if name:
+            _check_streams(name, {})
+        self._rough = name == "cka"
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
             lay_out(["0"], None, pairs)
@@ -67,9 +70,7 @@ class Stream:
         with self._lock:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
-                state = self._updated(
-                    state, [named_layers(a, "a")] if b is None else [named_layers(a, "a"), named_layers(b, "b")]
-                )
+                state = self._updated(state, a, b)
             if state.inbox and state.schema.is_one_pair:
                 self._offer, state.inbox.open = state.inbox.offer, True
 
@@ -80,7 +81,8 @@ class Stream:
             self._offer, state.inbox.open = _decline, False
         return state
 
-    def _updated(self, state: State | None, sides: Sequence[dict[str, Layer]]) -> State:
+    def _updated(self, state: State | None, a: Any, b: Any) -> State:
+        sides = named_sides(a, b)
         state = state or State(self._schema_of(sides))
         layers = _in_order(state.schema, sides)
         check_same_rows(layers)

@@ -161,7 +161,7 @@ def _recorders(model_a: nn.Module, model_b: nn.Module | None, chosen: Sequence[A
 
 def _numbered(layout: Layout, records: Sequence[Record], paired: bool) -> Numbered:
     """The rows of the layers that some cell uses, once they are known to stand for the same things."""
-    used = sorted({i for pair in layout.pairs for i in pair})
+    used = layout.used
     sources = {i: (records[i >= len(layout.rows)], layout.names[i]) for i in used}
     if paired:
         first, last = records[0].tokens, records[-1].tokens
