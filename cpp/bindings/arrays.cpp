@@ -17,13 +17,13 @@ bool is_bfloat16(const py::dtype& dtype) {
 
 std::optional<DType> dtype_of(const py::dtype& dtype, bool bfloat16) {
   const Index size = dtype.itemsize();
-  if (size > 8 || !std::has_single_bit(static_cast<unsigned>(size))) return std::nullopt;
+  if (size != 1 && size != 2 && size != 4 && size != 8) return std::nullopt;
   // Types that other packages define have numbers from 256.
   const bool foreign = dtype.num() >= 256;
   if (size == 2 && (bfloat16 || (foreign && is_bfloat16(dtype)))) return DType::bfloat16;
 
   // The enumerators of each kind run from eight bytes down.
-  const auto halvings = 3 - std::countr_zero(static_cast<unsigned>(size));
+  const auto halvings = int{size < 8} + int{size < 4} + int{size < 2};
   const auto from = [&](DType widest) { return static_cast<DType>(static_cast<int>(widest) + halvings); };
   const char kind = foreign ? 'V' : dtype.kind();
   if (kind == 'f' && size >= 2) return from(DType::float64);

@@ -91,8 +91,8 @@ py::object direct_totals(const Question& question, const std::vector<py::array>&
   const Blocks blocks(pairs);
   require(arrays.size() == blocks.list().size(), "expected a block for each pair and each layer");
   const std::vector<View> views = each(arrays, dense_view);
-  std::vector<Index> widths;
-  for (Index i = 0; i < std::ssize(figures); ++i) widths.push_back(views[blocks.place(i, i)].rows.size);
+  std::vector<Index> widths(figures.size());
+  for (Index i = 0; i < std::ssize(figures); ++i) widths[i] = views[blocks.place(i, i)].rows.size;
   for (const auto [i, j] : blocks.list()) {
     const View& view = views[blocks.place(i, j)];
     require(view.rows.size == widths[i] && view.columns.size == widths[j], "the shapes differ");

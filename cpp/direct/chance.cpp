@@ -18,7 +18,7 @@ double effective_dimension(Source layer, Index count, Index n, Team team) {
   constexpr Pair own[] = {{0, 0}};
   const Alignment found = linear_alignment({&layer, 1}, Blocks(own), Arithmetic::float32, team);
   const auto [trace, quartic, log_scale] = found.layers[0];
-  if (!(trace > 0 && found.products[0] > 0)) return 1;
+  if (trace <= 0 || found.products[0] <= 0) return 1;
   // The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
   const double unseen = 1 - static_cast<double>(count) / static_cast<double>(n);
   return 1 / std::max((found.products[0] - unseen * quartic) / (trace * trace), 1 / static_cast<double>(n - 1));
