@@ -107,8 +107,9 @@ def test_changing_a_grids_options_does_not_reach_later_calls():
 
 
 @pytest.mark.usefixtures("either_route")
-def test_many_features_do_not_inflate_a_cosine_so_it_has_no_warning(rng):
+@pytest.mark.parametrize("measure", [ls.cosine, ls.rsa])
+def test_a_measure_that_many_features_do_not_inflate_has_no_warning(measure, rng):
     x, y = rng.standard_normal((2, 32, 1024))
-    score, said = with_warnings(lambda: ls.cosine(x, y))
-    assert abs(score) < 0.02
+    score, said = with_warnings(lambda: measure(x, y))
+    assert abs(score) < 0.1
     assert said == []

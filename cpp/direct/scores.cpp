@@ -133,7 +133,8 @@ Answer scores(const Question& question, const Study& study, Team team) {
   Answer answer = own_scores(question, study, team);
   const bool known =
       !answer.chance.empty() && std::ranges::none_of(answer.chance, [](double x) { return std::isnan(x); });
-  if (!known && question.measure != Measure::cosine && answer.linear_chance.empty())
+  const bool inflates = question.measure != Measure::cosine && question.measure != Measure::rsa;
+  if (inflates && !known && answer.linear_chance.empty())
     answer.linear_chance = sampled_chance(study.layers, study.pairs, study.n, team);
   return answer;
 }

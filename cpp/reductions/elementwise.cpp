@@ -180,11 +180,12 @@ template <class T>
 bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team) {
   // Each piece is checked while it is still in cache.
   const Index height = std::max<Index>(source.view.row_major() ? 1 : 128, (Index{1} << 13) / columns.size());
+  const bool may_be_nan = !source.plain() || source.view.dtype < DType::int64;
   std::atomic<bool> finite = true;
   const auto copy = [&](Range some) {
     T* const to = out + (some.begin - rows.begin) * columns.size();
     copy_patch(source, some, columns, to, columns.size());
-    if (!all_finite(to, some.size() * columns.size())) finite = false;
+    if (may_be_nan && !all_finite(to, some.size() * columns.size())) finite = false;
   };
   if (rows.size() <= height) {
     copy(rows);

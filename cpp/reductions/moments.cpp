@@ -103,6 +103,32 @@ void finish(Moments& result, bool mixed, bool keep_blocks, double n, Team team) 
   for (const Band& band : bands) result.norms[band.block] += band.norm;
 }
 
+// A finished block's cubics and row-squares product are of x̄ + offset. This takes the offsets out.
+void centre_cubics(Block& block, const std::vector<LayerMoments>& layers, double n) {
+  const auto offset = [&](Index side) -> const std::vector<double>& { return layers[block.operand(side)].offset; };
+  const auto with_offset = [&](Index side, const std::vector<double>& v) {
+    return dot(offset(side).data(), v.data(), std::ssize(v));
+  };
+  const double lengths[] = {with_offset(0, offset(0)), with_offset(1, offset(1))};
+  const double traces[] = {layers[block.left].trace(), layers[block.right].trace()};
+
+  // The block times the other side's offset.
+  std::vector<double> pulls[] = {std::vector<double>(offset(0).size()), std::vector<double>(offset(1).size())};
+  for (Index r = 0; r < block.totals.rows; ++r) {
+    const double* row = block.totals.row(r);
+    pulls[0][r] = dot(row, offset(1).data(), block.totals.columns);
+    for (Index c = 0; c < block.totals.columns; ++c) pulls[1][c] += offset(0)[r] * row[c];
+  }
+  for (const Index side : {0, 1}) {
+    const double spread = traces[1 - side] + n * lengths[1 - side];
+    for (std::size_t j = 0; j < block.cubics[side].size(); ++j)
+      block.cubics[side][j] -= 2 * pulls[side][j] + offset(side)[j] * spread;
+  }
+  const double skews = with_offset(0, block.cubics[0]) + with_offset(1, block.cubics[block.symmetric() ? 0 : 1]);
+  block.row_squares_product -= traces[0] * lengths[1] + traces[1] * lengths[0] + n * lengths[0] * lengths[1] +
+                               4 * with_offset(0, pulls[0]) + 2 * skews;
+}
+
 }  // namespace
 
 Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted, Team team) {
@@ -111,8 +137,11 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
   std::vector<Operand> operands;
   std::vector<bool> rough;
   operands.reserve(sources.size());
+  // Correcting the cubics reads the totals again, which must be much less than finding the exact mean reads.
+  const auto wide = [&](const Source& source) { return 32 * std::ssize(sources) * source.columns() > source.rows(); };
+  const bool exact = wanted == Wanted::cubics && std::ranges::any_of(sources, wide);
   for (Index i = 0; i < std::ssize(sources); ++i) {
-    rough.push_back(!sources[i].frame && wanted != Wanted::cubics);
+    rough.push_back(!sources[i].frame && !exact);
     if (!sources[i].frame) reframe(sources, i, rough[i] ? roughly_centred : centred, team);
     operands.push_back(Operand::whole(sources[i], Lanes::features));
   }
@@ -156,6 +185,9 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
     result.layers.push_back({std::move(sources[i]), std::move(sums), std::move(squares), unit});
   }
   finish(result, recipe.mixed && !are_thin(operands), wanted != Wanted::norms, n, team);
+  if (wanted == Wanted::cubics && !exact) {
+    for (Block& block : result.blocks) centre_cubics(block, result.layers, n);
+  }
   return result;
 }
 

@@ -30,7 +30,7 @@ struct Moments {
 enum class Wanted : std::uint8_t {
   norms,  // the totals are left unfinished, and only their norms have meaning
   blocks,
-  cubics,  // the blocks and their cubics, which take float64 and the exact mean
+  cubics,  // the blocks and their cubics, which take float64
 };
 
 // One pass over the data. A source without a frame gets a rough one, and a second pass if that proves unsuitable.

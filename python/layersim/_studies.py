@@ -173,7 +173,7 @@ def _add_linear_chance(study: Study, request: Request, scores: Scores) -> None:
     """Give linear CKA's chance level to the pairs that have none of their own, where it could be high."""
     if len(scores.chance) == len(scores.values) or scores.linear_chance or not request.measure.inflates:
         return
-    if request.options.get("debiased") or "precomputed" in request.options.get("metric", ()):
+    if request.options.get("debiased"):
         return
     widths = [layer.width for layer in study.layers]
     pairs = [

@@ -88,7 +88,8 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
             {"k": 5, "seed": 0}, options.check_imd, bounds=(0.0, None), paired=False, inflates=False),
     Measure("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples"),
     Measure("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",
-            {"method": "spearman", "metric": "correlation"}, options.check_rsa, bounds=(-1.0, 1.0), least_rows=3),
+            {"method": "spearman", "metric": "correlation"}, options.check_rsa, bounds=(-1.0, 1.0), least_rows=3,
+            inflates=False),
 )}
 # fmt: on
 

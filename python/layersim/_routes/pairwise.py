@@ -10,10 +10,11 @@ from layersim._native import core
 from layersim._routes import centring, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.gaussian import distance_ladder
-from layersim._routes.grams import Grams, Kernel, TooCoarse, Watch, framed
+from layersim._routes.grams import TILE, Grams, Kernel, TooCoarse, Watch, framed
 from layersim._types import Floats, Pair
 
 _STRIPE = 256
+_MOST_CANCELLATION = 400  # in float32: a kernel's squared norm over that of the centred one
 
 
 def checked_symmetric(layer: Layer, what: str) -> Layer:
@@ -92,7 +93,18 @@ def _float32_suffices(centred: centring.Centred, line: int) -> bool:
     diagonal = np.sort(centred.sums.diagonals[line])
     distinct = np.count_nonzero(np.diff(diagonal) > 1e-5 * diagonal[1:])
     size = max(centred.uncentred(line, line), diagonal[-1] * diagonal[-2])
-    return bool(size <= max(4, min(distinct / 4, 400)) * centred.product(line, line))
+    return bool(size <= max(4, min(distinct / 4, _MOST_CANCELLATION)) * centred.product(line, line))
+
+
+def _plainly_cancels(layers: Sequence[Layer], kernels: Sequence[Kernel], debiased: bool) -> bool:
+    """Whether a few rows already show that a float32 pass over many would be wasted."""
+    if layers[0].n < 4 * TILE or any(layer.lazy for layer in layers):
+        return False
+    rows, lines = np.arange(TILE) * layers[0].n // TILE, range(len(kernels))
+    grams = Grams([framed(layer.take(rows), "uncentred") for layer in layers], "float64")
+    own = [(i, i) for i in lines]
+    centred = centring.Centred(grams.sums(kernels, own), kernels, own, debiased)
+    return any(centred.uncentred(i, i) > _MOST_CANCELLATION * centred.product(i, i) for i in lines)
 
 
 def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[Pair], debiased: bool) -> Alignment:
@@ -101,7 +113,9 @@ def gradients(layers: Sequence[Layer], grads: Sequence[Layer], blocks: Sequence[
     sources = [framed(layer, "uncentred") for layer in (*layers, *grads)]
     kernels = [Kernel("product", i, count + i) for i in range(count)]
     double = precision.needs_double((*layers, *grads))
-    for arithmetic in ["float64"] if double else ["float32", "float64"]:
+    for arithmetic in (
+        ["float64"] if double or _plainly_cancels((*layers, *grads), kernels, debiased) else ["float32", "float64"]
+    ):
         grams = Grams(sources, arithmetic, divisible=len(blocks) > 3)
         riders = () if debiased else _riders(layers)
         try:
