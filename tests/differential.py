@@ -249,6 +249,8 @@ def outside_the_promise(case, x, y, error):
         return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
     if measure.options.get("method") == "spearman" and error <= 5e-6:
         return gap_of_one_tie(x, measure.options["metric"]) or gap_of_one_tie(y, measure.options["metric"])
+    if measure.name == "distance_correlation" and error <= 1e-7 and measure.expected(x, y) < 1e-6:
+        return "a distance correlation is the root of next to nothing"
     if measure.whitens:
         return weak_directions(case, x, y, error)
     if "debiased" in measure.options and "bandwidth" in measure.options and error <= 1e-8:
@@ -281,7 +283,7 @@ def too_weak_for_a_stream(case, x, y):
             values = singular_values(layer, unit_columns=not case.measure.name.startswith("svcca"))
             if values[values > 1e-6 / 3][-1] < (1e-2 if case.measure.name == "pwcca" else 1e-4):
                 return "a stream declines an ill-conditioned layer"
-        elif "debiased" in case.measure.options:
+        elif "debiased" in case.measure.options and layer.any():
             scaled = layer.astype(np.float64) / np.abs(layer).max()
             if ls.reference.hsic(scaled, scaled) > 1e4 * ls.reference.hsic(scaled, scaled, debiased=True):
                 return "a stream declines a debiased score that cancels"
