@@ -34,7 +34,7 @@ Tour checked_tour(Index band, Index group, Index split) {
   return {band, group, split};
 }
 
-// Reads a `layersim._routes.kernels.Kernel`.
+// Reads a `layersim._routes.grams.Kernel`.
 Kernel kernel_from(py::handle spec, Index n) {
   Kernel kernel{.kind = named<Kernel::Kind>(spec.attr("kind").cast<std::string>(),
                                             {"linear", "product", "squared_distance", "distance", "gaussian"}),

@@ -92,9 +92,8 @@ Answer neighborhood_overlap(const Question& question, const Study& study, Team t
     shared_neighbors(&lists[pair[0] * n * k], &lists[pair[1] * n * k], n, k, k, counts.data());
     return static_cast<double>(std::reduce(counts.begin(), counts.end())) / static_cast<double>(n * k);
   };
-  return {.values = each(study.pairs, share), .chance = each(study.pairs, [&](Pair pair) {
-                                                return overlap_by_chance(ties[pair[0]], ties[pair[1]], k, n);
-                                              })};
+  const auto chance = [&](Pair pair) { return overlap_by_chance(ties[pair[0]], ties[pair[1]], k, n); };
+  return {.values = each(study.pairs, share), .chance = each(study.pairs, chance)};
 }
 
 Answer own_scores(const Question& question, const Study& study, Team team) {

@@ -143,7 +143,7 @@ void test_ranks(Team team) {
   std::vector<double> values(70'000);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * 7919 % 35'000);
   const std::vector<double> before = values;
-  rank_in_place(values, 0, 0, team);
+  rank_dissimilarities(values, false, 0, team);
   expect(std::ranges::equal(values, before, [](double rank, double x) { return rank == 2 * x - 34'999; }), "ranks");
 }
 

@@ -1,7 +1,7 @@
 """`numpy.cov` and `numpy.corrcoef` on layersim's engine, which reads the data once and never copies it.
 
 What the engine has no use for goes to NumPy itself, and so gives NumPy's own results, warnings and errors: tiny input
-with options, NaN and infinity, long doubles and objects, no degrees of freedom, and arguments that are not valid.
+other than one plain array, NaN and infinity, long doubles and objects, no degrees of freedom, and invalid arguments.
 """
 
 from typing import Any
