@@ -40,6 +40,7 @@ KINDS = {
     "sparse": lambda rng, z: z * (z > 2),
     "two values": lambda rng, z: np.where(z > rng.uniform(-1, 1), 0.7, -0.3),
     "few values": lambda rng, z: np.round(z) / 3,
+    "spikes on a plateau": lambda rng, z: np.where(z > 2.3, 2 ** rng.uniform(11, 13), 1) * np.sign(z[:, :1]),
     "one repeated factor": lambda rng, z: np.sign(z[:, :1]) * np.ones(z.shape[1]) + z * 1e-3,
     "heavy tails": lambda rng, z: z / (np.abs(rng.standard_normal(z.shape)) + 1e-4),
     "heavy rows": lambda rng, z: z * np.exp(2 * z[:, :1].clip(-4, 4)),

@@ -209,6 +209,34 @@ def test_one_huge_row_followed_by_many_equal_ones(n, rng):
         CKA.check(x, y, ls.cka(x, y))
 
 
+def spikes(length, period, half_units, tail):
+    """Each period has a 1, then 63 values whose squares are `half_units` of float32's rounding at 1, then faint noise.
+
+    Those values are equal, or differ by whole units, so that they all round the same way when added to the 1.
+    """
+    rng = np.random.default_rng(0)
+    squares = rng.uniform(0, 300, (length // period, period))
+    squares[:, :64] = half_units + 2 * rng.integers(1 if tail == "equal" else 50, size=(len(squares), 64))
+    squares[:, 0] = 2**24
+    return np.sqrt(squares.ravel()) / 2**12
+
+
+@pytest.mark.parametrize("tail", ["equal", "varied"])
+@pytest.mark.parametrize("debiased", [False, True])
+@pytest.mark.parametrize("name", ["cka", "hsic"])
+@pytest.mark.parametrize("along", ["samples", "features"])
+def test_terms_that_all_round_the_same_way(along, name, debiased, tail):
+    u, v = (spikes(1024, 512, half_units, tail) for half_units in (0.99, 50.9 if name == "cka" else 0.99))
+    if along == "samples":
+        x, y = (np.outer(np.r_[each, -each], np.ones(20)) for each in (u, v))
+        y[:, :4] = np.roll(y[:, :4], 640, axis=0)
+    else:
+        x, y = (np.outer(np.resize([1, -1], 400), each) for each in (u, v))
+    measure = Measure(name, {"debiased": debiased})
+    x, y = x.astype(np.float32), y.astype(np.float32)
+    measure.check(x, y, measure.pair(x, y))
+
+
 def test_a_tie_on_a_rounding_boundary_goes_to_the_lower_index(rng):
     # Every order of the same terms, whose exact sum lies within one rounding of the middle of two 40-bit numbers.
     terms = rng.uniform(0.1, 0.2, 40)

@@ -40,10 +40,6 @@ void Gram::record(const Tally& tally, Range samples) {
   for (std::size_t i = 0; i < tally.slack.size(); ++i) {
     rounding_ = std::max(rounding_, tally.slack[i] / (tally.squares[i] + 1e-24));
   }
-  Index fragile = 0;
-  for (std::size_t i = 0; i < tally.fragile.size(); ++i) fragile += tally.fragile[i] > tally.squares[i] / 2 ? 1 : 0;
-  fragile_in_number_ |= 4 * fragile > samples.size();
-  fragile_in_norm_ |= tally.too_fragile();
 }
 
 void Gram::pack(std::optional<Panel>& panel, Range samples, Team team) {

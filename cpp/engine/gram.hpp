@@ -51,9 +51,6 @@ class Gram {
   [[nodiscard]] Index size() const { return recipe_.mixed ? padded(source_.rows()) : source_.rows(); }
   // Each sample's squared length, known once its band has been loaded.
   [[nodiscard]] const std::vector<double>& squares() const { return squares_; }
-  // Whether float32 would sum badly the samples that make most of a norm, or many of the samples. See `Tally`.
-  [[nodiscard]] bool fragile_in_norm() const { return fragile_in_norm_; }
-  [[nodiscard]] bool fragile_in_number() const { return fragile_in_number_; }
   [[nodiscard]] double unit() const { return unit_; }
   // The most that int16 has moved any sample loaded so far, relative to its length plus 1e-12.
   [[nodiscard]] double rounding() const { return std::sqrt(rounding_); }
@@ -71,7 +68,6 @@ class Gram {
   Matrix stored_;
   std::vector<double> squares_;
   double unit_ = 0, rounding_ = 0;
-  bool fragile_in_norm_ = false, fragile_in_number_ = false;
 };
 
 // Which tiles to visit. Each figure is a multiple of the tile's side.

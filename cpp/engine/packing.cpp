@@ -2,37 +2,21 @@
 #include "engine/panel.hpp"
 #include "kernels/mix.hpp"
 #include "kernels/quantise.hpp"
+#include "kernels/reflect.hpp"
 
 namespace layersim {
 namespace {
 
 static_assert(block_depth == Index{Int16::run} * Int16::terms && chunk_lanes % wide_group == 0);
+static_assert(Folded<Float32>::run <= Mirror::most_steps);
+
+constexpr Index figure_count = 3;  // of each lane in each block
 
 // A patch of floats on its way to int16. Strips are one vector longer than a block, to spread them over the cache.
 Target<float> staging() {
   constexpr Index strip = (block_depth + 1) * width<float>;
   thread_local const Buffer<float> values(chunk_lanes / width<float> * strip);
   return {values.data(), strip, width<float>};
-}
-
-// The squares of the lanes that have a dominant term, and in which many terms differ by less than its rounding.
-// Terms are compared two apart, which finds alternating values as well as constant ones.
-template <class Real>
-Vec<Real> fragile_squares(const Real* strip, Index depth, Vec<Real> squares, Vec<Real> peaks) {
-  const auto count = static_cast<Real>(depth);
-  const Vec<Real> dominance = peaks * peaks * count - 16 * squares;
-  if (depth < 16 || !(greatest(dominance) > 0)) return Vec<Real>{};
-  const Vec<Real> rounding = peaks * peaks * Real{0x1p-23};
-  Vec<Real> alike[2] = {};
-  Vec<Real> earlier[2] = {};
-  for (Index k = 0; k + 2 <= depth; k += 2) {
-    unrolled<2>([&](int way) {
-      const Vec<Real> v = load<Real>(strip + (k + way) * width<Real>);
-      alike[way] += magnitude(v * v - earlier[way]) <= rounding ? splat<Real>(1) : Vec<Real>{};
-      earlier[way] = v * v;
-    });
-  }
-  return smaller(dominance, alike[0] + alike[1] - Real{0.45} * count) > 0 ? squares : Vec<Real>{};
 }
 
 }  // namespace
@@ -43,7 +27,7 @@ Panel::Panel(Operand operand, Recipe recipe, Index capacity)
       lanes_(padded(operand.lanes.size())),
       chunks_(divide_up(lanes_, chunk_lanes)),
       blocks_(divide_up(capacity, block_depth)),
-      lane_figures_(blocks_ * 4 * lanes_) {
+      lane_figures_(blocks_ * figure_count * lanes_) {
   with_format(recipe, [&]<class Format>(Format) {
     // An odd number of vectors, so that neighbouring strips fall in different cache sets.
     strip_bytes_ = (divide_up(capacity, Format::terms) | 1) * isa::vector_bytes;
@@ -88,6 +72,12 @@ void Panel::pack_as(Range lanes, Index block) {
   }
   measure(patch, lanes, block, depth.size());
 
+  if constexpr (std::is_same_v<Word, float>) {
+    for_each_piece({0, steps}, Format::run, [&](Range run) {
+      const Mirror mirror(depth.begin + run.begin, run.size());
+      for (Index s = 0; s * n < lanes.size(); ++s) mirror.reflect(patch.data + s * patch.strip + run.begin * n);
+    });
+  }
   if constexpr (Format::scaled) {
     for_each_group(strips * n, [&](Index first, auto group) {
       if constexpr (Format::terms == 2) {
@@ -128,31 +118,31 @@ void Panel::measure(Target<Real> patch, Range lanes, Index block, Index depth) {
   for (Index lane = 0; lane < padded(lanes.size()); lane += n) {
     const Real* strip = patch.data + lane / n * patch.strip;
     Vec<Real> sums[ways] = {};
-    Vec<Real> squares[ways] = {};
     Vec<Real> peaks[ways] = {};
-    const auto take = [&](Index k, int way) {
-      const Vec<Real> v = load<Real>(strip + k * n);
-      sums[way] += v;
-      squares[way] += v * v;
-      peaks[way] = larger(peaks[way], magnitude(v));
-      if (by_rows) rows[k] += v * v;
-    };
-    const Index filled = lane < lanes.size() ? depth : 0;
-    Index k = 0;
-    for (; k + ways <= filled; k += ways) {
+    Vec<Real> total{};
+    // In short stretches, since these sums come before any reflection.
+    for_each_piece({0, lane < lanes.size() ? depth : 0}, Float32::run, [&](Range stretch) {
+      Vec<Real> squares[ways] = {};
+      const auto take = [&](Index k, int way) {
+        const Vec<Real> v = load<Real>(strip + k * n);
+        sums[way] += v;
+        squares[way] += v * v;
+        peaks[way] = larger(peaks[way], magnitude(v));
+        if (by_rows) rows[k] += v * v;
+      };
+      Index k = stretch.begin;
+      for (; k + ways <= stretch.end; k += ways) {
 #pragma GCC unroll 4
-      for (int way = 0; way < ways; ++way) take(k + way, way);
-    }
-    for (; k < filled; ++k) take(k, 0);
+        for (int way = 0; way < ways; ++way) take(k + way, way);
+      }
+      for (; k < stretch.end; ++k) take(k, 0);
+      total += (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    });
 
-    double* figures = &lane_figures_[block * 4 * lanes_ + lanes.begin + lane];
+    double* figures = &lane_figures_[block * figure_count * lanes_ + lanes.begin + lane];
     deposit(figures, (sums[0] + sums[1]) + (sums[2] + sums[3]), false);
-    const Vec<Real> total = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    const Vec<Real> peak = larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3]));
-    const bool in_floats = recipe_.arithmetic == Arithmetic::float32;
     deposit(figures + lanes_, total, false);
-    deposit(figures + 2 * lanes_, peak, false);
-    deposit(figures + 3 * lanes_, in_floats ? fragile_squares(strip, filled, total, peak) : Vec<Real>{}, false);
+    deposit(figures + 2 * lanes_, larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])), false);
   }
 
   if (!by_rows) return;
@@ -162,11 +152,10 @@ void Panel::measure(Target<Real> patch, Range lanes, Index block, Index depth) {
 
 void Panel::add_to(Tally& tally) const {
   for (Index block = 0; block < depth_.pieces(block_depth); ++block) {
-    const double* figures = &lane_figures_[block * 4 * lanes_];
+    const double* figures = &lane_figures_[block * figure_count * lanes_];
     for (Index j = 0; j < lanes_; j += width<double>) {
       deposit(&tally.sums[j], load<double>(figures + j), true);
       deposit(&tally.squares[j], load<double>(figures + lanes_ + j), true);
-      deposit(&tally.fragile[j], load<double>(figures + 3 * lanes_ + j), true);
       store(&tally.peaks[j], larger(load<double>(&tally.peaks[j]), load<double>(figures + 2 * lanes_ + j)));
     }
     if (recipe_.arithmetic != Arithmetic::int16) continue;

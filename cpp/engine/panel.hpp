@@ -75,7 +75,7 @@ class Panel {
   Index runs_ = 0, strip_bytes_ = 0;
   Buffer<char> words_;
   Buffer<char> units_, excesses_;  // [strip][run][lane]
-  Buffer<double> lane_figures_;    // [block][sums, squares, peaks, fragile][lane]
+  Buffer<double> lane_figures_;    // [block][sums, squares, peaks][lane]
   Buffer<double> row_squares_;     // [chunk][depth]
 };
 

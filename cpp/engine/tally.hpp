@@ -12,23 +12,16 @@ namespace layersim {
 // NaN or infinity in a lane shows in its squares.
 struct Tally {
   std::vector<double> sums, squares, peaks;
-  // The part of `squares` that float32 sums badly: a large term, and then many so alike that all round the same way.
-  std::vector<double> fragile;
   std::vector<double> slack;  // the most that the squares of its int16 rounding errors can sum to
   double unit = 0;            // the coarsest int16 unit
 
   explicit Tally(Index lanes = 0)
-      : sums(padded(lanes)),
-        squares(padded(lanes)),
-        peaks(padded(lanes)),
-        fragile(padded(lanes)),
-        slack(padded(lanes)) {}
+      : sums(padded(lanes)), squares(padded(lanes)), peaks(padded(lanes)), slack(padded(lanes)) {}
 
   void add(const Tally& other) {
     for (std::size_t j = 0; j < sums.size(); ++j) {
       sums[j] += other.sums[j];
       squares[j] += other.squares[j];
-      fragile[j] += other.fragile[j];
       slack[j] += other.slack[j];
       peaks[j] = std::max(peaks[j], other.peaks[j]);
     }
@@ -36,11 +29,6 @@ struct Tally {
   }
 
   [[nodiscard]] bool finite() const { return std::isfinite(std::reduce(squares.begin(), squares.end(), unit)); }
-
-  // Whether so much is fragile that a norm in float32 could be off.
-  [[nodiscard]] bool too_fragile() const {
-    return std::reduce(fragile.begin(), fragile.end()) > 0.2 * std::reduce(squares.begin(), squares.end());
-  }
 };
 
 }  // namespace layersim

@@ -21,8 +21,7 @@ struct Float64 {
   static constexpr bool scaled = false, folded = false;
 };
 
-// Data with few distinct values rounds the same way at every step, so the error grows with the run, not its root.
-// 64 steps, 8 to a subtotal, keep a sum of like terms within 1.3e-6. Packing looks for the sums that could be worse.
+// Short runs, 8 to a subtotal, keep the error small. kernels/reflect.hpp keeps it random.
 struct Float32 {
   using Word = float;
   using Real = float;

@@ -68,14 +68,7 @@ struct Shared {
     if (!precise()) repair_limit = std::ssize(job.layers) * (n * n / 100 + n);
   }
   [[nodiscard]] bool precise() const { return job.layers[0]->recipe().arithmetic == Arithmetic::float64; }
-  [[nodiscard]] bool hopeless() const {
-    const auto fragile = [&](const Kernel& kernel) {
-      const Gram& layer = *job.layers[kernel.layer];
-      if (kernel.kind == Kind::product && job.layers[kernel.other]->fragile_in_norm()) return true;
-      return kernel.kind <= Kind::product ? layer.fragile_in_norm() : layer.fragile_in_number();
-    };
-    return repairs > repair_limit || std::ranges::any_of(job.kernels, fragile);
-  }
+  [[nodiscard]] bool hopeless() const { return repairs > repair_limit; }
 };
 
 // One run's share of the result. Merged in a fixed order, these give the same bits whichever thread made them.

@@ -68,7 +68,7 @@ struct KernelSums {
   std::vector<Census> censuses;
 };
 
-// Gives up if the data is too fragile for float32, or so many distances need recomputing that float64 would be quicker.
+// Gives up if so many distances need recomputing that float64 would be quicker.
 std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team);
 
 }  // namespace layersim

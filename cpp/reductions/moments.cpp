@@ -168,16 +168,12 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
       rough[i] = false;
       again = true;
     }
-    if (complete && !again && std::ranges::any_of(tallies, &Tally::too_fragile)) {
-      recipe.arithmetic = Arithmetic::float64;
-      again = true;
-    }
     if (!complete && !again) throw std::overflow_error("the data changed while it was being read");
   }
 
   result.layers.reserve(sources.size());
   for (std::size_t i = 0; i < sources.size(); ++i) {
-    auto& [sums, squares, peaks, fragile, slack, unit] = tallies[i];
+    auto& [sums, squares, peaks, slack, unit] = tallies[i];
     for (std::size_t j = 0; j < sums.size(); ++j) {
       squares[j] = std::max(0., squares[j] - sums[j] * sums[j] / n);
       sums[j] /= n;

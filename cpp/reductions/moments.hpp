@@ -34,7 +34,6 @@ enum class Wanted : std::uint8_t {
 };
 
 // One pass over the data. A source without a frame gets a rough one, and a second pass if that proves unsuitable.
-// So does data that is too fragile for float32, in float64.
 Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted, Team team);
 
 // The inner product of two layers' U-centred Gram matrices, from ‖X̄ᵀȲ‖², Σ‖x̄‖²‖ȳ‖² and their traces. In float64 it is

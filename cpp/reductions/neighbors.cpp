@@ -25,9 +25,9 @@ struct ErrorBound {
       floor = 0x1p-1000;
       return;
     }
-    // Floats round at most 80 times on the way to a sum. Folded, they round a few more times, and terms can be 3 times
-    // as large.
-    own = (gram.recipe().folded ? 320 : 80) * 0x1p-24;
+    // Floats round once for each step of a run and 16 times besides. Folded, they round a few more times, and terms can
+    // be 3 times as large. Reflecting two runs costs one more rounding for each step, and 40 besides.
+    own = (gram.recipe().folded ? 320 + 128 + 40 : 2 * std::min(p, 64.) + 16 + 40) * 0x1p-24;
     cross = 2 * own + 4.05 * gram.rounding();
     floor = 1e-28 * p;  // underflow, and the least unit
   }
