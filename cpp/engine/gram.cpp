@@ -27,7 +27,13 @@ Gram::Gram(Source source, Mode mode, Recipe recipe)
       uncentred_(uncentred(source_)),
       mode_(mode),
       recipe_(recipe.suited_to(source_.columns(), source_.rows() / 2)),
-      squares_(padded(source_.rows())) {}
+      squares_(padded(source_.rows())) {
+  // Rows are read much faster without a frame, and the squares of floats cannot overflow a double.
+  if (const Frame* frame = uncentred_.frame.get(); frame != nullptr && frame->has_narrow) {
+    ruler_scale_ = frame->wide.scale * frame->wide.scale;
+    uncentred_.frame.reset();
+  }
+}
 
 Operand Gram::band(Range samples) const {
   return {&source_, Lanes::samples, {samples.begin, std::min(samples.end, source_.rows())}};
@@ -92,27 +98,50 @@ Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) con
   return {scratch, tile_side};
 }
 
-double Gram::Ruler::to(Index sample) {
-  const Range all{0, source_.columns()};
+template <class Visit>
+void Gram::Ruler::walk(Index sample, Visit visit) {
+  const Source& source = gram_.uncentred_;
+  const Range all{0, source.columns()};
   if (values_.data() == nullptr) {
     values_ = Buffer<double>(padded(all.size()));
-    read_row(source_, origin_, all, values_.data());
+    read_row(source, origin_, all, values_.data());
   }
   constexpr Index length = 1024;
-  alignas(64) double terms[length];
-  ExactSum<Vec<double>> lanes;
+  alignas(64) double piece[length];
   for_each_piece(all, length, [&](Range columns) {
-    read_row(source_, sample, columns, terms);
+    read_row(source, sample, columns, piece);
+    visit(piece, &values_[columns.begin], columns.size());
+  });
+}
+
+double Gram::Ruler::to(Index sample) {
+  Vec<double> total{};
+  walk(sample, [&](const double* values, const double* origin, Index count) {
+    total += sum_of(divide_up(count, width<double>), [=](Index k) {
+      const Vec<double> difference =
+          load<double>(values + k * width<double>) - load<double>(origin + k * width<double>);
+      return difference * difference;
+    });
+  });
+  return sum(total) * gram_.ruler_scale_;
+}
+
+double Gram::Ruler::exactly_to(Index sample) {
+  ExactSum<Vec<double>> lanes;
+  walk(sample, [&](double* terms, const double* origin, Index count) {
     // The squares go through memory, so that none is fused with its addition.
-    for (Index k = 0; k < columns.size(); k += width<double>) {
-      const Vec<double> difference = load<double>(terms + k) - load<double>(&values_[columns.begin + k]);
+    for (Index k = 0; k < count; k += width<double>) {
+      const Vec<double> difference = load<double>(terms + k) - load<double>(origin + k);
       store(terms + k, difference * difference);
     }
-    for (Index k = 0; k < columns.size(); k += width<double>) lanes.add(load<double>(terms + k));
+    ExactSum<Vec<double>> running = lanes;  // a copy stays in registers
+    for (Index k = 0; k < count; k += width<double>) running.add(load<double>(terms + k));
+    lanes = running;
   });
   ExactSum<double> total{.lost = sum(lanes.lost)};
-  for (Index lane = 0; lane < std::min<Index>(width<double>, all.size()); ++lane) total.add(lanes.rounded[lane]);
-  return total.rounded + total.lost;
+  for (Index lane = 0; lane < std::min<Index>(width<double>, gram_.source_.columns()); ++lane)
+    total.add(lanes.rounded[lane]);
+  return (total.rounded + total.lost) * gram_.ruler_scale_;
 }
 
 void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,

@@ -33,14 +33,20 @@ class Gram {
   // The tile may be written to `scratch`. Its rows can be read up to a whole vector.
   [[nodiscard]] Tile tile(Range rows, Range columns, double* scratch, Team team) const;
 
-  // Squared distances from one sample, by differences in float64, whose squares are summed exactly.
+  // Squared distances from one sample, by differences in float64.
   class Ruler {
    public:
-    Ruler(const Gram& gram, Index origin) : source_(gram.uncentred_), origin_(origin) {}
+    Ruler(const Gram& gram, Index origin) : gram_(gram), origin_(origin) {}
     [[nodiscard]] double to(Index sample);
+    // The squares are summed exactly, so that their order cannot part a tie.
+    [[nodiscard]] double exactly_to(Index sample);
 
    private:
-    const Source& source_;
+    // Calls visit(values, origin's values, count) for each piece of the sample's row.
+    template <class Visit>
+    void walk(Index sample, Visit visit);
+
+    const Gram& gram_;
     Index origin_;
     Buffer<double> values_;  // the origin's, once they are needed
   };
@@ -61,6 +67,7 @@ class Gram {
   void record(const Tally& tally, Range samples);
 
   Source source_, uncentred_;
+  double ruler_scale_ = 1;  // what squared distances in `uncentred_` still lack
   Mode mode_;
   Recipe recipe_;
   Range row_band_, column_band_;

@@ -233,7 +233,7 @@ class Search {
     Gram::Ruler from(gram_, i);
     for (Candidate& candidate : last) {
       if (candidate.spread == 0) continue;
-      const double d = from.to(candidate.row);
+      const double d = from.exactly_to(candidate.row);
       constexpr std::uint64_t dropped = (1U << 13U) - 1;
       candidate.lower =
           d < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(d) + dropped / 2 + 1) & ~dropped);

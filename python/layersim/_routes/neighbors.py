@@ -23,6 +23,15 @@ def check_count(layer: Layer, k: int) -> None:
         raise ValueError(f"k = {k} neighbours need at least {k + 1} rows, but {layer.title} has {layer.n}")
 
 
+def _screens(n: int, width: int) -> list[str]:
+    """The arithmetics to try in turn, any of which gives the exact answer."""
+    # With few features, neighbours lie too close together for a coarse screen. With many, distances can crowd as the
+    # root of their number, and a few samples' products are too cheap to pay for recomputing those.
+    if precision.INT16_PAYS and 32 < width < (n / 6) ** 2:
+        return ["int16", "float32", "float64"]
+    return ["float32", "float64"] if width > 2 else ["float64"]
+
+
 def find(layer: Layer, k: int, metric: str) -> Neighbors:
     check_count(layer, k)
     if layer.distributed:
@@ -35,11 +44,7 @@ def find(layer: Layer, k: int, metric: str) -> Neighbors:
     # In random order, few of a sample's candidates are later displaced, however the data was sorted.
     reordered, order = shuffled(layer, layer.width)
     source = framed(reordered, metric)
-    # Any screen gives the exact answer. With few features, neighbours lie too close together for a coarse one.
-    ladder = ["int16", "float32", "float64"][
-        0 if layer.width > 32 and precision.INT16_PAYS else 1 if layer.width > 2 else 2 :
-    ]
-    for arithmetic in ladder:
+    for arithmetic in _screens(n, layer.width):
         grams = Grams([source], arithmetic, extra_bytes=lists)
         try:
             found = Neighbors(*grams.neighbors(order, k))
