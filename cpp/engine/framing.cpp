@@ -1,7 +1,6 @@
 #include "engine/framing.hpp"
 
 #include <limits>
-#include <numeric>
 
 namespace layersim {
 namespace {
@@ -18,6 +17,14 @@ struct Extent {
   [[nodiscard]] double* low() const { return values.data(); }
   [[nodiscard]] double* high() const { return low() + padded(columns); }
   [[nodiscard]] double* sum() const { return high() + padded(columns); }
+
+  // Calls visit(j, low, high, sum) with a vector of columns at a time. Those beyond the last are zeros.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (Index j = 0; j < columns; j += width<double>) {
+      visit(j, load<double>(low() + j), load<double>(high() + j), load<double>(sum() + j));
+    }
+  }
 
   // Takes in another's columns from `first` on.
   void include(const Extent& other, Index first = 0) const {
@@ -113,7 +120,7 @@ Extent survey(const Source& source, Team team) {
 // Surveys some rows of a source that has no frame yet. Sums that are not finite on return have merely overflowed.
 Extent checked_survey(const Source& rows, const View& whole, Team team) {
   Extent extent = survey(rows, team);
-  if (!std::isfinite(std::reduce(extent.sum(), extent.sum() + extent.columns))) require_finite(whole, team);
+  if (!std::isfinite(total_of(extent.sum(), extent.columns))) require_finite(whole, team);
   return extent;
 }
 
@@ -128,29 +135,31 @@ int layer_exponent(double log_range) {
 }
 
 Frame scaled_frame(const Extent& extent, bool about_zero) {
-  const auto size = [&](Index j) { return std::max(-extent.low()[j], extent.high()[j]); };
-  const auto range = [&](Index j) {
-    return std::min(about_zero ? size(j) : extent.high()[j] - extent.low()[j], std::numeric_limits<double>::max());
+  const auto size = [](Vec<double> low, Vec<double> high) { return larger(-low, high); };
+  const auto range = [&](Vec<double> low, Vec<double> high) {
+    return smaller(about_zero ? size(low, high) : high - low, splat(std::numeric_limits<double>::max()));
   };
-  double widest = 0;
-  double narrowest = infinity;
-  double largest = 0;
-  for (Index j = 0; j < extent.columns; ++j) {
-    widest = std::max(widest, range(j));
-    narrowest = std::min(narrowest, range(j) > 0 ? range(j) : infinity);
-    largest = std::max(largest, size(j));
-  }
+  Vec<double> widest{};
+  Vec<double> narrowest = splat(infinity);
+  Vec<double> largest{};
+  extent.for_each([&](Index, Vec<double> low, Vec<double> high, Vec<double>) {
+    widest = larger(widest, range(low, high));
+    narrowest = smaller(narrowest, range(low, high) > 0 ? range(low, high) : splat(infinity));
+    largest = larger(largest, size(low, high));
+  });
 
   Frame frame;
-  frame.exponent = layer_exponent(std::logb(widest));
+  frame.exponent = layer_exponent(std::logb(greatest(widest)));
   frame.wide.scale = std::ldexp(1., -frame.exponent);
-  if (std::logb(narrowest) - frame.exponent < least_column_exponent ||
-      std::logb(largest) - frame.exponent > greatest_size_exponent) {
+  if (std::logb(-greatest(-narrowest)) - frame.exponent < least_column_exponent ||
+      std::logb(greatest(largest)) - frame.exponent > greatest_size_exponent) {
     std::vector<double> log_ranges(extent.columns);
     std::vector<double> log_sizes(extent.columns);
     for (Index j = 0; j < extent.columns; ++j) {
-      log_ranges[j] = std::logb(range(j));
-      log_sizes[j] = std::logb(size(j));
+      const Vec<double> low = splat(extent.low()[j]);
+      const Vec<double> high = splat(extent.high()[j]);
+      log_ranges[j] = std::logb(range(low, high)[0]);
+      log_sizes[j] = std::logb(size(low, high)[0]);
     }
     choose_exponents(log_ranges, log_sizes, frame);
     for (const int exponent : frame.exponents) frame.wide.scales.push_back(std::ldexp(1., -exponent));
@@ -163,10 +172,10 @@ Frame scaled_frame(const Extent& extent, bool about_zero) {
 std::vector<double> means_of(const Extent& extent, Index rows) {
   std::vector<double> means(extent.columns + padding);
   const double share = 1 / static_cast<double>(rows);
-  for (Index j = 0; j < extent.columns; ++j) {
-    // Clamping makes a constant column's mean exact, and gives a value in range where the sum overflowed.
-    means[j] = smaller(larger(extent.sum()[j] * share, extent.low()[j]), extent.high()[j]);
-  }
+  // Clamping makes a constant column's mean exact, and gives a value in range where the sum overflowed.
+  extent.for_each([&](Index j, Vec<double> low, Vec<double> high, Vec<double> total) {
+    store(&means[j], smaller(larger(total * share, low), high));
+  });
   return means;
 }
 
@@ -247,13 +256,15 @@ Source centred(Source source, Team team) {
   Frame frame = centred_frame(extent, source.rows());
 
   // The sum of doubles is rounded relative to the mean. Where that is coarse beside the range, sum what is left.
-  bool coarse = false;
-  for (Index j = 0; j < extent.columns; ++j) {
-    const double range = extent.high()[j] - extent.low()[j];
-    const double limit = (source.reads_as_float() ? 1e4 : 16) * range * static_cast<double>(source.rows());
-    coarse |= range > 0 && (!std::isfinite(extent.sum()[j]) || std::abs(extent.sum()[j]) > limit || range < 0x1p-960);
-  }
-  if (coarse) {
+  const double most = (source.reads_as_float() ? 1e4 : 16) * static_cast<double>(source.rows());
+  Vec<double> coarse{};
+  extent.for_each([&](Index, Vec<double> low, Vec<double> high, Vec<double> total) {
+    const Vec<double> range = high - low;
+    const auto fine =
+        magnitude(total) <= smaller(most * range, splat(std::numeric_limits<double>::max())) && range >= 0x1p-960;
+    coarse = range > 0 && !fine ? splat(1.) : coarse;
+  });
+  if (greatest(coarse) > 0) {
     frame.has_narrow = false;
     source.frame = std::make_shared<const Frame>(frame);
     const Extent rest = survey(source, team);
@@ -307,7 +318,7 @@ Source near_centred(Source source, Team team) {
 void require_finite(const View& view, Team team) {
   const Source source{.view = view};
   const Extent extent = survey(source, team);
-  if (std::isfinite(std::reduce(extent.sum(), extent.sum() + extent.columns))) return;
+  if (std::isfinite(total_of(extent.sum(), extent.columns))) return;
 
   double patch[patch_columns] = {};
   for (Index i = 0; i < source.rows(); ++i) {
