@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import SECOND_MOMENT_MEASURES, Measure, each, related, rotation
+from support import DEBIASED_CKA, SECOND_MOMENT_MEASURES, Measure, each, related, rotation
 
 import layersim as ls
-from layersim._routes import linear, subspaces
+from layersim._routes import cross, linear, precision, subspaces
 
 CENTRED = [measure for measure in SECOND_MOMENT_MEASURES if measure.name != "cosine"]
 
@@ -72,6 +72,53 @@ def test_a_measure_alone_gives_the_grid_that_it_gives_among_others(name, dtype):
     layers = {"x": x, "y": y, "both": np.c_[x, y]}
     alone, among = (ls.compare(layers, {"y": y, "x": x}, measure=names)[name] for names in ([name], [name, "cca"]))
     np.testing.assert_allclose(alone.values, among.values, rtol=1e-10 if dtype is np.float64 else 5e-6)
+
+
+@pytest.mark.usefixtures("general_routes")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(900, 30, 20), (340, 200, 10), (300, 4, 700)], ids=["tall", "squarish", "wide"])
+@pytest.mark.parametrize("outlier", [1, 1e7])
+def test_a_debiased_hsic_skips_the_own_norms_unless_a_row_cancels(outlier, shape, dtype, monkeypatch):
+    x, y = related(*shape, dtype=dtype)
+    x[3] *= outlier
+    y[3] *= outlier
+    found, products = [], cross.products
+    monkeypatch.setattr(cross, "products", lambda *arguments: found.append(products(*arguments)) or found[-1])
+    measure = Measure("hsic", {"debiased": True})
+    measure.check(x, y, measure.pair(x, y))
+    assert [each is not None for each in found] == [outlier == 1]
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The arithmetic and the number of layers of each pass over the linear kernels of more than a few rows."""
+    if not precision.INT16_PAYS:
+        pytest.skip("this instruction set never takes int16")
+    made, tile_products = [], linear._tile_products
+
+    def recorded(grams, *arguments):
+        if grams.n > 100:
+            made.append((grams.arithmetic, len(grams)))
+        return tile_products(grams, *arguments)
+
+    monkeypatch.setattr(linear, "_tile_products", recorded)
+    return made
+
+
+def test_debiased_noise_wastes_no_pass_in_int16(passes, rng):
+    x, y = rng.standard_normal((2, 500, 4000), np.float32)
+    DEBIASED_CKA.check(x, y, DEBIASED_CKA.pair(x, y))
+    assert passes == [("float32", 2)]
+
+
+def test_a_debiased_grid_does_again_only_the_pairs_that_int16_was_too_coarse_for(passes, rng):
+    shared = rng.standard_normal((500, 4))
+    layers = [shared @ rng.standard_normal((4, 4000)) + rng.standard_normal((500, 4000)) for _ in range(6)]
+    layers = [layer.astype(np.float32) for layer in (*layers, rng.standard_normal((500, 4000)))]
+    scores = ls.compare(layers, debiased=True, pairs=[(0, 1), (2, 3), (4, 5), (5, 6)]).values
+    for i, j in [(0, 1), (5, 6)]:
+        DEBIASED_CKA.check(layers[i], layers[j], scores[i, j])
+    assert passes == [("int16", 7), ("float32", 2)]
 
 
 def test_a_large_covariance_is_contiguous_and_right():

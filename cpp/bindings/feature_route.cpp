@@ -48,13 +48,15 @@ py::tuple moment_blocks(const BoundSources& bound, const std::vector<Pair>& pair
   return py::make_tuple(layers, blocks);
 }
 
-// For each layer: its exponent, trace and unit. For each pair: its block's squared norm and row-squares product.
+// For each layer: its exponent, trace and unit, and the squared norm of its own block's diagonal. For each pair: its
+// block's squared norm and row-squares product.
 py::tuple moment_norms(const BoundSources& bound, const std::vector<Pair>& pairs, std::string_view arithmetic,
                        int threads) {
   const Moments result = find_moments(bound, pairs, arithmetic, 0, Wanted::norms, threads);
   py::list layers;
   for (const LayerMoments& layer : result.layers) {
-    layers.append(py::make_tuple(layer.source.frame->exponent, layer.trace(), layer.unit));
+    const double diagonal = dot(layer.squares.data(), layer.squares.data(), std::ssize(layer.squares));
+    layers.append(py::make_tuple(layer.source.frame->exponent, layer.trace(), layer.unit, diagonal));
   }
   py::list blocks;
   for (std::size_t k = 0; k < pairs.size(); ++k)

@@ -6,7 +6,7 @@ from typing import Any
 from layersim._inputs import Undefined
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study
-from layersim._routes import gaussian, linear, pairwise
+from layersim._routes import cross, gaussian, pairwise
 from layersim._routes.bases import CONSTANT
 from layersim._routes.centring import Alignment
 from layersim._routes.gaussian import Width
@@ -62,8 +62,8 @@ def cka(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]
 def hsic(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores]:
     n, results = study.n, []
     crossed = None
-    if kernel == "linear" and not debiased and study.rereadable and not study.shared:
-        crossed = linear.cross_products(study.layers, study.pairs, _HSIC_SENSITIVITY)
+    if kernel == "linear" and study.rereadable and not study.shared:
+        crossed = cross.products(study.layers, study.pairs, debiased, _HSIC_SENSITIVITY)
     for found in [crossed] if crossed else _alignments(study, _HSIC_SENSITIVITY, kernel, debiased, **width):
         scores = Scores(linear_chance={} if debiased or crossed else cosines(study, found, debiased).chance)
         for i, j in study.pairs:

@@ -16,11 +16,12 @@ from layersim._routes.centring import Alignment
 from layersim._routes.grams import Grams, Kernel, TooCoarse, framed
 from layersim._routes.moments import Moments, inner
 from layersim._routes.summary import Summary, u_centred_norms
-from layersim._types import Pair
+from layersim._types import Floats, Pair
 
 # Beyond this ratio of a layer's biased to its debiased norm, float32's errors would grow too large.
 _FLOAT32_CANCELLATION = 2.0
 _PLANNING_CYCLES = 2e5  # that the sample route spends in Python
+_PILOT_ROWS = 64
 
 
 def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], arithmetic: str = "float32") -> bool:
@@ -46,50 +47,43 @@ def alignment(
         ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1), int16)
         found = _over_samples(layers, blocks, debiased, sensitivity, ladder)
     if found is None:
+        int16 = int16 and (not debiased or (sensitivity <= 1 and n >= 6 * _PILOT_ROWS))
         # Here a block of depth holds 256 features, and each sample is a lane.
         ladder = precision.linear_ladder(double, max(256, min(widths)), n, sensitivity, int16)
+        if debiased and ladder[0] == "int16" and _plainly_too_noisy(layers, blocks):
+            del ladder[0]
         found = _over_features(layers, blocks, debiased, sensitivity, ladder)
     return found
 
 
-def cross_products(layers: Sequence[Layer], pairs: Sequence[Pair], sensitivity: float) -> Alignment | None:
-    """The biased products of these pairs alone, where leaving out the layers' own norms is the quickest way."""
-    n, widths = layers[0].n, [layer.width for layer in layers]
-    blocks = sorted({(min(pair), max(pair)) for pair in pairs})
-    # int16 is quicker still, but its guard needs the norms.
-    arithmetic = precision.linear_ladder(precision.needs_double(layers), n, min(widths), sensitivity)[0]
-    if arithmetic == "int16" or any(x.lazy for x in layers) or not takes_feature_route(n, widths, blocks, arithmetic):
-        return None
-    reserve(moments.working_bytes(layers, blocks), "the covariance of the layers", divisible=len(blocks) > 1)
-    norms, quartics, traces, exponents, _ = _norms(layers, [layer.source() for layer in layers], blocks, arithmetic)
-    return from_norms(norms, quartics, traces, exponents)
-
-
-class _Norms(NamedTuple):
+class Norms(NamedTuple):
     norms: dict[Pair, float]
     quartics: dict[Pair, float]
     traces: Sequence[float]
     exponents: Sequence[int]
     units: Sequence[float]
+    floors: Sequence[float]  # the part of each layer's own squared norm that needs no products: that of the diagonal
 
 
-def _norms(layers: Sequence[Layer], sources: Sequence[core.Source], blocks: Sequence[Pair], arithmetic: str) -> _Norms:
+def block_norms(
+    layers: Sequence[Layer], sources: Sequence[core.Source], blocks: Sequence[Pair], arithmetic: str
+) -> Norms:
     with tracked(layers[0].n * moments.terms([layer.width for layer in layers], blocks), "moments"):
         margins, sums = moments.explained(layers, core.moment_norms, sources, blocks, arithmetic, threads())
-    exponents, traces, units = zip(*margins, strict=True)
+    exponents, traces, units, floors = zip(*margins, strict=True)
     norms, quartics = (dict(zip(blocks, values, strict=True)) for values in zip(*sums, strict=True))
-    return _Norms(norms, quartics, traces, exponents, units)
+    return Norms(norms, quartics, traces, exponents, units, floors)
 
 
-def _mend_noisy_pairs(layers: Sequence[Layer], found: Alignment, units: Sequence[float]) -> bool:
-    """Do again the biased CKAs that int16 was too coarse for, unless they involve every layer."""
-    noisy = precision.noisy_pairs(units, found.products)
+def _mend_noisy_pairs(layers: Sequence[Layer], found: Alignment, units: Sequence[float], debiased: bool) -> bool:
+    """Do again the CKAs that int16 was too coarse for, unless they involve every layer."""
+    noisy = precision.noisy_pairs(units, found.products, debiased)
     chosen = sorted({i for pair in noisy for i in pair})
     if len(chosen) == len(layers):
         return False
     if noisy:
         pairs = [(chosen.index(i), chosen.index(j)) for i, j in noisy]
-        again = alignment([layers[i] for i in chosen], moments.with_diagonal(pairs), False, 1, int16=False).products
+        again = alignment([layers[i] for i in chosen], moments.with_diagonal(pairs), debiased, 1, int16=False).products
         # The layers' own norms stay, since their errors partly cancel those of the other pairs.
         for (i, j), (a, b) in zip(noisy, pairs, strict=True):
             scale = math.sqrt(found.products[i, i] * found.products[j, j] / (again[a, a] * again[b, b]))
@@ -145,13 +139,13 @@ def _over_samples(
         # The debiased formula needs each row's length about the exact mean.
         sources = moments.centred_sources(layers) if debiased else [layer.source() for layer in layers]
         for arithmetic in ladder:
-            norms, quartics, traces, exponents, units = _norms(layers, sources, blocks, arithmetic)
+            norms, quartics, traces, exponents, units, _ = block_norms(layers, sources, blocks, arithmetic)
             biased = from_norms(norms, quartics, traces, exponents)
             found = biased._replace(products=u_centred_norms(norms, quartics, traces, n)) if debiased else biased
-            if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
+            if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units, debiased):
                 return found
             if all(
-                _exact_enough(arithmetic, units[i], biased.products[i, i], found.products[i, i], sensitivity, tolerance)
+                exact_enough(arithmetic, units[i], biased.products[i, i], found.products[i, i], sensitivity, tolerance)
                 for i in biased.traces
             ):
                 return found
@@ -160,7 +154,7 @@ def _over_samples(
     return None if doubtful else found if lazy else found._replace(effective_rows=biased.effective_rows)
 
 
-def _exact_enough(arithmetic: str, unit: float, norm: float, left: float, sensitivity: float, tolerance: float) -> bool:
+def exact_enough(arithmetic: str, unit: float, norm: float, left: float, sensitivity: float, tolerance: float) -> bool:
     """`left` is what remains of a layer's squared `norm` once the diagonal has been subtracted, if it is."""
     if norm == 0:
         return True
@@ -191,14 +185,36 @@ def _over_features(
         found = from_norms(products, quartics, [float(a.sum()) for a in squares], grams.exponents)
         units = [grams.unit(i) for i in range(len(layers))]
         del grams
-        if not debiased and sensitivity <= 1 and _mend_noisy_pairs(layers, found, units):
+        if arithmetic == "float64":
             break
-        if arithmetic == "float64" or all(
-            _tiles_exact_enough(units[i], a, layers[i].width, products[i, i], debiased, sensitivity)
-            for i, a in enumerate(squares)
+        if debiased:
+            if any(_entries_cancel(a, layers[i].width, products[i, i]) for i, a in enumerate(squares)):
+                continue
+            units = [precision.debiased_unit(unit, quartics[i, i], products[i, i]) for i, unit in enumerate(units)]
+        if (sensitivity <= 1 and _mend_noisy_pairs(layers, found, units, debiased)) or all(
+            precision.quiet_enough(unit, products[i, i], sensitivity) for i, unit in enumerate(units)
         ):
             break
     return found
+
+
+def _plainly_too_noisy(layers: Sequence[Layer], blocks: Sequence[Pair]) -> bool:
+    """Whether a few rows already show that most debiased CKAs in int16 would have to be done again."""
+    if any(layer.lazy for layer in layers):
+        return False
+    n = layers[0].n
+    rows = core.fixed_shuffle(n)[: max(_PILOT_ROWS, n // 16)]
+    grams = Grams([framed(layer.take(rows), "euclidean") for layer in layers], "int16", divisible=len(blocks) > 3)
+    growth = n / len(rows)
+    found = _tile_products(grams, blocks, True, precision.NARROW_TOLERANCE)
+    products = {pair: product * growth**2 for pair, product in found.items()}
+    units = [
+        # The margin is for luck, and because the coarsest unit of many rows is above that of a few.
+        precision.debiased_unit(1.3 * grams.unit(i), growth * inner(grams.squares(i), grams.squares(i)), products[i, i])
+        for i in range(len(layers))
+    ]
+    noisy = {i for pair in precision.noisy_pairs(units, products, True) for i in pair}
+    return 2 * len(noisy) > len(layers)
 
 
 def _tile_products(grams: Grams, blocks: Sequence[Pair], debiased: bool, tolerance: float) -> dict[Pair, float]:
@@ -213,14 +229,8 @@ def _tile_products(grams: Grams, blocks: Sequence[Pair], debiased: bool, toleran
     }
 
 
-def _tiles_exact_enough(
-    unit: float, squares: np.ndarray, width: int, norm: float, debiased: bool, sensitivity: float
-) -> bool:
-    if not debiased or not squares.any():
-        return precision.quiet_enough(unit, norm, sensitivity)
-    # Entry (i, j) is rounded relative to ‖xᵢ‖‖xⱼ‖, however little of it U-centring leaves. The errors of a long
-    # sum's subtotals average out.
+def _entries_cancel(squares: Floats, width: int, norm: float) -> bool:
+    """Entry (i, j) is rounded relative to ‖xᵢ‖‖xⱼ‖, however little of it U-centring leaves. The errors of a long sum's
+    subtotals average out."""
     second, first = np.partition(squares, -2)[-2:]
-    if first * max(second, 0) > norm * min(max(width / 512, 0.25), 256):
-        return False
-    return precision.quiet_enough(unit, norm, sensitivity * (1 + inner(squares, squares) / norm) ** 0.25)
+    return bool(first * max(second, 0) > norm * min(max(width / 512, 0.25), 256))

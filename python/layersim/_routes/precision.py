@@ -20,6 +20,7 @@ INT16_PAYS = CYCLES_PER_TERM["int16"] < CYCLES_PER_TERM["float32"]
 _DEVIATION_LIMIT = 1.43e-6
 _WORST_GEOMETRY = 0.45
 _NOISE_LIMIT = _DEVIATION_LIMIT / (2 * math.sqrt(2 * _WORST_GEOMETRY))  # for a layer with any partner like itself
+_MOST_DIAGONAL = 16
 _BLOCK, _LENGTH = 256, 46300  # of a block of int16: see cpp/kernels/quantise.hpp
 
 
@@ -46,15 +47,25 @@ def quiet_enough(unit: float, squared_norm: float, sensitivity: float = 1.0) -> 
     return noise(unit, squared_norm) * sensitivity <= _NOISE_LIMIT
 
 
-def noisy_pairs(units: Sequence[float], norms: Mapping[Pair, float]) -> list[Pair]:
-    """The pairs whose biased CKA may not be exact enough. One near 0 or 1 feels the noise less."""
+def debiased_unit(unit: float, quartic: float, squared_norm: float) -> float:
+    """The unit that would disturb a biased score as much, given Σ‖x̄‖⁴ and the U-centred Gram matrix's squared norm.
+
+    The errors go with the whole matrix, diagonal and all. Where that is mostly diagonal, their squares add up too.
+    """
+    if not unit or not quartic:
+        return 0.0
+    return unit * (1 + quartic / squared_norm) ** 0.25 if quartic <= _MOST_DIAGONAL * squared_norm else math.inf
+
+
+def noisy_pairs(units: Sequence[float], norms: Mapping[Pair, float], debiased: bool) -> list[Pair]:
+    """The pairs whose CKA may not be exact enough. One near 1 feels the noise less, as does a biased one near 0."""
     if not any(units):
         return []
     noises = {i: noise(units[i], norm) for (i, j), norm in norms.items() if i == j}
 
     def deviation(i: int, j: int) -> float:
-        score = min(1.0, max(0.0, norms[i, j] / math.sqrt(norms[i, i] * norms[j, j])))
-        geometry = min(_WORST_GEOMETRY, 1.01 - score**2, 0.01 + score + score**2)
+        score = min(1.0, abs(norms[i, j]) / math.sqrt(norms[i, i] * norms[j, j]))
+        geometry = min(_WORST_GEOMETRY, 1.01 - score**2, 1.0 if debiased else 0.01 + score + score**2)
         return 2 * math.sqrt(geometry) * math.hypot(noises[i], noises[j])
 
     return [(i, j) for i, j in norms if i != j and norms[i, i] > 0 < norms[j, j] and deviation(i, j) > _DEVIATION_LIMIT]
