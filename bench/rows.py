@@ -171,6 +171,16 @@ _TARGETS = [
           operations=2 * 10_000**2 * WIDTH, speedup=12, rival="xgfs/imd"),
 ]  # fmt: skip
 
+# A language model's few huge values strain the guards of reduced precision, as the sweep's synthetic layers do not.
+_WIDE = Layers(1280, 12_288)
+_OUTLIERS = [
+    _pair("debiased", "debiased CKA, 1,280 × 12,288", _WIDE, "cka", {"debiased": True}),
+    _pair("hsic", "debiased HSIC, 20,480 × 768", Layers(), "hsic", {"debiased": True}, error_unit=np.abs),
+    _pair("wide-rbf", "RBF CKA, 1,280 × 12,288", _WIDE, "cka", {"kernel": "rbf"}),
+    _pair("wide-dcor", "distance correlation, 1,280 × 12,288", _WIDE, "distance_correlation"),
+    _pair("wide-overlap", "neighbourhood overlap, 1,280 × 12,288", _WIDE, "neighborhood_overlap"),
+]
+
 _MEMORY = [
     _memory("m1", "linear CKA, 163,840 × 768", Layers(8 * SAMPLES), 150, "cka", _of_first_repeat("cka")),
     _memory("m2", "mean CCA, 163,840 × 768", Layers(8 * SAMPLES), 150, "cca", _of_first_repeat("cca")),
@@ -201,6 +211,6 @@ _MODELS = [
     *models.ROWS,
 ]
 
-_LISTS = {"targets": _TARGETS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}
+_LISTS = {"targets": _TARGETS, "outliers": _OUTLIERS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}
 GROUPS = {name: [row.key for row in rows] for name, rows in _LISTS.items()}
 ROWS = {row.key: row for rows in _LISTS.values() for row in rows}
