@@ -190,7 +190,7 @@ def draw_layer(source, width, dtype):
         kind=source.choice(list(KINDS)),
         dtype=dtype,
         layout=source.choice(["C"] * 4 + list(LAYOUTS)),
-        offset=source.choice([0.0, 0.0, 0.0, 1.0, 100.0] + ([1e4] if exponent else [])),
+        offset=source.choice([0.0, 0.0, 0.0, 1.0, 10.0, 100.0] + ([1e4] if exponent else [])),
         scale=10.0 ** source.choice([0, 0, -exponent, exponent]),
         outlier=source.choice([None] * 8 + ["row", "first row", "rows", "column", "entry"]),
     )

@@ -251,3 +251,17 @@ def test_a_wide_debiased_rbf_kernel_beside_a_row_out_of_its_reach(seed):
     x, y = np.random.default_rng(seed).standard_normal((2, 4, 300)) * np.c_[[1e5, 1, 1, 1]]
     measure = Measure("hsic", {"kernel": "rbf", "bandwidth": 1000.0, "debiased": True})
     measure.check(x, y, measure.pair(x, y))
+
+
+@pytest.mark.parametrize("name", ["cka", "hsic"])
+@pytest.mark.parametrize(
+    ("dtype", "precision", "mean", "noise"),
+    [(np.float64, None, 15, 5e-4), (np.float32, "double", 9000, 1e-3), (np.float32, None, 150, 1e-5)],
+)
+def test_a_debiased_score_that_cancels_far_from_the_origin(name, dtype, precision, mean, noise, rng):
+    measure = Measure(name, {"debiased": True})
+    for _ in range(10):
+        x, y = (np.eye(49, 2) + noise * rng.standard_normal((2, 49, 2)) + mean).astype(dtype)
+        with ls.config(precision=precision):
+            values = measure.pair(x, y), measure.grid(x, y)
+        measure.check(*(layer.astype(np.float64) if precision else layer for layer in (x, y)), *values)

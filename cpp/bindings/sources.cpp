@@ -49,6 +49,7 @@ void bind_sources(py::module_& module) {
           "residual",
           [](const BoundSource& self) { return column_values(frame_of(self).wide.residual, self.source.columns()); })
       .def("centred", reframed<centred>)
+      .def("finely_centred", reframed<finely_centred>)
       .def("near_centred",
            [](const BoundSource& self, int threads) {
              require(self.source.row_frame != nullptr, "expected rows of unit length");

@@ -45,14 +45,14 @@ Alignment centred_alignment(Grams& grams, const std::vector<Kernel>& kernels, co
 }
 
 Alignment debiased_linear(const Study& study, Team team) {
-  std::vector<Source> layers = all_centred(study.layers, team);
   Blocks blocks(study.pairs);
-  if (!takes_feature_route(layers, blocks, Arithmetic::float64)) {
-    Grams grams(std::move(layers), recipe_for(Arithmetic::float64));
+  if (!takes_feature_route(study.layers, blocks, Arithmetic::float64)) {
+    Grams grams(all_centred(study.layers, team), recipe_for(Arithmetic::float64));
     Alignment found = centred_alignment(grams, kernels_of(Kind::linear, std::ssize(study.layers)), study, true, team);
     for (Index i = 0; i < std::ssize(found.layers); ++i) describe_linear(grams[i], found.layers[i]);
     return found;
   }
+  std::vector<Source> layers = each(study.layers, [&](const Source& layer) { return finely_centred(layer, team); });
   const Moments sums = moments(std::move(layers), blocks.list(), recipe_for(Arithmetic::float64), Wanted::norms, team);
   Alignment found = alignment_of(sums, std::move(blocks));
   for (std::size_t b = 0; b < sums.blocks.size(); ++b) {

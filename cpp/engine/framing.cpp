@@ -207,6 +207,30 @@ Source framed(Source source, Frame frame) {
   return source;
 }
 
+// A mean is rounded relative to its own size. If any is more than this many ranges from zero, what is left is summed.
+Source centred_within(Source source, double most_ranges, Team team) {
+  const Extent extent = checked_survey(source, source.view, team);
+  Frame frame = centred_frame(extent, source.rows());
+
+  const double most = most_ranges * static_cast<double>(source.rows());
+  Vec<double> coarse{};
+  extent.for_each([&](Index, Vec<double> low, Vec<double> high, Vec<double> total) {
+    const Vec<double> range = high - low;
+    const auto fine =
+        magnitude(total) <= smaller(most * range, splat(std::numeric_limits<double>::max())) && range >= 0x1p-960;
+    coarse = range > 0 && !fine ? splat(1.) : coarse;
+  });
+  if (greatest(coarse) > 0) {
+    frame.has_narrow = false;
+    source.frame = std::make_shared<const Frame>(frame);
+    const Extent rest = survey(source, team);
+    frame.wide.residual.resize(extent.columns + padding);
+    for (Index j = 0; j < extent.columns; ++j)
+      frame.wide.residual[j] = rest.sum()[j] / static_cast<double>(source.rows());
+  }
+  return framed(std::move(source), std::move(frame));
+}
+
 }  // namespace
 
 void choose_exponents(std::span<const double> log_ranges, std::span<const double> log_sizes, Frame& frame) {
@@ -252,27 +276,15 @@ bool suits(const Frame& frame, std::span<const double> column_peaks) {
 
 Source centred(Source source, Team team) {
   source.frame.reset();
-  const Extent extent = checked_survey(source, source.view, team);
-  Frame frame = centred_frame(extent, source.rows());
+  const double most_ranges = source.reads_as_float() ? 1e4 : 16;
+  return centred_within(std::move(source), most_ranges, team);
+}
 
-  // The sum of doubles is rounded relative to the mean. Where that is coarse beside the range, sum what is left.
-  const double most = (source.reads_as_float() ? 1e4 : 16) * static_cast<double>(source.rows());
-  Vec<double> coarse{};
-  extent.for_each([&](Index, Vec<double> low, Vec<double> high, Vec<double> total) {
-    const Vec<double> range = high - low;
-    const auto fine =
-        magnitude(total) <= smaller(most * range, splat(std::numeric_limits<double>::max())) && range >= 0x1p-960;
-    coarse = range > 0 && !fine ? splat(1.) : coarse;
-  });
-  if (greatest(coarse) > 0) {
-    frame.has_narrow = false;
-    source.frame = std::make_shared<const Frame>(frame);
-    const Extent rest = survey(source, team);
-    frame.wide.residual.resize(extent.columns + padding);
-    for (Index j = 0; j < extent.columns; ++j)
-      frame.wide.residual[j] = rest.sum()[j] / static_cast<double>(source.rows());
-  }
-  return framed(std::move(source), std::move(frame));
+Source finely_centred(Source source, Team team) {
+  source.frame.reset();
+  // The roundings of a long sum of doubles add up. Floats of like size are summed without any.
+  const double growth = source.reads_as_float() ? 1 : std::max(1., std::sqrt(static_cast<double>(source.rows())) / 16);
+  return centred_within(std::move(source), 1 / growth, team);
 }
 
 Source scaled(Source source, Team team) {

@@ -22,6 +22,9 @@ bool suits(const Frame& frame, std::span<const double> column_peaks);
 
 // Centred on the exact mean. A constant column reads as zeros.
 Source centred(Source source, Team team);
+// Likewise, to the last bit of each column's range. Debiased moments need that: they take the columns to sum to zero,
+// and their cancellation magnifies any remainder.
+Source finely_centred(Source source, Team team);
 
 // Scaled by its largest magnitude, and not centred.
 Source scaled(Source source, Team team);

@@ -142,7 +142,7 @@ Moments moments(std::vector<Source> sources, std::span<const Pair> pairs, Recipe
   const bool exact = wanted == Wanted::cubics && std::ranges::any_of(sources, wide);
   for (Index i = 0; i < std::ssize(sources); ++i) {
     rough.push_back(!sources[i].frame && !exact);
-    if (!sources[i].frame) reframe(sources, i, rough[i] ? roughly_centred : centred, team);
+    if (!sources[i].frame) reframe(sources, i, rough[i] ? roughly_centred : finely_centred, team);
     operands.push_back(Operand::whole(sources[i], Lanes::features));
   }
   result.blocks.reserve(pairs.size());

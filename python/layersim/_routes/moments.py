@@ -197,7 +197,7 @@ def explained(layers: Sequence[Layer], call: Callable[..., T], *arguments: Any) 
 
 
 def centred_sources(layers: Sequence[Layer]) -> list[core.Source]:
-    return [explained([layer], layer.source().centred, threads()) for layer in layers]
+    return [explained([layer], layer.source().finely_centred, threads()) for layer in layers]
 
 
 class Pass(NamedTuple):
