@@ -184,7 +184,8 @@ std::vector<Tally> accumulate(std::span<const Operand> operands, std::span<Block
   if (team.size() > 1 && entries <= small_totals && depth >= 2 * block_depth * team.size()) {
     // Several slabs a thread even out their speeds, if each is long enough to pay for its totals.
     const Index slabs = team.size() * std::clamp<Index>(depth / (team.size() * 16 * block_depth), 1, 4);
-    return share_depth(operands, blocks, recipe, round_up(divide_up(depth, slabs), block_depth), team);
+    // Whole blocks would be too coarse: of 1,030 rows, one thread would get three quarters.
+    return share_depth(operands, blocks, recipe, round_up(divide_up(depth, slabs), block_depth / 8), team);
   }
   return share_tiles(operands, blocks, recipe, {0, depth}, team);
 }
