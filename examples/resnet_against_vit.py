@@ -56,13 +56,12 @@ def main() -> None:
         preprocess=(for_resnet, for_vit),
         features="mean",  # over the pixels of ResNet's maps, and over ViT's tokens
         channel_axis=(1, -1),
-        debiased=True,  # since the blocks have more channels than there are images
     )
 
     for block, scores in zip(grid.rows, grid.values, strict=True):
         print(f"ResNet-50's {block} is most like ViT's {grid.columns[scores.argmax()]}: {scores.max():.2f}")
     title = f"Debiased linear CKA of mean activations on {grid.n} crops"
-    ls.plot.save([grid], arguments.picture, title=title, row_label="ResNet-50", column_label="ViT-B/16", limits=(0, 1))
+    ls.plot.save(grid, arguments.picture, title=title, row_label="ResNet-50", column_label="ViT-B/16", limits=(0, 1))
     print(f"Picture: {arguments.picture}")
 
 

@@ -1,5 +1,6 @@
 """Grids of many layers: their cells, their labels, their chance levels and their warnings."""
 
+import re
 import warnings
 
 import numpy as np
@@ -232,7 +233,7 @@ def test_a_few_rows_that_decide_a_linear_cka_warn(dtype):
     ]
     for call in calls:
         (warning,) = warnings_of(call)
-        assert "mask" in str(warning.message)
+        assert re.search('mask those rows|outliers="drop"', str(warning.message))
 
 
 @each([CKA, DEBIASED_CKA, RBF_CKA, CCA, Measure("procrustes"), OVERLAP])

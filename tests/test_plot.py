@@ -45,6 +45,18 @@ class TestHeatmap:
     def test_the_scale_is_the_measures_range(self, measure, limits):
         assert grid_of([[0.5, 0.6]], measure).plot().images[0].get_clim() == limits
 
+    def test_axes_name_the_models_and_the_path_that_their_layers_share(self):
+        grid = dataclasses.replace(grid_of(np.eye(12), prefix="encoder.layer."), models=("teacher", "$student"))
+        ax = grid[1:, 10:].plot()
+        assert (ax.get_ylabel(), ax.get_xlabel()) == ("teacher\nencoder.layer.*", "$student\nencoder.layer.*")
+        assert (texts(ax.get_yticklabels())[:2], texts(ax.get_xticklabels())) == (["1", "2"], ["10", "11"])
+        assert texts(grid[:1, :1].plot(row_label="mine").get_yticklabels()) == ["encoder.layer.0"]
+
+    @pytest.mark.parametrize("title", [None, "My own"])
+    def test_outliers_are_counted_in_any_title(self, title):
+        grid = dataclasses.replace(grid_of([[0.5]]), dropped=1600)
+        assert grid.plot(title=title).get_title().count("1,600 outliers left out") == 1
+
     def test_scores_beyond_the_scale_are_marked(self):
         assert grid_of([[0.2, 0.6]]).plot(limits=(0.5, 1)).images[0].colorbar.extend == "min"
 
@@ -104,3 +116,29 @@ def test_canonical_correlations():
     ax = ls.plot.correlations({"related": result, "control": ls.cca(x, y)})
     assert texts(ax.get_legend().get_texts())[0] == f"related: mean {result.mean:.3f}"
     assert len(ax.lines) == 2
+
+
+def test_save_takes_one_grid_or_the_dict_of_several(tmp_path):
+    x = RNG.normal(size=(200, 3))
+    grids = ls.compare([x, x**2], measure=["cka", "procrustes"])
+    ls.plot.save(grids["cka"], tmp_path / "one.png")
+    ls.plot.save(grids, tmp_path / "both.png")
+    assert plt.imread(tmp_path / "both.png").shape[1] > 1.8 * plt.imread(tmp_path / "one.png").shape[1]
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ls.plot.save({"before pruning": grids["cka"]}, tmp_path / "named.svg")
+    assert "before pruning" in (tmp_path / "named.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"), [("jpg", b"\xff\xd8"), ("WEBP", b"RIFF"), ("eps", b"%!PS"), ("grid", b"{")]
+)
+def test_a_grid_is_saved_in_the_format_that_its_suffix_names(tmp_path, suffix, start):
+    grid_of([[0.5]]).save(tmp_path / f"g.{suffix}")
+    assert (tmp_path / f"g.{suffix}").read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "npy", "html", "json.gz"])
+def test_a_format_that_a_grid_has_not_is_refused(tmp_path, suffix):
+    with pytest.raises(ValueError, match=r"cannot be saved as.*\.csv"):
+        grid_of([[0.5]]).save(tmp_path / f"g.{suffix}")
+    assert not any(tmp_path.iterdir())

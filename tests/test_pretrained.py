@@ -1,5 +1,6 @@
-"""`compare_models` equals `compare` on captured activations, with real networks. These download their models."""
+"""`compare_models` on real networks, which these tests download."""
 
+import re
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -27,7 +28,8 @@ def check(model, batches, memory, measures, **choices):
         assert (grid.rows, grid.n) == (expected[name].rows, expected[name].n)
         assert_allclose(grid.values, expected[name].values, rtol=0, atol=5e-6, equal_nan=False)
     first, *_, last = layers
-    assert grids["cka"][first, last] == pytest.approx(ls.reference.cka(layers[first], layers[last]), abs=5e-6)
+    x, y = (layers[name][~layers.outliers] for name in (first, last))
+    assert grids["cka"][first, last] == pytest.approx(ls.reference.cka(x, y), abs=5e-6)
     return layers
 
 
@@ -50,3 +52,68 @@ def test_resnet_50_spilled_to_disk(pretrained):
     layers = check(pretrained("microsoft/resnet-50"), np.split(crops, 6), "600MB", ["cka"])
     assert len(layers) == 16
     assert layers["encoder.stages.0.layers.0"].shape == (24, 256 * 56 * 56)
+
+
+SENTENCES = list(
+    dict.fromkeys(re.findall(r"[A-Z][a-z]*(?: [a-z,]+){11,29}\.", " ".join(" ".join(topics.values()).split())))
+)
+no_warning = pytest.mark.filterwarnings("error::layersim.InterpretationWarning")
+
+
+def sentences(name, count=64, **options):
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(name, **options)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return [
+        tokenizer(SENTENCES[start : start + 16], padding=True, return_tensors="pt") for start in range(0, count, 16)
+    ]
+
+
+@no_warning
+def test_gpt2_and_its_student_show_their_diagonal(pretrained):
+    from layersim.torch import compare_models
+
+    names = "openai-community/gpt2", "distilbert/distilgpt2"
+    grid = compare_models(*map(pretrained, names), sentences(names[0], padding_side="left"))
+    assert (grid.dropped, grid.models) == (64, names)
+    assert np.abs(grid.values.argmax(0) - (2 * np.arange(6) + 0.5)).max() <= 1.5
+    assert grid.values.max() < 0.99
+
+
+@no_warning
+def test_smollm2_shows_a_smooth_band(pretrained):
+    from layersim.torch import compare_models
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    grid = compare_models(pretrained(name).float(), None, sentences(name, 48))
+    assert grid.dropped > 48
+    assert grid.values.diagonal(1).min() > 0.69
+    assert grid[11, 27] < 0.9
+
+
+@no_warning
+def test_a_mean_of_tokens_does_not_measure_the_length_of_the_text(pretrained):
+    from layersim.torch import capture
+
+    model, batches = pretrained("distilbert/distilgpt2"), sentences("distilbert/distilgpt2")
+    inverse = 1 / np.concatenate([batch.attention_mask.sum(1) for batch in batches])
+    kept, default = (
+        capture(model, batches, layers="h.3", features="mean", outliers=each)["h.3"] for each in ("keep", None)
+    )
+    assert ls.reference.cka(kept, inverse) > 0.9 > 0.5 > ls.reference.cka(default, inverse)
+
+
+@no_warning
+def test_plain_tokens_warn_for_gpt2_and_not_for_bert(pretrained):
+    from layersim.torch import capture
+
+    gpt2, bert = (
+        capture(pretrained(name), sentences(name, 32))
+        for name in ("distilbert/distilgpt2", "distilbert/distilbert-base-uncased")
+    )
+    first_tokens = np.flatnonzero(np.diff(gpt2.groups, prepend=-1))
+    assert np.array_equal(np.flatnonzero(gpt2.outliers), first_tokens)
+    with pytest.warns(
+        ls.InterpretationWarning, match=f'rows {", ".join(map(str, first_tokens[:5]))}: .*outliers="drop"'
+    ):
+        ls.cka(gpt2["h.2"], gpt2["h.4"])
+    assert ls.compare(dict(bert), debiased=True, outliers="keep").n == ls.compare(bert, debiased=True).n

@@ -21,14 +21,16 @@ constexpr std::string_view measure_names[] = {
     "svcca_r2", "pwcca", "regression_r2", "procrustes",           "cosine", "rsa",    "neighborhood_overlap"};
 
 Question question_of(std::string_view measure, bool debiased, double bandwidth, double rtol, double variance,
-                     Index components, Index k, std::string_view metric, std::string_view method) {
+                     Index components, Index k, std::string_view metric, std::string_view method,
+                     bool weighs_by_length) {
   return {named<Measure>(measure, measure_names),
           debiased,
           bandwidth,
           {rtol, variance, components},
           k,
           named<Metric>(metric, {"euclidean", "cosine", "correlation"}),
-          method == "spearman"};
+          method == "spearman",
+          weighs_by_length};
 }
 
 // Whether the pairs are of these layers, and leave none out.
@@ -66,8 +68,8 @@ py::object attempt(int threads, Work work, Convert convert) {
 
 // The fields of a `layersim._measures.direct.Answer`.
 py::tuple to_python(const Answer& answer, Index n) {
-  return py::make_tuple(answer.values, answer.chance, answer.linear_chance, answer.effective_rows, answer.ranks, n,
-                        misleads(answer, n));
+  return py::make_tuple(answer.values, answer.chance, answer.linear_chance, answer.effective_rows, answer.ranks,
+                        answer.outliers, n, misleads(answer, n));
 }
 
 // Without pairs, it takes two layers, and gives a bare float if there is nothing more to say.
@@ -165,7 +167,7 @@ void bind_direct_route(py::module_& module) {
   module.attr("small_measures") = std::vector<std::string_view>(std::begin(measure_names), std::end(measure_names));
   py::class_<Question>(module, "Question", py::module_local())
       .def(py::init(&question_of), "measure"_a, "debiased"_a = false, "bandwidth"_a = 0, "rtol"_a = 0, "variance"_a = 1,
-           "components"_a = 0, "k"_a = 0, "metric"_a = "euclidean", "method"_a = "");
+           "components"_a = 0, "k"_a = 0, "metric"_a = "euclidean", "method"_a = "", "weighs_by_length"_a = false);
   module.def("direct_scores", direct_scores);
   module.def("direct_totals", direct_totals);
   module.def("direct_inbox", direct_inbox);

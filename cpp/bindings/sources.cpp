@@ -1,6 +1,7 @@
 #include "bindings/bindings.hpp"
 #include "engine/framing.hpp"
 #include "reductions/elementwise.hpp"
+#include "reductions/outliers.hpp"
 
 namespace layersim {
 namespace {
@@ -80,8 +81,14 @@ void bind_sources(py::module_& module) {
              return column_values(run(threads, [&](Team team) { return column_squares(self.source, team); }),
                                   self.source.columns());
            })
+      .def("dominant_outliers",
+           [](const BoundSource& self, double effective_rows, int threads) {
+             require(self.source.rows() > 0 && self.source.plain(), "expected rows as they are stored");
+             return run(threads, [&](Team team) { return dominant_outliers(self.source, effective_rows, team); });
+           })
       .def("copy_into", copy_into, "first_row"_a, "out"_a, "threads"_a, "first_column"_a = 0);
 
+  module.def("outlier_limit", [](const Contiguous<double>& lengths) { return outlier_limit(span_of(lengths)); });
   module.def("choose_exponents", [](const Contiguous<double>& log_ranges, const Contiguous<double>& log_sizes) {
     require(log_ranges.size() > 0 && log_sizes.size() == log_ranges.size(),
             "expected a range and a size for each column");

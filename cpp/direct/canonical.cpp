@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "direct/chance.hpp"
 #include "solve/singular.hpp"
 #include "solve/symmetric.hpp"
 #include "solve/whiten.hpp"
@@ -205,6 +206,7 @@ Analysis analyse(const Question& question, const Study& study, Team team) {
   found.correlations = subspaces.correlations(found.cosines, team);
   found.weights = std::move(subspaces).weights();
   found.layers = std::move(pass.moments.layers);
+  note_outliers(question, study, found.answer, team);
   return found;
 }
 

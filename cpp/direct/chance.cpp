@@ -1,6 +1,7 @@
 #include "direct/chance.hpp"
 
 #include "direct/alignment.hpp"
+#include "reductions/outliers.hpp"
 
 namespace layersim::direct {
 namespace {
@@ -26,9 +27,20 @@ double effective_dimension(Source layer, Index count, Index n, Team team) {
 
 }  // namespace
 
+void note_outliers(const Question& question, const Study& study, Answer& answer, Team team) {
+  for (Index i = 0; question.weighs_by_length && i < std::ssize(study.layers); ++i) {
+    const double effective_rows = answer.effective_rows.empty() ? std::nan("") : answer.effective_rows[i];
+    if (auto rows = dominant_outliers(study.layers[i], effective_rows, team); !rows.empty()) {
+      answer.outliers.resize(study.layers.size());
+      answer.outliers[i] = std::move(rows);
+    }
+  }
+}
+
 bool misleads(const Answer& answer, Index n) {
   const auto high = [](double level) { return level > high_chance; };
-  return std::ranges::any_of(answer.chance, high) || std::ranges::any_of(answer.linear_chance, high) ||
+  return !answer.outliers.empty() || std::ranges::any_of(answer.chance, high) ||
+         std::ranges::any_of(answer.linear_chance, high) ||
          std::ranges::any_of(answer.effective_rows,
                              [&](double rows) { return rows < few_rows * static_cast<double>(n); });
 }

@@ -135,6 +135,7 @@ Answer scores(const Question& question, const Study& study, Team team) {
   const bool inflates = question.measure != Measure::cosine && question.measure != Measure::rsa;
   if (inflates && !known && answer.linear_chance.empty())
     answer.linear_chance = sampled_chance(study.layers, study.pairs, study.n, team);
+  note_outliers(question, study, answer, team);
   return answer;
 }
 

@@ -43,7 +43,8 @@ struct Question {
   Cut cut;
   Index k = 0;
   Metric metric = Metric::euclidean;
-  bool ranked = false;  // Spearman's RSA, and not Pearson's
+  bool ranked = false;            // Spearman's RSA, and not Pearson's
+  bool weighs_by_length = false;  // so that outliers can decide the score
 
   [[nodiscard]] bool is_linear() const { return measure <= Measure::hsic && bandwidth == 0; }
   [[nodiscard]] bool is_canonical() const { return measure >= Measure::cca && measure <= Measure::procrustes; }
@@ -63,10 +64,11 @@ struct Study {
 // Each list is by pair or by layer, and is empty if the measure has no such figure.
 struct Answer {
   std::vector<double> values;
-  std::vector<double> chance;          // NaN where it is not known
-  std::vector<double> linear_chance;   // stands in for that; empty if it cannot be high
-  std::vector<double> effective_rows;  // by layer: (Σ‖x̄‖²)² / Σ‖x̄‖⁴
-  std::vector<Index> ranks;            // by layer, and 0 for one that needs no basis
+  std::vector<double> chance;                // NaN where it is not known
+  std::vector<double> linear_chance;         // stands in for that; empty if it cannot be high
+  std::vector<double> effective_rows;        // by layer: (Σ‖x̄‖²)² / Σ‖x̄‖⁴
+  std::vector<Index> ranks;                  // by layer, and 0 for one that needs no basis
+  std::vector<std::vector<Index>> outliers;  // by layer: the first few, if they decide the score
 };
 
 // The products of layers (i, j), with i ≤ j and in order, that some pairs need.

@@ -11,6 +11,7 @@ from layersim._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from layersim import plot, reference
+    from layersim._activations import Activations
     from layersim._cca import CCA
     from layersim._compare import compare
     from layersim._config import config, show_config
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from layersim._verify import Verification, verify
 else:
     _HOMES = {
+        "_activations": ("Activations",),
         "_cca": ("CCA",),
         "_compare": ("compare",),
         "_config": ("config", "show_config"),
@@ -65,6 +67,7 @@ else:
 
 __all__ = [
     "CCA",
+    "Activations",
     "ConfidenceInterval",
     "Grid",
     "InterpretationWarning",

@@ -1,10 +1,13 @@
 """Scores one pair of layers or a grid. What the direct route declines goes to `_studies`, imported only then."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from layersim import _outliers
+from layersim._activations import Origin, model_of, opened, origins_of
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Layout, as_layer, check_same_rows, lay_out, named_layers, named_sides
 from layersim._measures import direct
@@ -33,6 +36,25 @@ def gradients_in(options: Mapping[str, Any]) -> list[Any]:
     return [options.get(name) for name in GRADIENTS] if options.keys() & GRADIENTS else []
 
 
+def screen(
+    requests: Sequence[Request],
+    layers: Sequence[Layer],
+    origins: Sequence[Origin | None],
+    used: Sequence[int],
+    outliers: str | None,
+) -> _outliers.Screened:
+    """The layers without their outliers, once their rows are known to correspond."""
+    if _outliers.checked(outliers) == "drop" and any(request.takes_matrices for request in requests):
+        raise ValueError("outliers are rows of a layer, and a precomputed matrix has none: drop them before making it")
+    return _outliers.screen(layers, origins, used, outliers, any(request.measure.paired for request in requests))
+
+
+def screened_pair(request: Request, x: Any, y: Any, outliers: str | None, titles: tuple[str, str]) -> list[Layer]:
+    layers = pair_layers(x, y, titles=titles)
+    check_pair(request, layers)
+    return screen([request], layers, [None, None], [0, 1], outliers).layers
+
+
 def score_pair(
     request: Request,
     x: Any,
@@ -41,49 +63,64 @@ def score_pair(
     *,
     titles: tuple[str, str] = ("x", "y"),
     advise: bool = True,
+    outliers: str | None = None,
 ) -> Any:
     """A float, or an array of them for a sequence of bandwidths."""
+    if outliers is not None:
+        x, y = screened_pair(request, x, y, outliers, titles)
     answer = direct.of_pair(request.question, (x, y, *gradients))
     if isinstance(answer, float):
         return answer
-    if answer is not None:
-        return _value_of(answer, titles, request, advise)
 
-    layers = pair_layers(x, y, gradients, titles)
-    check_pair(request, layers)
-    converted = layers[0].data is not x or layers[1].data is not y
-    if converted and (answer := direct.of_layers(request.question, layers, ONE_PAIR)):
-        return _value_of(answer, [layer.title for layer in layers], request, advise)
+    screened = outliers == "drop"
+    if answer is None:
+        layers = pair_layers(x, y, gradients, titles)
+        check_pair(request, layers)
+        titles = layers[0].title, layers[1].title
+        converted = layers[0].data is not x or layers[1].data is not y
+        answer = direct.of_layers(request.question, layers, ONE_PAIR) if converted else None
+    if answer is not None:
+        if advise:
+            answer.advise(titles, ONE_PAIR, request.measure.name, screened=screened)
+        return answer.values[0]
     from layersim import _studies
 
-    values = _studies.pair_values(request, layers, advise=advise)
+    values = _studies.pair_values(request, layers, advise=advise, screened=screened)
     return np.array(values) if request.varied else values[0]
 
 
-def _value_of(answer: direct.Answer, titles: Sequence[str], request: Request, advise: bool) -> float:
-    if advise:
-        answer.advise(titles, ONE_PAIR, request.measure.name)
-    return answer.values[0]
-
-
-@overload
-def compare(a: Any, b: Any = None, /, *, measure: str = "cka", pairs: Cells = "all", **options: Any) -> Grid: ...
 @overload
 def compare(
-    a: Any, b: Any = None, /, *, measure: list[str] | tuple[str, ...], pairs: Cells = "all", **options: Any
+    a: Any, b: Any = None, /, *, measure: str = "cka", pairs: Cells = "all", outliers: str | None = None, **options: Any
+) -> Grid: ...
+@overload
+def compare(
+    a: Any,
+    b: Any = None,
+    /,
+    *,
+    measure: list[str] | tuple[str, ...],
+    pairs: Cells = "all",
+    outliers: str | None = None,
+    **options: Any,
 ) -> dict[str, Grid]: ...
-def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "all", **options: Any) -> Any:
+def compare(
+    a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "all", outliers: str | None = None, **options: Any
+) -> Any:
     """Score every layer of `a` against every layer of `b`.
 
     Parameters
     ----------
-    a, b : mapping of names to layers, list or tuple of layers, or one layer
+    a, b : mapping of names to layers, list or tuple of layers, one layer, or the folder of a saved capture
         Each layer has the same samples in its rows. Without `b`, `a` is compared with itself.
     measure : str or list of str
         The name of a function of this package. "cca" and "svcca" give the mean correlation, and "cca_r2" and
         "svcca_r2" the mean squared one. The measures of a list share their passes over the data.
     pairs : "all", "matched" or list of (row, column)
         The cells to compute. "matched" pairs layers by name if both sides have the same names, and else by position.
+    outliers : {"drop", "keep"}, optional
+        By default a capture's outlier tokens are left out, and plain arrays are scored as given. "drop" also leaves out
+        their rows that are over 3 times the median length in any compared layer. `Grid.dropped` says how many.
     **options
         Those of the measures' functions. For "gradient_cka", `grad_x` and `grad_y` have the forms of `a` and `b`.
 
@@ -98,6 +135,17 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
     >>> grid["late", "early"]
     """
     requests = requests_for(measure, options)
+    a, b = opened(a), opened(b)
+    layout, rest = layers_to_compare(requests, a, b, pairs, outliers, options)
+    several = isinstance(measure, (list, tuple))
+    grids = score_grid(requests, rest.layers, layout, several=several, screened=rest.dropped is not None)
+    return annotated(grids, rest.dropped or 0, model_of(a), model_of(a if b is None else b))
+
+
+def layers_to_compare(
+    requests: Sequence[Request], a: Any, b: Any, pairs: Cells, outliers: str | None, options: Mapping[str, Any]
+) -> tuple[Layout, _outliers.Screened]:
+    """The cells of a grid, and its layers as they are to be scored."""
     sides = named_sides(a, b)
     layout = lay_out(sides[0], None if b is None else sides[1], pairs)
     for side, name in zip(sides, GRADIENTS, strict=False):
@@ -109,15 +157,33 @@ def compare(a: Any, b: Any = None, /, *, measure: Any = "cka", pairs: Cells = "a
 
     layers = [layer for side in sides for layer in side.values()]
     used = [layers[i] for i in layout.used]
+    _check_gradients(requests, used)
     if any(request.measure.paired for request in requests):
         check_same_rows(used)
-    several = isinstance(measure, (list, tuple))
+    origins = [origin for given, side in zip((a, b), sides, strict=False) for origin in origins_of(given, side)]
+    if outliers is None and not any(origins):
+        return layout, _outliers.Screened(layers)
+    return layout, screen(requests, layers, origins, layout.used, outliers)
+
+
+def score_grid(
+    requests: Sequence[Request], layers: Sequence[Layer], layout: Layout, *, several: bool, screened: bool
+) -> Grid | dict[str, Grid]:
     if len(requests) == 1 and (answer := direct.of_layers(requests[0].question, layers, layout.pairs)):
-        return answered(answer, [layer.title for layer in layers], layout, requests[0], several=several)
-    _check_gradients(requests, used)
+        titles = [layer.title for layer in layers]
+        return answered(answer, titles, layout, requests[0], several=several, screened=screened)
     from layersim import _studies
 
-    return _studies.of_layers(layers, layout, requests, several=several)
+    return _studies.of_layers(layers, layout, requests, several=several, screened=screened)
+
+
+def annotated(grids: Grid | dict[str, Grid], dropped: int, *models: str) -> Any:
+    """The grids, with the number of outliers that were left out and the names of the two models."""
+    if not (dropped or any(models)):
+        return grids
+    if isinstance(grids, dict):
+        return {key: annotated(grid, dropped, *models) for key, grid in grids.items()}
+    return dataclasses.replace(grids, dropped=dropped, models=(models[0], models[1]))
 
 
 def _with_gradient(layer: Layer, gradient: Layer) -> Layer:
@@ -131,14 +197,25 @@ def _check_gradients(requests: Sequence[Request], layers: Sequence[Layer]) -> No
         for layer in layers:
             if layer.gradient is None:
                 raise TypeError(f"gradient_cka needs the gradients of {layer.title}: pass grad_x and grad_y")
+            if (layer.gradient.n, layer.gradient.width) != (layer.n, layer.width):
+                raise ValueError(
+                    f"{layer.gradient.title} has shape {layer.gradient.shape}, but it must match {layer.title}, which "
+                    f"has shape {layer.shape}: row i is the gradient of sample i's loss with respect to the layer"
+                )
 
 
 def answered(
-    answer: direct.Answer, titles: Sequence[str], layout: Layout, request: Request, *, several: bool
+    answer: direct.Answer,
+    titles: Sequence[str],
+    layout: Layout,
+    request: Request,
+    *,
+    several: bool,
+    screened: bool = False,
 ) -> Grid | dict[str, Grid]:
     """Warn if the direct route's answer would mislead, and label it."""
     name, ranks = request.measure.name, None
-    answer.advise(titles, layout.pairs, name)
+    answer.advise(titles, layout.pairs, name, screened=screened)
     if answer.ranks:
         found = [rank or None for rank in answer.ranks]
         of_rows = [None] * len(layout.rows) if name == "regression_r2" else found[: len(layout.rows)]

@@ -34,13 +34,26 @@ def cka(
     debiased: bool = ...,
     bandwidth: float | None = ...,
     sigma: float | None = ...,
+    outliers: str | None = ...,
 ) -> float: ...
 @overload
-def cka(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths) -> Floats: ...
-@overload
-def cka(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths) -> Floats: ...
 def cka(
-    x: Any, y: Any, /, *, kernel: str = "linear", debiased: bool = False, bandwidth: Any = None, sigma: Any = None
+    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+) -> Floats: ...
+@overload
+def cka(
+    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...
+) -> Floats: ...
+def cka(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str = "linear",
+    debiased: bool = False,
+    bandwidth: Any = None,
+    sigma: Any = None,
+    outliers: str | None = None,
 ) -> Any:
     """Centred kernel alignment (Kornblith et al. 2019): the cosine between the layers' centred kernels.
 
@@ -56,6 +69,8 @@ def cka(
         The RBF kernel's σ, as a multiple of each layer's median distance. The default is 0.5.
     sigma : float or sequence of floats, optional
         σ itself, in place of `bandwidth`.
+    outliers : {"drop", "keep"}, optional
+        "drop" leaves out the rows that are over 3 times the median length in either layer. By default all rows count.
 
     Returns
     -------
@@ -67,9 +82,10 @@ def cka(
     >>> round(cka(x, 3 * x[:, ::-1]), 6)
     1.0
     """
-    if kernel == "linear" and debiased is False and bandwidth is None and sigma is None:
+    if kernel == "linear" and debiased is False and bandwidth is None and sigma is None and outliers is None:
         return score_pair(_LINEAR_CKA, x, y)
-    return score_pair(request_for("cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma), x, y)
+    request = request_for("cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
+    return score_pair(request, x, y, outliers=outliers)
 
 
 @overload
@@ -82,19 +98,33 @@ def hsic(
     debiased: bool = ...,
     bandwidth: float | None = ...,
     sigma: float | None = ...,
+    outliers: str | None = ...,
 ) -> float: ...
 @overload
-def hsic(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths) -> Floats: ...
-@overload
-def hsic(x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths) -> Floats: ...
 def hsic(
-    x: Any, y: Any, /, *, kernel: str = "linear", debiased: bool = False, bandwidth: Any = None, sigma: Any = None
+    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+) -> Floats: ...
+@overload
+def hsic(
+    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...
+) -> Floats: ...
+def hsic(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str = "linear",
+    debiased: bool = False,
+    bandwidth: Any = None,
+    sigma: Any = None,
+    outliers: str | None = None,
 ) -> Any:
     """The Hilbert–Schmidt independence criterion, tr(KHLH) / (n − 1)²: CKA before it is normalised.
 
     The options are those of `cka`. Debiased, the kernels are U-centred and the divisor is n(n − 3).
     """
-    return score_pair(request_for("hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma), x, y)
+    request = request_for("hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
+    return score_pair(request, x, y, outliers=outliers)
 
 
 def cosine(x: Any, y: Any, /) -> float:
@@ -123,7 +153,16 @@ def cca(x: Any, y: Any, /, *, ridge: float = 0.0, rtol: float = 1e-6) -> CCA:
     return analyse(request_for("cca", ridge=ridge, rtol=rtol), x, y)
 
 
-def svcca(x: Any, y: Any, /, *, variance: float = 0.99, components: int | None = None, rtol: float = 1e-6) -> CCA:
+def svcca(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    variance: float = 0.99,
+    components: int | None = None,
+    rtol: float = 1e-6,
+    outliers: str | None = None,
+) -> CCA:
     """CCA of the layers' leading principal components (Raghu et al. 2017).
 
     Parameters
@@ -135,6 +174,8 @@ def svcca(x: Any, y: Any, /, *, variance: float = 0.99, components: int | None =
         Keep this many instead, or as many as the layer has.
     rtol : float
         A component whose singular value is at most this share of the largest is never kept.
+    outliers : {"drop", "keep"}, optional
+        As in `cka`.
 
     Returns
     -------
@@ -152,16 +193,18 @@ def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:
     return float(score_pair(request_for("pwcca", rtol=rtol), x, y))
 
 
-def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6) -> float:
-    """The share of the variance of `target` that a linear fit to `predictors` explains. `rtol` is as in `cca`."""
-    return float(
-        score_pair(request_for("regression_r2", rtol=rtol), target, predictors, titles=("target", "predictors"))
-    )
+def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers: str | None = None) -> float:
+    """The share of the variance of `target` that a linear fit to `predictors` explains.
+
+    `rtol` is as in `cca`, and `outliers` as in `cka`.
+    """
+    request = request_for("regression_r2", rtol=rtol)
+    return float(score_pair(request, target, predictors, titles=("target", "predictors"), outliers=outliers))
 
 
-def procrustes(x: Any, y: Any, /) -> float:
+def procrustes(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
     """The cosine between the centred layers after the best rotation. Its arccosine is the angular shape metric."""
-    return float(score_pair(request_for("procrustes"), x, y))
+    return float(score_pair(request_for("procrustes"), x, y, outliers=outliers))
 
 
 def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False) -> float:
@@ -212,9 +255,9 @@ def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
     return float(score_pair(request_for("imd", k=k, seed=seed), x, y))
 
 
-def distance_correlation(x: Any, y: Any, /) -> float:
+def distance_correlation(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
     """The square root of the CKA of the layers' Euclidean distance matrices (Székely et al. 2007)."""
-    return float(score_pair(request_for("distance_correlation"), x, y))
+    return float(score_pair(request_for("distance_correlation"), x, y, outliers=outliers))
 
 
 def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:

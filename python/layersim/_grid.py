@@ -23,7 +23,15 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 FORMAT_VERSION = 1
-PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
+# fmt: off
+PICTURE_SUFFIXES = (".png", ".svg", ".svgz", ".pdf", ".eps", ".ps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".gif")
+# JSON under one of these names would open in no program, so they are refused.
+_OTHER_FORMATS = frozenset({
+    ".xlsx", ".xls", ".xlsm", ".ods", ".tsv", ".parquet", ".feather", ".npy", ".npz", ".mat", ".h5", ".hdf5", ".pt",
+    ".pth", ".pkl", ".pickle", ".safetensors", ".html", ".htm", ".xml", ".md", ".tex", ".pgf", ".docx", ".pptx",
+    ".avif", ".bmp", ".emf", ".gz", ".bz2", ".xz", ".zip",
+})
+# fmt: on
 
 Ranks: TypeAlias = tuple[int | None, ...]
 _One: TypeAlias = str | SupportsIndex
@@ -50,7 +58,11 @@ class Grid:
     undefined : dict
         For each layer that has no score, the cause.
     n : int
-        The number of samples.
+        The number of samples that were scored.
+    dropped : int
+        The number of outliers that were left out: rows, or tokens where a row stands for a whole text.
+    models : (str, str)
+        The names of the models that gave the rows and the columns; empty where they are not known.
     measure : str
         The measure's name.
     options : dict
@@ -64,6 +76,8 @@ class Grid:
     ranks: tuple[Ranks, Ranks] | None = None
     undefined: dict[str, str] = dataclasses.field(default_factory=dict)
     n: int
+    dropped: int = 0
+    models: tuple[str, str] = ("", "")
     measure: str
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -148,6 +162,8 @@ class Grid:
             "measure": self.measure,
             "options": self.options,
             "n": self.n,
+            "dropped": self.dropped,
+            "models": list(self.models),
             "rows": list(self.rows),
             "columns": list(self.columns),
             "values": _json_matrix(self.values),
@@ -162,10 +178,20 @@ class Grid:
         Parameters
         ----------
         path : str or path
-            With .csv, the scores for a spreadsheet; with .png, .svg or .pdf, the heat map; with any other suffix, the
-            whole grid as JSON, which `Grid.load` reads back exactly.
+            With .csv, the scores for a spreadsheet; with .png, .svg, .pdf, .jpg and the like, the heat map; with .json
+            or a suffix of your own, the whole grid as JSON, which `Grid.load` reads back exactly.
+
+        Raises
+        ------
+        ValueError
+            If the suffix names another format, such as .xlsx.
         """
         suffix = Path(path).suffix.lower()
+        if suffix in _OTHER_FORMATS:
+            raise ValueError(
+                f"a grid cannot be saved as {suffix}: use .json, .csv (which spreadsheets open) or a picture's suffix "
+                "such as .png, or write grid.to_pandas() with pandas"
+            )
         if suffix in PICTURE_SUFFIXES:
             from layersim import plot
 
@@ -206,6 +232,7 @@ class Grid:
         if saved["format"] != FORMAT_VERSION:
             raise ValueError(f"it has format {saved['format']!r}, and this release reads {FORMAT_VERSION}: upgrade")
         row_ranks, column_ranks = saved["ranks"] or ((), ())
+        row_model, column_model = saved.get("models", ("", ""))
         return cls(
             values=np.array(saved["values"], dtype=np.float64),
             chance=np.array(saved["chance"], dtype=np.float64),
@@ -214,6 +241,8 @@ class Grid:
             ranks=(tuple(row_ranks), tuple(column_ranks)) if saved["ranks"] else None,
             undefined=dict(saved["undefined"]),
             n=operator.index(saved["n"]),
+            dropped=operator.index(saved.get("dropped", 0)),
+            models=(str(row_model), str(column_model)),
             measure=str(saved["measure"]),
             options=dict(saved["options"]),
         )

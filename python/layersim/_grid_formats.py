@@ -27,11 +27,20 @@ def printable(name: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name)
 
 
+def layer_label(name: str) -> str:
+    """A model's own output has the empty name."""
+    return printable(name) or "(output)"
+
+
 def title(grid: Grid, separator: str = ", ") -> str:
-    """The measure, the number of samples and the options that were changed, as in ``cka, n = 900, debiased=True``."""
+    """The measure, the samples and the options that were changed, as in ``cka, n = 900, debiased=True``."""
     defaults = MEASURES[grid.measure].options if grid.measure in MEASURES else {}
     options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value != defaults.get(name))
-    return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options]))
+    return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options, dropped(grid)]))
+
+
+def dropped(grid: Grid) -> str:
+    return f"{grid.dropped:,} outlier{'s' if grid.dropped > 1 else ''} left out" if grid.dropped else ""
 
 
 def as_text(grid: Grid, limit: int | None = None) -> str:
@@ -79,10 +88,10 @@ def _not_a_formula(name: str) -> str:
 
 def _cells(grid: Grid, limit: int | None) -> list[list[str]]:
     rows, columns = _shown(len(grid.rows), limit), _shown(len(grid.columns), limit)
-    table = [["", *(_GAP if j is None else printable(grid.columns[j]) for j in columns)]]
+    table = [["", *(_GAP if j is None else layer_label(grid.columns[j]) for j in columns)]]
     for i in rows:
         scores = (_GAP if i is None or j is None else _score(grid.values[i, j], grid.chance[i, j]) for j in columns)
-        table.append([_GAP if i is None else printable(grid.rows[i]), *scores])
+        table.append([_GAP if i is None else layer_label(grid.rows[i]), *scores])
     return table
 
 

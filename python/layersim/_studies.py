@@ -18,34 +18,43 @@ from layersim._types import Pair
 StudyOf = Callable[[Sequence[int], Sequence[Pair]], Study]
 
 
-def pair_values(request: Request, layers: Sequence[Layer], *, advise: bool) -> list[float]:
+def pair_values(request: Request, layers: Sequence[Layer], *, advise: bool, screened: bool) -> list[float]:
     study = Study(layers, [(0, 1)])
-    return conclude(study, request, request.score(study), advise=advise)
+    return conclude(study, request, request.score(study), advise=advise, screened=screened)
 
 
-def conclude(study: Study, request: Request, results: Sequence[Scores], *, advise: bool = True) -> list[float]:
+def conclude(
+    study: Study, request: Request, results: Sequence[Scores], *, advise: bool = True, screened: bool = False
+) -> list[float]:
     """The values of a study of one pair. Raises if it is undefined, and warns if it would mislead."""
     for scores in results:
         for i, cause in scores.undefined.items():
             raise Undefined(study.layers[i], cause)
     if advise:
         for scores in results:
-            _add_linear_chance(study, request, scores)
-        advice.warn_of([layer.title for layer in study.layers], study.n, request.measure.name, *results)
+            _add_caveats(study, request, scores)
+        titles = [layer.title for layer in study.layers]
+        advice.warn_of(titles, study.n, request.measure.name, *results, screened=screened)
     return [scores.values[0, 1] for scores in results]
 
 
 def of_layers(
-    layers: Sequence[Layer], layout: Layout, requests: Sequence[Request], *, several: bool
+    layers: Sequence[Layer], layout: Layout, requests: Sequence[Request], *, several: bool, screened: bool
 ) -> Grid | dict[str, Grid]:
     def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
         return Study([layers[i] for i in chosen], among, [request.measure.needs for request in requests])
 
-    return grids(layers, layout, requests, study_of, several=several)
+    return grids(layers, layout, requests, study_of, several=several, screened=screened)
 
 
 def grids(
-    layers: Sequence[Layer], layout: Layout, requests: Sequence[Request], study_of: StudyOf, *, several: bool
+    layers: Sequence[Layer],
+    layout: Layout,
+    requests: Sequence[Request],
+    study_of: StudyOf,
+    *,
+    several: bool,
+    screened: bool = False,
 ) -> Grid | dict[str, Grid]:
     """Score the layout's cells, warn once, and label the results."""
     used = [layers[i] for i in layout.used]
@@ -61,7 +70,7 @@ def grids(
     for request, variants in zip(requests, totals, strict=True):
         for (key, options), scores in zip(request.variants(), variants, strict=True):
             results[key] = labelled(scores, layout, n, request.measure.name, options)
-            concerns += advice.concerns(titles, n, key, scores)
+            concerns += advice.concerns(titles, n, key, scores, screened)
             undefined |= {f"{titles[i]} {cause}": None for i, cause in sorted(scores.undefined.items())}
     if undefined:
         warn(f"some cells are NaN, because {'; and '.join(undefined)}", UndefinedScoreWarning)
@@ -99,7 +108,7 @@ def _fill(
             parts = _halves(pairs)
         else:
             for total, scores in zip(totals, results, strict=True):
-                _add_linear_chance(study, request, scores)
+                _add_caveats(study, request, scores)
                 _add(total, scores, chosen)
             continue
         # What is too large for this measure is likely so for the rest, which can share their passes in each part.
@@ -133,7 +142,7 @@ def _halves(pairs: Sequence[Pair]) -> list[list[Pair]]:
 def _add(total: Scores, part: Scores, chosen: Sequence[int]) -> None:
     for name in ("values", "chance", "linear_chance"):
         getattr(total, name).update({(chosen[i], chosen[j]): value for (i, j), value in getattr(part, name).items()})
-    for name in ("undefined", "effective_rows"):
+    for name in ("undefined", "effective_rows", "outliers"):
         getattr(total, name).update({chosen[i]: value for i, value in getattr(part, name).items()})
     if part.ranks is not None:
         total.ranks = total.ranks or ({}, {})
@@ -167,6 +176,13 @@ def labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict
         measure=measure,
         options=dict(options),
     )
+
+
+def _add_caveats(study: Study, request: Request, scores: Scores) -> None:
+    """Add what the advice needs to know."""
+    _add_linear_chance(study, request, scores)
+    if request.weighs_by_length:
+        scores.outliers = study.outliers(scores.effective_rows)
 
 
 def _add_linear_chance(study: Study, request: Request, scores: Scores) -> None:

@@ -6,6 +6,7 @@ extra.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 import os
@@ -60,8 +61,8 @@ def heatmap(
     annotate: bool | None = None,
     colorbar: bool = True,
     title: str | None = None,
-    row_label: str = "",
-    column_label: str = "",
+    row_label: str | None = None,
+    column_label: str | None = None,
 ) -> Axes:
     """Draw a grid as a labelled heat map, laid out like its table. Cells without a score are grey.
 
@@ -81,9 +82,11 @@ def heatmap(
     colorbar : bool, default True
         Whether to draw the colour scale.
     title : str, optional
-        Replaces the measure and the number of samples. A large chance level is stated below it in either case.
+        Replaces the measure and the number of samples. Outliers that were left out, and a large chance level, are
+        stated below it in either case.
     row_label, column_label : str, optional
-        What the rows and the columns are, such as the two models' names.
+        What the rows and the columns are. By default the models' names, where the grid has them. The path that all
+        of an axis's layers share, such as ``encoder.layer.``, moves from their labels to this one.
 
     Returns
     -------
@@ -112,8 +115,8 @@ def heatmap(
             image, cax=ax.inset_axes((1 + 0.12 / width, 0, 0.15 / width, 1)), extend=_overflow(grid.values, low, high)
         ).ax.tick_params(labelsize=_FONT_SIZE)
     ax.set_title(_heading(grid, title), fontsize=_FONT_SIZE + 1, **_LITERAL)
-    ax.set_ylabel(row_label, **_LITERAL)
-    ax.set_xlabel(column_label, **_LITERAL)
+    ax.set_ylabel(_axis_label(grid.models[0] if row_label is None else row_label, grid.rows), **_LITERAL)
+    ax.set_xlabel(_axis_label(grid.models[1] if column_label is None else column_label, grid.columns), **_LITERAL)
     return ax
 
 
@@ -151,7 +154,14 @@ def checkpoints(grids: Mapping[Any, Grid] | Sequence[Grid], /, *, ax: Axes | Non
         for scores, colour in zip(by_layer, colours, strict=True)
     ]
     every = math.ceil(len(lines) / _LEGEND_ROWS)
-    _legend(ax, lines[::every], first.rows[: len(lines) : every], loc="upper left", bbox_to_anchor=(1, 1))
+    _legend(
+        ax,
+        lines[::every],
+        _tick_labels(first.rows)[: len(lines) : every],
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        title=_axis_label("", first.rows),
+    )
     low, high = _score_range(by_step.values())
     _frame_scores(ax, min(low, np.nanmin(by_layer, initial=low)), high)
     ax.set_title(_grid_formats.title(first), fontsize=_FONT_SIZE + 1, **_LITERAL)
@@ -190,29 +200,42 @@ def correlations(results: _Correlated | Mapping[str, _Correlated], /, *, ax: Axe
     return ax
 
 
-def save(grids: Iterable[Grid], path: str | os.PathLike[str], /, **options: Any) -> None:
+def save(grids: Grid | Mapping[Any, Grid] | Iterable[Grid], path: str | os.PathLike[str], /, **options: Any) -> None:
     """Write the heat maps of some grids, side by side, to one picture. No window opens.
 
     Parameters
     ----------
-    grids : iterable of Grid
-        One for each panel.
+    grids : Grid, or a dict or list of them
+        One for each panel, such as `compare` gives for several measures. A key that says more than its grid's own title
+        stands above that.
     path : str or path
         Its suffix gives the format: .png, .svg, .pdf or another that Matplotlib writes.
     **options
         Passed to `heatmap`.
     """
-    panels = list(grids)
+    grids = [grids] if isinstance(grids, Grid) else grids
+    panels = list(grids.items()) if isinstance(grids, Mapping) else [(None, grid) for grid in grids]
     if not panels:
         raise ValueError("there are no grids to draw")
-    width, height = np.max([_heatmap_size(grid) for grid in panels], axis=0)
+    for _, grid in panels:
+        if not isinstance(grid, Grid):
+            raise TypeError(f"each panel must be a Grid, not {type(grid).__name__}")
+    width, height = np.max([_heatmap_size(grid) for _, grid in panels], axis=0)
     down = math.ceil(len(panels) / 3)
     across = math.ceil(len(panels) / down)
     figure = require("matplotlib.figure", "plot").Figure(figsize=(across * width, down * height), layout="compressed")
-    for place, grid in enumerate(panels, start=1):
-        heatmap(grid, ax=figure.add_subplot(down, across, place), **options)
+    for place, (key, grid) in enumerate(panels, start=1):
+        heatmap(grid, ax=figure.add_subplot(down, across, place), **{"title": _panel_title(key, grid), **options})
     with replacing(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower() or "png", dpi=150, bbox_inches="tight")
+
+
+def _panel_title(key: Any, grid: Grid) -> str | None:
+    if key is None or str(key).partition("[")[0] == grid.measure:
+        return None
+    return "\n".join(
+        [_grid_formats.printable(str(key)), _grid_formats.title(dataclasses.replace(grid, dropped=0), separator="\n")]
+    )
 
 
 def _new_axes(size: tuple[float, float]) -> Axes:
@@ -237,7 +260,8 @@ def _overflow(scores: NDArray[np.float64], low: float, high: float) -> str:
 
 
 def _heading(grid: Grid, title: str | None) -> str:
-    heading = _grid_formats.title(grid, separator="\n") if title is None else title
+    own = "\n".join(filter(None, [title, _grid_formats.dropped(grid)]))
+    heading = _grid_formats.title(grid, separator="\n") if title is None else own
     chance = np.nanmax(grid.chance[~np.isnan(grid.values)], initial=0)
     return f"{heading}\nchance level up to {chance:.2f}" if chance > _grid_formats.LARGE_CHANCE else heading
 
@@ -251,9 +275,9 @@ def _map_size(grid: Grid) -> tuple[float, float]:
 def _heatmap_size(grid: Grid) -> tuple[float, float]:
     width, height = _map_size(grid)
     widest_line = _text_width(_heading(grid, None).splitlines())
-    beside = _text_width(_short(grid.rows))
-    below = _text_width(_short(grid.columns))
-    return max(width, widest_line) + beside + 1.4, height + below + 1.2
+    beside = _text_width(_tick_labels(grid.rows))
+    below = _text_width(_tick_labels(grid.columns))
+    return max(width, widest_line) + beside + 1.6, height + below + 1.4
 
 
 def _cell_size(ax: Axes, grid: Grid) -> tuple[float, float]:
@@ -267,10 +291,10 @@ def _cell_size(ax: Axes, grid: Grid) -> tuple[float, float]:
 def _name_layers(ax: Axes, grid: Grid, cell: tuple[float, float]) -> None:
     """Name as many of the layers as fit, at even steps."""
     across, down = (math.ceil(_LINE / size) for size in cell)
-    columns = _short(grid.columns[::across])
+    columns = _tick_labels(grid.columns)[::across]
     rotation = 90 if _text_width(columns) > 0.9 * across * cell[0] else 0
     ax.set_xticks(range(0, len(grid.columns), across), columns, fontsize=_FONT_SIZE, rotation=rotation, **_LITERAL)
-    ax.set_yticks(range(0, len(grid.rows), down), _short(grid.rows[::down]), fontsize=_FONT_SIZE, **_LITERAL)
+    ax.set_yticks(range(0, len(grid.rows), down), _tick_labels(grid.rows)[::down], fontsize=_FONT_SIZE, **_LITERAL)
     ax.grid(False)
 
 
@@ -303,6 +327,7 @@ def _legend(ax: Axes, lines: Sequence[Line2D], names: Sequence[str], **placement
     legend = ax.legend(lines, ["-"] * len(lines), fontsize=_FONT_SIZE, frameon=False, **placement)
     for text, name in zip(legend.get_texts(), _short(names), strict=True):
         text.set(text=name, **_LITERAL)
+    legend.get_title().set(fontsize=_FONT_SIZE, **_LITERAL)
 
 
 def _frame_scores(ax: Axes, low: float, high: float) -> None:
@@ -311,10 +336,26 @@ def _frame_scores(ax: Axes, low: float, high: float) -> None:
     ax.grid(alpha=0.3)
 
 
+def _shared_path(names: Sequence[str]) -> str:
+    """The leading parts that several names share, up to a dot or a slash, and never a whole name."""
+    shared = os.path.commonprefix([name[:-1] for name in names]) if len(names) > 1 else ""  # noqa: RUF071
+    return shared[: max(shared.rfind("."), shared.rfind("/")) + 1]
+
+
+def _tick_labels(names: Sequence[str]) -> list[str]:
+    start = len(_shared_path(names))
+    return _short(name[start:] for name in names)
+
+
+def _axis_label(label: str, names: Sequence[str]) -> str:
+    path = _shared_path(names)
+    return "\n".join(filter(None, [label, _grid_formats.printable(f"{path}*") if path else ""]))
+
+
 def _short(names: Iterable[str]) -> list[str]:
     """Long names lose their middle: module paths differ at their ends."""
     half = _LONGEST_NAME // 2
-    shown = map(_grid_formats.printable, names)
+    shown = map(_grid_formats.layer_label, names)
     return [name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}" for name in shown]
 
 

@@ -23,7 +23,7 @@ def test_an_in_place_relu_leaves_the_captured_convolution_alone():
     [
         (None, ["blocks.0", "blocks.1"]),
         ("head", ["head"]),
-        ("", ["output"]),
+        ("", [""]),
         (["head", "stem"], ["head", "stem"]),
         ("blocks.*", ["blocks.0", "blocks.1"]),
         ("*", ["stem", "blocks.0", "blocks.1", "head"]),

@@ -41,7 +41,7 @@ def test_minibatch_cka(batch_size, groups):
     expected = [[hsic(x, y) / np.sqrt(hsic(x, x) * hsic(y, y)) for y in columns] for x in rows]
     grids = compare_models(a, b, X.split(batch_size), measure=["minibatch_cka", "cka"])
     assert_allclose(grids["minibatch_cka"].values, expected, atol=5e-6)
-    check_grid(grids["cka"], by_hand(a, X), by_hand(b, X))
+    check_grid(grids["cka"], by_hand(a, X), by_hand(b, X), debiased=False)
 
 
 @pytest.mark.parametrize("frozen", [False, True])

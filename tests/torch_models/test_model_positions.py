@@ -30,7 +30,7 @@ def read(model, pool=lambda rows: rows):
 
 def test_padding_is_left_out_by_the_attention_mask():
     a, b = Reader(), Reader(9)
-    grid = compare_models(a, b, TEXT_BATCHES, preprocess=(padded, lambda texts: padded(texts, "left")))
+    grid = compare_models(a, b, TEXT_BATCHES, preprocess=(padded, lambda texts: padded(texts, "left")), outliers="keep")
     check_grid(grid, read(a), read(b))
     assert grid.n == sum(map(len, TEXTS))
 
@@ -50,7 +50,7 @@ def test_padding_is_left_out_by_the_attention_mask():
 )
 def test_other_rows_of_padded_tokens(options, pool):
     a, b = Reader(), Reader(9)
-    grid = compare_models(a, b, map(padded, TEXT_BATCHES), layers=["embed", "mix"], **options)
+    grid = compare_models(a, b, map(padded, TEXT_BATCHES), layers=["embed", "mix"], outliers="keep", **options)
     check_grid(grid, read(a, pool), read(b, pool))
 
 

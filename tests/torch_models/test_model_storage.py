@@ -40,7 +40,9 @@ def test_many_samples_are_streamed_in_bounded_memory(tmp_path, measure, options)
 def test_wide_layers_are_spilled_and_cleaned_up(tmp_path, kernel):
     a, b, seen = convnet(400), convnet(300), set()
     with ls.config(memory="16MB"):
-        grid = compare_models(a, b, watching(IMAGES.split(4), tmp_path, seen), kernel=kernel, spill_dir=tmp_path)
+        grid = compare_models(
+            a, b, watching(IMAGES.split(4), tmp_path, seen), measure="cka", kernel=kernel, spill_dir=tmp_path
+        )
     assert len(seen) == 10
     assert not any(tmp_path.iterdir())
     assert_allclose(grid.values, ls.compare(by_hand(a, IMAGES), by_hand(b, IMAGES), kernel=kernel), atol=5e-6)

@@ -81,9 +81,8 @@ def by_hand(model, x):
     return {name: output for name, output in outputs.items() if name not in ("drop", "flat")}
 
 
-def check_grid(grid, a, b, measure="cka", **options):
-    reference = getattr(ls.reference, measure)
-    expected = [[reference(x, y, **options) for y in b.values()] for x in a.values()]
+def check_grid(grid, a, b, debiased=True):
+    expected = [[ls.reference.cka(x, y, debiased=debiased) for y in b.values()] for x in a.values()]
     assert (grid.rows, grid.columns) == (tuple(a), tuple(b))
     assert_allclose(grid.values, expected, atol=5e-6, rtol=0, equal_nan=False)
 

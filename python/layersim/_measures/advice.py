@@ -10,33 +10,52 @@ from layersim._native import core
 HIGH_CHANCE, FEW_ROWS = core.high_chance, core.few_rows
 
 
-def warn_of(titles: Sequence[str], n: int, name: str, *results: Scores) -> None:
-    """Warn once if any of one measure's results would mislead."""
-    if found := max([concerns(titles, n, name, scores) for scores in results], key=len):
+def warn_of(titles: Sequence[str], n: int, name: str, *results: Scores, screened: bool = False) -> None:
+    """Warn once if any of one measure's results would mislead. `screened` layers have lost their outliers already."""
+    if found := max([concerns(titles, n, name, scores, screened) for scores in results], key=len):
         warn("; and ".join(found))
 
 
-def concerns(titles: Sequence[str], n: int, name: str, scores: Scores) -> list[str]:
-    found = []
+def concerns(titles: Sequence[str], n: int, name: str, scores: Scores, screened: bool) -> list[str]:
+    large_rows = None if screened else _outliers(titles, scores)
+    return list(filter(None, [_high_chance(titles, n, name, scores), large_rows or _few_rows(titles, n, scores)]))
+
+
+def _high_chance(titles: Sequence[str], n: int, name: str, scores: Scores) -> str | None:
     levels = {**scores.linear_chance, **scores.chance} if scores.linear_chance else scores.chance
-    if levels and max(levels.values()) > HIGH_CHANCE:
-        i, j = pair = max(levels, key=levels.__getitem__)
-        others = len([level for level in levels.values() if level > HIGH_CHANCE]) - 1
-        found.append(
-            f"the chance level of {name if pair in scores.chance else 'CKA'} for {titles[i]} and "
-            f"{titles[j]} is {levels[pair]:.2f}{_more(others, 'pair')}, so unrelated layers would score high on "
-            f"these {n:,} samples: use more samples, or cka(debiased=True)"
-        )
+    if not levels or max(levels.values()) <= HIGH_CHANCE:
+        return None
+    i, j = pair = max(levels, key=levels.__getitem__)
+    others = len([level for level in levels.values() if level > HIGH_CHANCE]) - 1
+    return (
+        f"the chance level of {name if pair in scores.chance else 'CKA'} for {titles[i]} and "
+        f"{titles[j]} is {levels[pair]:.2f}{_more(others, 'pair')}, so unrelated layers would score high on "
+        f"these {n:,} samples: use more samples, or cka(debiased=True)"
+    )
+
+
+def _outliers(titles: Sequence[str], scores: Scores) -> str | None:
+    if not scores.outliers:
+        return None
+    i = min(scores.outliers)
+    return (
+        f"outliers decide the score of {titles[i]}{_more(len(scores.outliers) - 1, 'layer')}: they are over 3 times "
+        "as long as the median row, as each text's first token is in a language model, and the first are rows "
+        f'{", ".join(map(str, scores.outliers[i]))}: leave them out with outliers="drop"'
+    )
+
+
+def _few_rows(titles: Sequence[str], n: int, scores: Scores) -> str | None:
+    """For a stream, whose rows are gone, and for rows that are far from the mean without being long."""
     rows = scores.effective_rows
-    if rows and min(rows.values()) < FEW_ROWS * n:
-        i = min(rows, key=rows.__getitem__)
-        others = sum(count < FEW_ROWS * n for count in rows.values()) - 1
-        found.append(
-            f"a few rows decide the linear CKA of {titles[i]}{_more(others, 'layer')}: about {rows[i]:,.0f} of "
-            f"{n:,} ({rows[i] / n:.1%}) are far larger than the rest, as each text's first token is in a language "
-            "model: mask those rows"
-        )
-    return found
+    if not rows or min(rows.values()) >= FEW_ROWS * n:
+        return None
+    i = min(rows, key=rows.__getitem__)
+    others = sum(count < FEW_ROWS * n for count in rows.values()) - 1
+    return (
+        f"a few rows decide the linear CKA of {titles[i]}{_more(others, 'layer')}: about {rows[i]:,.0f} of "
+        f"{n:,} ({rows[i] / n:.1%}) lie far further from the mean than the rest: mask those rows"
+    )
 
 
 def _more(count: int, noun: str) -> str:

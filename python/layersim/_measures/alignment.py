@@ -93,12 +93,6 @@ def distance_correlation(study: Study) -> list[Scores]:
 
 def gradient_cka(study: Study, debiased: bool) -> list[Scores]:
     gradients = [layer.gradient or layer for layer in study.layers]
-    for layer, gradient in zip(study.layers, gradients, strict=True):
-        if (gradient.n, gradient.width) != (layer.n, layer.width):
-            raise ValueError(
-                f"{gradient.title} has shape {gradient.shape}, but it must match {layer.title}, which has shape "
-                f"{layer.shape}: row i is the gradient of sample i's loss with respect to the layer"
-            )
     try:
         found = pairwise.gradients(study.layers, gradients, study.blocks, debiased)
     except Undefined as error:

@@ -37,28 +37,31 @@ class Answer(NamedTuple):
     linear_chance: list[float]
     effective_rows: list[float]
     ranks: list[int]
+    outliers: list[list[int]]
     n: int
     misleads: bool
 
-    def advise(self, titles: Sequence[str], pairs: Sequence[Pair], measure: str) -> None:
+    def advise(self, titles: Sequence[str], pairs: Sequence[Pair], measure: str, *, screened: bool = False) -> None:
         """Warn if it would mislead."""
         if self.misleads:
             figures = Scores(
                 chance={pair: level for pair, level in zip(pairs, self.chance, strict=False) if not math.isnan(level)},
                 linear_chance=dict(zip(pairs, self.linear_chance, strict=False)),
                 effective_rows=dict(enumerate(self.effective_rows)),
+                outliers={i: rows for i, rows in enumerate(self.outliers) if rows},
             )
-            advice.warn_of(titles, self.n, measure, figures)
+            advice.warn_of(titles, self.n, measure, figures, screened=screened)
 
 
-def question_for(measure: str, options: Mapping[str, Any]) -> core.Question | None:
+def question_for(measure: str, options: Mapping[str, Any], weighs_by_length: bool) -> core.Question | None:
     if measure not in core.small_measures or isinstance(options.get("bandwidth"), list):
         return None
     if options.get("rtol", RESOLUTION) < RESOLUTION:
         return None
     if any(name in options and options[name] not in values for name, values in _SERVED.items()):
         return None
-    return core.Question(measure, **{name: options[name] for name in _FIELDS if name in options})
+    fields = {name: options[name] for name in _FIELDS if name in options}
+    return core.Question(measure, weighs_by_length=weighs_by_length, **fields)
 
 
 def of_pair(question: core.Question | None, arrays: tuple[Any, ...]) -> float | Answer | None:

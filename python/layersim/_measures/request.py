@@ -25,17 +25,24 @@ class Request(NamedTuple):
     measure: Measure
     options: dict[str, Any]  # shared between calls, so never changed
     varied: str | None  # the option that was given a sequence of values
+    weighs_by_length: bool  # whether outliers can decide the score, under these options
     question: core.Question | None  # for the direct route
 
     @classmethod
     def of(cls, measure: Measure, given: Mapping[str, Any]) -> "Request":
         options = measure.checked(given)
         varied = next((name for name in ("bandwidth", "sigma") if isinstance(options.get(name), list)), None)
-        return cls(measure, options, varied, question_for(measure.name, options))
+        by_length = measure.weighs_by_length and options.get("kernel", "linear") == "linear"
+        return cls(measure, options, varied, by_length, question_for(measure.name, options, by_length))
 
     @property
     def needs_samples(self) -> bool:
         return self.measure.needs == "samples" or self.options.get("kernel", "linear") != "linear"
+
+    @property
+    def takes_matrices(self) -> bool:
+        """Whether a side is a precomputed matrix, and not a layer."""
+        return any("precomputed" in self.options.get(name, ()) for name in ("kernel", "metric"))
 
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
         """The key and the options of each result that `score` gives."""

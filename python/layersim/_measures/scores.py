@@ -14,5 +14,6 @@ class Scores:
     ranks: tuple[dict[int, int], dict[int, int]] | None = None  # as the first and as the second of a pair
     undefined: dict[int, str] = dataclasses.field(default_factory=dict)
     effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
+    outliers: dict[int, list[int]] = dataclasses.field(default_factory=dict)  # the first, where they decide the score
     linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
     conditions: dict[int, float] = dataclasses.field(default_factory=dict)  # of the layers that were whitened

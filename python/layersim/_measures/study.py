@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from layersim._config import threads
 from layersim._inputs import Layer
+from layersim._inputs.layer import block_rows
 from layersim._measures.scores import Scores
 from layersim._native import core
 from layersim._routes import inner, linear, moments, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
 from layersim._types import Pair
+
+T = TypeVar("T")
+
+_ROWS_TO_SEARCH = 4096  # for outliers, of a layer that is not in memory
 
 
 class Study:
@@ -73,6 +79,21 @@ class Study:
             return _sampled_chance([self.proxies.get(i, layer) for i, layer in enumerate(self.layers)], pairs)
         return {(i, j): min(1.0, math.sqrt(dimensions[i] * dimensions[j]) / (self.n - 1)) for i, j in pairs}
 
+    def outliers(self, effective_rows: Mapping[int, float]) -> dict[int, list[int]]:
+        """The first few outliers of each layer in which they hold most of the sum of squares."""
+        if not self.rereadable:
+            return {}
+        found = {}
+        for i, layer in enumerate(self.layers):
+            search = functools.partial(_dominant_outliers, effective_rows.get(i, math.nan) / layer.n)
+            if rows := _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer]))):
+                found[i] = rows
+        return found
+
+
+def _dominant_outliers(effective_share: float, part: Sequence[Layer]) -> list[int]:
+    return part[0].source().dominant_outliers(effective_share * part[0].n, threads())
+
 
 def _sampled_chance(layers: Sequence[Layer], pairs: Sequence[Pair]) -> dict[Pair, float]:
     n, places = layers[0].n, {i: place for place, i in enumerate(sorted({i for pair in pairs for i in pair}))}
@@ -81,11 +102,14 @@ def _sampled_chance(layers: Sequence[Layer], pairs: Sequence[Pair]) -> dict[Pair
     def levels(part: Sequence[Layer]) -> list[float]:
         return core.sampled_chance(tuple(layer.readable() for layer in part), among, n, threads())
 
-    if any(layer.distributed for layer in chosen):
+    return dict(zip(pairs, _of_first_rows(chosen, levels, core.chance_rows), strict=False))
+
+
+def _of_first_rows(layers: Sequence[Layer], function: Callable[[Sequence[Layer]], T], count: int) -> T:
+    """The function of layers in memory, or else of so many of their first rows, or of their first part on a cluster."""
+    if any(layer.distributed for layer in layers):
         from layersim._dask import cluster
 
-        found = cluster.compute(cluster.on_parts("chance", chosen, levels)[0])
-    else:
-        lazy = any(layer.lazy for layer in chosen)
-        found = levels([layer.block(0, core.chance_rows) for layer in chosen] if lazy else chosen)
-    return dict(zip(pairs, found, strict=False))
+        found: T = cluster.compute(cluster.on_parts("sample", layers, function)[0])
+        return found
+    return function([layer.block(0, count) for layer in layers] if any(layer.lazy for layer in layers) else layers)

@@ -22,6 +22,7 @@ class Measure(NamedTuple):
     least_rows: int = 2
     paired: bool = True  # whether the layers' rows correspond
     inflates: bool = True  # whether to warn that many features raise the scores of unrelated layers
+    weighs_by_length: bool = False  # whether to warn that a few long rows decide the score
     double_tolerance: float = 1e-10
 
     @property
@@ -62,9 +63,10 @@ _Canonical = functools.partial(Measure, needs="blocks", double_tolerance=1e-8)
 
 # fmt: off
 MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
-    Measure("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka),
+    Measure("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka,
+            weighs_by_length=True),
     Measure("hsic", "Hilbert–Schmidt independence criterion", "alignment.hsic", "norms", _KERNEL, options.check_cka,
-            bounds=(0.0, None)),
+            bounds=(0.0, None), weighs_by_length=True),
     Measure("cosine", "cosine between the uncentred layers", "cosine.cosine", "norms", bounds=(-1.0, 1.0),
             inflates=False),
     _Canonical("cca", "mean canonical correlation", "canonical.mean",
@@ -72,21 +74,24 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     _Canonical("cca_r2", "mean squared canonical correlation", "canonical.mean_square",
                options=_CCA, check=options.check_cca, in_reference="cca.r2"),
     _Canonical("svcca", "mean canonical correlation of the leading principal components", "canonical.mean",
-               options=_SVCCA, check=options.check_svcca, in_reference="svcca.mean"),
+               options=_SVCCA, check=options.check_svcca, in_reference="svcca.mean", weighs_by_length=True),
     _Canonical("svcca_r2", "mean squared canonical correlation of the leading principal components",
-               "canonical.mean_square", options=_SVCCA, check=options.check_svcca, in_reference="svcca.r2"),
+               "canonical.mean_square", options=_SVCCA, check=options.check_svcca, in_reference="svcca.r2",
+               weighs_by_length=True),
     _Canonical("pwcca", "projection-weighted mean canonical correlation", "canonical.pwcca",
                options=_RTOL, check=options.check_rtol),
     _Canonical("regression_r2", "share of the first layer's variance that the second explains",
-               "canonical.regression_r2", options=_RTOL, check=options.check_rtol),
-    Measure("procrustes", "cosine between the layers after the best rotation", "canonical.procrustes", "blocks"),
+               "canonical.regression_r2", options=_RTOL, check=options.check_rtol, weighs_by_length=True),
+    Measure("procrustes", "cosine between the layers after the best rotation", "canonical.procrustes", "blocks",
+            weighs_by_length=True),
     Measure("gradient_cka", "CKA of the products of feature and gradient kernels", "alignment.gradient_cka", "samples",
             {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka),
     Measure("neighborhood_overlap", "share of nearest neighbours in common", "graphs.neighborhood_overlap", "samples",
             {"k": 30, "metric": "euclidean"}, options.check_overlap),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", "graphs.imd", "samples",
             {"k": 5, "seed": 0}, options.check_imd, bounds=(0.0, None), paired=False, inflates=False),
-    Measure("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples"),
+    Measure("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples",
+            weighs_by_length=True),
     Measure("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",
             {"method": "spearman", "metric": "correlation"}, options.check_rsa, bounds=(-1.0, 1.0), least_rows=3,
             inflates=False),

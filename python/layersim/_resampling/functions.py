@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layersim._compare import gradients_in, pair_layers, score_pair
+from layersim._compare import score_pair
 from layersim._config import config
-from layersim._inputs import Layer, Undefined, check_same_rows
+from layersim._inputs import Layer, Undefined
 from layersim._measures import options as checks
 from layersim._measures.request import Request, requests_for
 from layersim._measures.table import measure_named
 from layersim._progress import progress
 from layersim._resampling import jackknife, plans
 from layersim._resampling.groups import Shuffler, number_labels
+from layersim._resampling.sample import sample_of
 from layersim._types import Floats
 
 _FEWEST_GROUPS = 10
@@ -87,21 +88,6 @@ def _request(measure: Any, options: Mapping[str, Any]) -> Request:
     return request
 
 
-def _layers(x: Any, y: Any, options: Mapping[str, Any]) -> list[Layer]:
-    """The two layers, read once and for all, since every resample picks from all their rows."""
-    layers = pair_layers(x, y, gradients_in(options))
-    check_same_rows(layers)
-    for layer in (*layers, *(layer.gradient for layer in layers if layer.gradient)):
-        if layer.distributed:
-            raise TypeError(
-                f"{layer.title} is a Dask array, and resampling needs all its rows here: compute() it first"
-            )
-    resident = [layer.resident() for layer in layers]
-    for given, layer in zip(layers, resident, strict=True):
-        layer.gradient = given.gradient and given.gradient.resident()
-    return resident
-
-
 def _score(request: Request, layers: list[Layer]) -> float:
     return float(score_pair(request, layers[0], layers[1], advise=False))
 
@@ -115,6 +101,7 @@ def permutation_test(
     permutations: int = 999,
     groups: ArrayLike | None = None,
     strata: ArrayLike | None = None,
+    outliers: str | None = None,
     seed: int = 0,
     **options: Any,
 ) -> PermutationTest:
@@ -122,8 +109,8 @@ def permutation_test(
 
     Parameters
     ----------
-    x, y : array-like
-        The same samples in their rows.
+    x, y : array-like, or a capture of one layer
+        The same samples in their rows. A capture, such as ``saved.select("h.3")``, brings its groups and outliers.
     measure : str
         Any that `compare` takes, except "imd", which no shuffle changes.
     permutations : int
@@ -133,6 +120,8 @@ def permutation_test(
         the order of their rows.
     strata : array-like, optional
         A label for each row, such as its class. Rows, or groups, move only within their stratum.
+    outliers : {"drop", "keep"}, optional
+        As in `compare`.
     seed : int
     **options
         Those of the measure.
@@ -148,8 +137,7 @@ def permutation_test(
     request = _request(measure, options)
     count = checks.integer("permutations", permutations, 1, 10**9)
     rng = np.random.default_rng(checks.integer("seed", seed, 0))
-    layers = _layers(x, y, options)
-    request.check_rows(layers)
+    layers, groups, strata = sample_of(request, x, y, options, outliers, groups, strata)
     shuffler = Shuffler(layers[0].n, groups, strata)
     score = _score(request, layers)
 
@@ -169,6 +157,7 @@ def bootstrap(
     measure: str = "cka",
     confidence: float = 0.95,
     groups: ArrayLike | None = None,
+    outliers: str | None = None,
     seed: int = 0,
     **options: Any,
 ) -> ConfidenceInterval:
@@ -179,14 +168,16 @@ def bootstrap(
 
     Parameters
     ----------
-    x, y : array-like
-        The same samples in their rows.
+    x, y : array-like, or a capture of one layer
+        The same samples in their rows. A capture, such as ``saved.select("h.3")``, brings its groups and outliers.
     measure : str
         One whose intervals cover as they should in simulation. The others are refused, with the reason.
     confidence : float
         From 0.5 to 0.999.
     groups : array-like, optional
         A label for each row, such as its text or run. There must be at least 10 groups, of any sizes.
+    outliers : {"drop", "keep"}, optional
+        As in `compare`.
     seed : int
     **options
         Those of the measure.
@@ -203,7 +194,7 @@ def bootstrap(
     request = _request(measure, options)
     if reason := refusal(request):
         raise ValueError(f"bootstrap refuses {reason}. Use permutation_test, or another measure")
-    return unvetted_bootstrap(x, y, request, confidence, groups, seed, options)
+    return unvetted_bootstrap(x, y, request, confidence, groups, seed, options, outliers)
 
 
 def refusal(request: Request) -> str | None:
@@ -223,13 +214,20 @@ def refusal(request: Request) -> str | None:
 
 
 def unvetted_bootstrap(
-    x: Any, y: Any, request: Request, confidence: float, groups: ArrayLike | None, seed: int, options: Mapping[str, Any]
+    x: Any,
+    y: Any,
+    request: Request,
+    confidence: float,
+    groups: ArrayLike | None,
+    seed: int,
+    options: Mapping[str, Any],
+    outliers: str | None = None,
 ) -> ConfidenceInterval:
     """`bootstrap` for any measure, whatever its coverage."""
     if not 0.5 <= checks.real("confidence", confidence) <= 0.999:
         raise ValueError(f"confidence must be from 0.5 to 0.999, not {confidence}")
     rng = np.random.default_rng(checks.integer("seed", seed, 0))
-    layers = _layers(x, y, options)
+    layers, groups, _ = sample_of(request, x, y, options, outliers, groups)
     group = number_labels(groups, "groups", layers[0].n)
     if (count := int(group.max(initial=-1)) + 1) < _FEWEST_GROUPS:
         raise ValueError(

@@ -64,7 +64,12 @@ class Basis:
 
 
 def is_wide(layer: Layer) -> bool:
-    return layer.width > 1.25 * layer.n + 16
+    return dimensions(layer.n, layer.width) < layer.width
+
+
+def dimensions(n: int, width: int) -> int:
+    """The side of the matrix to decompose: over the samples for a wide layer, and otherwise over the features."""
+    return n if width > 1.25 * n + 16 else width
 
 
 def _kept(values: Floats, reduction: Reduction, n: int) -> int:

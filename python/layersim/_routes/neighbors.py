@@ -32,6 +32,13 @@ def _screens(n: int, width: int) -> list[str]:
     return ["float32", "float64"] if width > 2 else ["float64"]
 
 
+def admit(n: int, k: int) -> int:
+    """The bytes that one layer's lists take while they are found, unless that is too much."""
+    size = n * (16 * min(2 * k + 32, n) + 4 * k)
+    reserve(size, f"finding {k:,} neighbours for each of {n:,} samples", "use a smaller k")
+    return size
+
+
 def find(layer: Layer, k: int, metric: str) -> Neighbors:
     check_count(layer, k)
     if layer.distributed:
@@ -39,8 +46,7 @@ def find(layer: Layer, k: int, metric: str) -> Neighbors:
 
         return neighbors.find(layer, k, metric)
     n = layer.n
-    lists = n * (16 * min(2 * k + 32, n) + 4 * k)
-    reserve(lists, f"finding {k:,} neighbours for each of {n:,} samples", "use a smaller k")
+    lists = admit(n, k)
     # In random order, few of a sample's candidates are later displaced, however the data was sorted.
     reordered, order = shuffled(layer, layer.width)
     source = framed(reordered, metric)

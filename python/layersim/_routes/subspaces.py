@@ -16,6 +16,13 @@ from layersim._routes.precision import RESOLUTION, TOLERANCES
 from layersim._types import Floats, Pair
 
 
+def admit(size: int, bases: int, pairs: int, *, rereadable: bool) -> None:
+    """Refuse to decompose so many layers of up to `size` dimensions, if that would not fit."""
+    matrices = bases + 5 * min(thread_count(), bases) + rereadable * (pairs + bases)
+    what = f"decomposing layers of up to {size:,} dimensions"
+    reserve(8 * size**2 * matrices, what, "pool the features", divisible=pairs > 1 and rereadable)
+
+
 class Subspaces:
     """The bases of some layers under some reductions, and the products of each pair of them."""
 
@@ -39,14 +46,7 @@ class Subspaces:
         wanted = list(dict.fromkeys(key for pair in pairs for key in zip(pair, reductions, strict=True)))
         wide = {i for i, _ in wanted if rereadable and is_wide(layers[i])}
         size = max(min(layers[i].width, layers[i].n) if i in wide else layers[i].width for i, _ in wanted)
-        reserve(
-            8
-            * size**2
-            * (len(wanted) + 5 * min(thread_count(), len(wanted)) + rereadable * (len(pairs) + len(wanted))),
-            f"decomposing layers of up to {size:,} dimensions",
-            "pool the features",
-            divisible=len(pairs) > 1 and rereadable,
-        )
+        admit(size, len(wanted), len(pairs), rereadable=rereadable)
         if any(reduction.rtol < RESOLUTION for reduction in reductions) and not rereadable:
             raise ValueError(f"rtol must be at least {RESOLUTION} for a stream, whose moments resolve no less")
         # A layer that is left as it is needs no product with itself.

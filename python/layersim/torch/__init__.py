@@ -4,7 +4,8 @@ from layersim._errors import require
 
 require("torch", "torch")
 
-from layersim.torch._capture import Activations, capture  # noqa: E402
+from layersim._activations import Activations  # noqa: E402
+from layersim.torch._capture import capture  # noqa: E402
 from layersim.torch._compare import compare_models  # noqa: E402
 
 __all__ = ["Activations", "capture", "compare_models"]

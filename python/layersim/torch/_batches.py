@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import Dataset, IterableDataset
 
 from layersim._progress import progress
@@ -17,7 +19,7 @@ _LABEL_KEYS = ("label", "labels")
 
 def as_batches(batches: Any) -> Iterable[Any]:
     """Iterating over a tensor or a data set would yield samples, whose first axis would then pass for the batch."""
-    if isinstance(batches, torch.Tensor | np.ndarray | Mapping):
+    if isinstance(batches, torch.Tensor | np.ndarray | Mapping | PackedSequence):
         return [batches]
     if isinstance(batches, Dataset) and not isinstance(batches, IterableDataset):
         raise TypeError("batches is a data set of single samples: wrap it in a torch.utils.data.DataLoader")
@@ -26,17 +28,20 @@ def as_batches(batches: Any) -> Iterable[Any]:
     return batches
 
 
+def count_of(batches: Iterable[Any]) -> int | None:
+    try:
+        return len(batches)  # type: ignore[arg-type]
+    except TypeError:  # generators, and loaders of an IterableDataset
+        return None
+
+
 def results(run: Callable[[Any], Result | None], batches: Iterable[Any]) -> Iterator[tuple[Result, int]]:
     """Each batch's result, if it has one, and how many such batches to plan for from that one on.
 
     Only the first batch looks ahead, which is enough to refuse a job early. Later ones vary in length, and should not
     end a job that would have fitted.
     """
-    try:
-        total = len(batches)  # type: ignore[arg-type]
-    except TypeError:  # generators, and loaders of an IterableDataset
-        total = None
-    first = True
+    total, first = count_of(batches), True
     for batch in progress(batches, total=total, description="batches"):
         if (result := run(batch)) is not None:
             yield result, (total or 1) if first else 1
@@ -46,9 +51,11 @@ def results(run: Callable[[Any], Result | None], batches: Iterable[Any]) -> Iter
         raise ValueError("batches holds no samples (a generator or an iterator can be used only once)")
 
 
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+def tensors_in(value: Any) -> Iterator[torch.Tensor | PackedSequence]:
     """The tensors within nested tuples, lists and mappings, in order, without the scalars."""
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, PackedSequence):
+        yield value
+    elif isinstance(value, torch.Tensor):
         if value.ndim:
             yield value
     elif isinstance(value, Mapping | tuple | list):
@@ -60,6 +67,8 @@ def map_arrays(change: Callable[[Any], Any], value: Any) -> Any:
     """A copy of nested tuples, lists and mappings with each tensor and numeric array changed."""
     if isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufc"):
         return change(value)
+    if isinstance(value, PackedSequence):  # whose batch sizes must stay on the CPU
+        return PackedSequence._make(item if item is value.batch_sizes else map_arrays(change, item) for item in value)
     if isinstance(value, Mapping):
         # A shallow copy keeps what a tokeniser's result knows beyond its items, such as word_ids.
         changed = copy.copy(value) if isinstance(value, MutableMapping) else dict(value)
@@ -80,9 +89,24 @@ def prepared(batch: Any, preprocess: Callable[[Any], Any] | None, device: torch.
     return map_arrays(lambda array: torch.as_tensor(array, device=device), batch)
 
 
+def _is_several(value: Any) -> bool:
+    return isinstance(value, tuple | list) and not isinstance(value, PackedSequence)
+
+
+def on_host(values: Any) -> NDArray[Any]:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    return np.asarray(values)
+
+
+def takes(module: torch.nn.Module, argument: str) -> bool:
+    return argument in inspect.signature(module.forward).parameters
+
+
 def input_of(batch: Any) -> Any:
     """The part of a batch that goes to the model."""
-    given = batch[0] if isinstance(batch, tuple | list) and batch else batch
+    given = batch[0] if _is_several(batch) and batch else batch
     if next(tensors_in(given), None) is None:
         raise TypeError(
             f"a batch's input is of type {type(given).__name__} and holds no tensor: batches must be tensors, "
@@ -93,7 +117,7 @@ def input_of(batch: Any) -> Any:
 
 def call(model: torch.nn.Module, given: Any) -> Any:
     """Run the model on the input of a batch."""
-    if isinstance(given, tuple | list):
+    if _is_several(given):
         return model(*given)
     if not isinstance(given, Mapping):
         return model(given)

@@ -10,14 +10,18 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 from torch import nn
 
+from layersim import _outliers
+from layersim._compare import annotated
 from layersim._errors import unknown
 from layersim._inputs import Cells, Layout, lay_out
 from layersim._measures.request import Request, UnknownOption, requests_for
 from layersim._measures.table import GRADIENTS, MEASURES
-from layersim.torch import _batches, _minibatch
-from layersim.torch._exact import ExactScores, Numbered, title
+from layersim.torch import _batches, _minibatch, _running
+from layersim.torch._choices import Choices, Loss, OfBatch
+from layersim.torch._exact import ExactScores, Numbered, Plan, title
 from layersim.torch._layers import Layers, could_mean_both
-from layersim.torch._recorder import Choices, Loss, OfBatch, Record, Recorder
+from layersim.torch._recorder import Recorder
+from layersim.torch._rows import Record, Rows
 
 T = TypeVar("T")
 PerModel: TypeAlias = T | tuple[T, T]
@@ -28,11 +32,13 @@ def compare_models(
     model_b: nn.Module | None,
     batches: Iterable[Any],
     *,
-    measure: str | list[str] | tuple[str, ...] = "cka",
+    measure: str | list[str] | tuple[str, ...] | None = None,
     pairs: Cells = "all",
+    outliers: str | None = None,
     layers: PerModel[Layers] = None,
     features: PerModel[str | None] = None,
     channel_axis: PerModel[int | None] = None,
+    sample_axis: PerModel[int | None] = None,
     mask: PerModel[OfBatch | Literal[False] | None] = None,
     segments: PerModel[OfBatch | None] = None,
     size: PerModel[int | Sequence[int] | None] = None,
@@ -43,8 +49,8 @@ def compare_models(
 ) -> Any:
     """Run two models on the same batches, and score every layer of one against every layer of the other.
 
-    The result is that of `layersim.compare` on what `capture` gives for each model: exact over the whole data set,
-    whatever the batch size. The batches are read once, and both models run in eval mode and are left as they were.
+    The result is exact over the whole data set, whatever the batch size, and leaves out padding and outlier tokens.
+    The batches are read once, and both models run in eval mode and are left as they were.
 
     Parameters
     ----------
@@ -52,12 +58,15 @@ def compare_models(
         They give the rows and the columns. With None for `model_b`, `model_a` is compared with itself.
     batches : iterable
         Of tensors, (input, label) pairs, or dicts of keyword arguments, as for `capture`.
-    measure : str or list of str
-        As in `layersim.compare`, or "minibatch_cka": the estimate of Nguyen, Raghu and Kornblith (2021), which averages
-        debiased HSIC over the batches and keeps no activations.
+    measure : str or list of str, optional
+        By default, debiased CKA. Otherwise as in `layersim.compare`, or "minibatch_cka": the estimate of Nguyen, Raghu
+        and Kornblith (2021), which averages debiased HSIC over the batches and keeps no activations.
     pairs : "all", "matched" or list of (row, column)
         As in `layersim.compare`.
-    layers, features, channel_axis, mask, segments, size, preprocess, loss
+    outliers : {"drop", "keep"}, optional
+        By default, a token that is over 3 times as long as its text's median one, in any layer of either model, is left
+        out of all of them, before any pooling. "drop" does so for other input too, and "keep" for none.
+    layers, features, channel_axis, sample_axis, mask, segments, size, preprocess, loss
         As for `capture`. A tuple of two gives each model its own, so several layers for both go in a list. For `size`,
         a tuple of two integers is a height and a width. `loss` is for "gradient_cka".
     spill_dir : path, optional
@@ -81,39 +90,67 @@ def compare_models(
     --------
     >>> compare_models(teacher, student, loader, layers=("encoder.layer.*", "blocks.*")).plot()
     """
+    if measure is None:
+        measure, options = "cka", {"debiased": True, **options}
     names = list(measure) if isinstance(measure, list | tuple) else [measure]
     requests = _requests(names, options, loss)
     if spill_dir is not None and not Path(spill_dir).is_dir():
         raise NotADirectoryError(f"spill_dir must be a folder that exists, not {os.fspath(spill_dir)!r}")
     # A random augmentation that both models share must give both the same batch.
     shared = preprocess if callable(preprocess) else None
-    chosen = (layers, features, channel_axis, mask, segments, size, None if shared else preprocess, loss)
-    recorders = _recorders(model_a, model_b, chosen)
+    recorders = _recorders(
+        model_a,
+        model_b,
+        layers=layers,
+        features=features,
+        channel_axis=channel_axis,
+        sample_axis=sample_axis,
+        mask=mask,
+        segments=segments,
+        size=size,
+        outliers=_outliers.checked(outliers),
+        preprocess=None if shared else preprocess,
+        loss=loss,
+    )
     paired = _minibatch.NAME in names or any(request.measure.paired for request in requests)
+    batches = _batches.as_batches(batches)
 
-    def run(batch: Any) -> list[Record] | None:
+    def run(batch: Any) -> list[dict[str, Rows]] | None:
         batch = batch if shared is None else _batches.prepared(batch, shared, None)
         records = [record for recorder in recorders if (record := recorder.record(batch))]
         if 0 < len(records) < len(recorders):
             raise ValueError("preprocess left one model a batch with no samples: both need the same samples")
-        return records or None
+        if len(records) == 2 and paired:
+            _check_same_tokens(*records)
+            records[0].share_outliers_with(records[1])
+        return [recorder.rows_of(record) for recorder, record in zip(recorders, records, strict=False)] or None
 
     with ExitStack() as cleanup:
         for recorder in recorders:
-            cleanup.enter_context(recorder.evaluating())
+            cleanup.enter_context(_running.evaluating(recorder.model))
         layout = exact = minibatch = None
-        for records, batches_ahead in _batches.results(run, _batches.as_batches(batches)):
+        dropped, pooled = 0, np.zeros(2, int)
+        for sides, batches_ahead in _batches.results(run, batches):
             if layout is None:
-                layout = lay_out(records[0].activations, None if model_b is None else records[1].activations, pairs)
-                exact = ExactScores(layout, requests, options, spill_dir, cleanup) if requests else None
-                minibatch = _minibatch.MinibatchCKA(layout) if _minibatch.NAME in names else None
-            numbered = _numbered(layout, records, paired)
+                layout = lay_out(sides[0], None if model_b is None else sides[1], pairs)
+                judged = any(rows.outliers is not None for side in sides for rows in side.values())
+                # Rows that are whole samples can be judged only beside all the others.
+                at_the_end = outliers == "drop" and not judged
+                if _minibatch.NAME in names:
+                    minibatch = _minibatch.MinibatchCKA(layout, at_the_end)
+                if requests:
+                    plan = Plan(layout, requests, options, judged, at_the_end, _batches.count_of(batches) is None)
+                    exact = ExactScores(plan, spill_dir, cleanup)
+            numbered, left_out = _numbered(layout, sides, paired)
+            dropped, pooled = dropped + left_out, pooled + [_pooled_outliers(sides[i]) for i in (0, -1)]
             if exact:
                 exact.add(numbered, batches_ahead)
             if minibatch:
                 minibatch.add({i: rows for i, rows in numbered.items() if i >= 0})
-            del records, numbered  # or they would be held through the next batch
+            del sides, numbered  # or they would be held through the next batch
         grids = (exact.grids() if exact else {}) | ({_minibatch.NAME: minibatch.grid()} if minibatch else {})
+    dropped += int(pooled.max()) + next(iter(grids.values())).dropped
+    grids = annotated(grids, dropped, *_model_names(recorders))
     several = isinstance(measure, list | tuple) or any(request.varied for request in requests)
     return grids if several else next(iter(grids.values()))
 
@@ -144,12 +181,11 @@ def _for_each_model(name: str, value: Any) -> tuple[Any, Any]:
     return value, value
 
 
-def _recorders(model_a: nn.Module, model_b: nn.Module | None, chosen: Sequence[Any]) -> list[Recorder]:
-    given = dict(zip((field.name for field in dataclasses.fields(Choices)), chosen, strict=True))
+def _recorders(model_a: nn.Module, model_b: nn.Module | None, **given: Any) -> list[Recorder]:
     if model_b is None:
         return [Recorder(model_a, Choices(**given), "model_a")]
-    for_a, for_b = zip(*(_for_each_model(name, value) for name, value in given.items()), strict=True)
-    a, b = Recorder(model_a, Choices(*for_a), "model_a"), Recorder(model_b, Choices(*for_b), "model_b")
+    for_a, for_b = ({name: _for_each_model(name, value)[side] for name, value in given.items()} for side in range(2))
+    a, b = Recorder(model_a, Choices(**for_a), "model_a"), Recorder(model_b, Choices(**for_b), "model_b")
     if could_mean_both(a.model, a.choices.layers, b.model, b.choices.layers):
         first, second = a.choices.layers, b.choices.layers
         raise ValueError(
@@ -159,23 +195,39 @@ def _recorders(model_a: nn.Module, model_b: nn.Module | None, chosen: Sequence[A
     return [a, b]
 
 
-def _numbered(layout: Layout, records: Sequence[Record], paired: bool) -> Numbered:
-    """The rows of the layers that some cell uses, once they are known to stand for the same things."""
-    used = layout.used
-    sources = {i: (records[i >= len(layout.rows)], layout.names[i]) for i in used}
+def _model_names(recorders: Sequence[Recorder]) -> tuple[str, str]:
+    first, second = recorders[0], recorders[-1]
+    if first.name == second.name and first.model is not second.model:
+        return f"{first.name} ({first.label})", f"{second.name} ({second.label})"
+    return first.name, second.name
+
+
+def _check_same_tokens(first: Record, second: Record) -> None:
+    if first.tokens is not None and second.tokens is not None and not np.array_equal(first.tokens, second.tokens):
+        raise ValueError(
+            "the two models' tokens differ, so their positions do not correspond: pool the tokens into words with "
+            "segments=, or take one row a text with features='mean' or 'last'"
+        )
+
+
+def _pooled_outliers(side: Mapping[str, Rows]) -> int:
+    return max(rows.pooled_outliers for rows in side.values())
+
+
+def _numbered(layout: Layout, sides: Sequence[Mapping[str, Rows]], paired: bool) -> tuple[Numbered, int]:
+    """The rows of the layers that some cell uses, without the outliers, and how many those were."""
+    used = {i: sides[i >= len(layout.rows)][layout.names[i]] for i in layout.used}
+    marks = {i: rows.outliers for i, rows in used.items() if rows.outliers is not None and rows.outliers.any()}
     if paired:
-        first, last = records[0].tokens, records[-1].tokens
-        if first is not None and last is not None and not np.array_equal(first, last):
-            raise ValueError(
-                "the two models' tokens differ, so their positions do not correspond: pool the tokens into words with "
-                "segments=, or take one row a text with features='mean' or 'last'"
-            )
-        counts = {i: record.rows_per_sample[name] for i, (record, name) in sources.items()}
-        for i in used:
-            if not np.array_equal(counts[i], counts[used[0]]):
-                raise ValueError(_mismatch(layout, {each: counts[each] for each in (used[0], i)}))
-    activations = {i: record.activations[name] for i, (record, name) in sources.items()}
-    return activations | {~i: record.gradients[name] for i, (record, name) in sources.items() if record.gradients}
+        first = layout.used[0]
+        for i, rows in used.items():
+            if not np.array_equal(rows.counts, used[first].counts):
+                raise ValueError(_mismatch(layout, {each: used[each].counts for each in (first, i)}))
+        marks = dict.fromkeys(used, _outliers.of_any(marks.values())) if marks else {}
+    numbered = {i: rows.values for i, rows in used.items()}
+    numbered |= {~i: rows.gradients for i, rows in used.items() if rows.gradients is not None}
+    kept = {i: rows[~marks[max(i, ~i)]] if max(i, ~i) in marks else rows for i, rows in numbered.items()}
+    return kept, max((int(each.sum()) for each in marks.values()), default=0)
 
 
 def _mismatch(layout: Layout, counts: Mapping[int, Any]) -> str:
@@ -185,6 +237,6 @@ def _mismatch(layout: Layout, counts: Mapping[int, Any]) -> str:
     sample = int(np.argmax(ours != theirs))
     return (
         f"a sample gives {ours[sample]} rows in {title(layout, i)} but {theirs[sample]} in {title(layout, j)}, so "
-        "their rows do not correspond: match maps with size= and tokens with segments=, or take one row a sample with "
-        "features='mean'"
+        "their rows do not correspond: choose layers= that run along the same positions, match maps with size= and "
+        "tokens with segments=, or take one row a sample with features='mean' and channel_axis=-1 (1 for maps)"
     )

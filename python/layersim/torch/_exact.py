@@ -3,20 +3,21 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._compare import compare
+from layersim._compare import annotated, layers_to_compare, score_grid
 from layersim._config import config, memory_limit, settings
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer
+from layersim._measures import footprint
 from layersim._measures.request import Request
 from layersim._measures.table import GRADIENTS
-from layersim._memory import within_budget, workspace
+from layersim._memory import TooLarge, within_budget, workspace
 from layersim._routes import moments
 from layersim._stream import Stream
 from layersim.torch._store import FileStore, MemoryStore, size_of
@@ -33,26 +34,31 @@ def title(layout: Layout, i: int) -> str:
     return f"layer {layout.names[i]!r} of {'model_a' if i < len(layout.rows) else 'model_b'}"
 
 
+class Plan(NamedTuple):
+    layout: Layout
+    requests: Sequence[Request]
+    options: Mapping[str, Any]
+    screened: bool  # whether the batches come without their outliers
+    screens: bool  # whether outliers are to be found among all the rows
+    open_ended: bool  # whether the number of batches is unknown
+
+
 class ExactScores:
     """Keeps the rows while they are smaller than their moments, or while the measures or the memory allow no stream."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        requests: Sequence[Request],
-        options: Mapping[str, Any],
-        spill_dir: str | os.PathLike[str] | None,
-        cleanup: ExitStack,
-    ) -> None:
-        self._layout, self._requests, self._options = layout, requests, options
+    def __init__(self, plan: Plan, spill_dir: str | os.PathLike[str] | None, cleanup: ExitStack) -> None:
+        self._plan, self._layout, self._requests = plan, plan.layout, plan.requests
         self._spill_dir, self._cleanup = spill_dir, cleanup
         self._limit = memory_limit()
         self._kept: MemoryStore[int] | FileStore[int] | Stream = MemoryStore()
-        self._seen = 0  # bytes
+        self._seen = self._rows = 0  # in bytes, and of the longest layer
 
     def add(self, layers: Numbered, batches_ahead: int) -> None:
-        ahead = size_of(layers) * batches_ahead
+        ahead, rows = size_of(layers) * batches_ahead, max(map(len, layers.values()))
         total, self._seen = self._seen + ahead, self._seen + size_of(layers)
+        if not isinstance(self._kept, Stream):
+            self._admit(layers, self._rows + rows * batches_ahead)
+        self._rows += rows
         if not isinstance(self._kept, Stream) and self._stream_pays(layers, total):
             rough = all(each.measure.name == "cka" and not each.options["debiased"] for each in self._requests)
             self._move_to(Stream("cka" if rough else None, pairs=self._cells()), 0)
@@ -61,18 +67,42 @@ class ExactScores:
         self._keep(layers, ahead)
 
     def grids(self) -> dict[str, Grid]:
-        names = [each.measure.name for each in self._requests]
         if isinstance(self._kept, Stream):
-            return self._kept.compare(names, **self._options)
-        allowed, held = settings().memory, self._seen if isinstance(self._kept, MemoryStore) else 0
-        layers = self._kept.finish()
+            return self._kept.compare([each.measure.name for each in self._requests], **self._plan.options)
+        in_memory, layers = isinstance(self._kept, MemoryStore), self._kept.finish()
+        if not in_memory:
+            return self._scored(layers)
+        allowed = settings().memory
+        with suppress(TooLarge), config(memory=allowed and allowed - self._seen):
+            return self._scored(layers)
+        # The work needs the room that the rows take.
+        self._kept = self._files(layers)
+        self._kept.append(layers, self._seen)
+        del layers
+        return self._scored(self._kept.finish())
+
+    def _scored(self, layers: Numbered) -> dict[str, Grid]:
         gradients = {~i: rows for i, rows in layers.items() if i < 0}
         options = dict(zip(GRADIENTS, self._sides(gradients, "the gradient of ") if gradients else (), strict=False))
-        with config(memory=allowed and allowed - held):
-            return compare(*self._sides(layers), measure=names, pairs=self._cells(), **self._options, **options)
+        a, b, *_ = *self._sides(layers), None
+        outliers = "drop" if self._plan.screens else None
+        layout, rest = layers_to_compare(self._requests, a, b, self._cells(), outliers, options)
+        screened = self._plan.screened or self._plan.screens
+        grids = score_grid(self._requests, rest.layers, layout, several=True, screened=screened)
+        annotations: dict[str, Grid] = annotated(grids, rest.dropped or 0, "", "")
+        return annotations
+
+    def _admit(self, layers: Numbered, rows: int) -> None:
+        """Refuse now what could not be scored after the last batch, even one pair at a time."""
+        widths = max(
+            ((layers[i].shape[1], layers[j].shape[1]) for i, j in self._layout.pairs),
+            key=lambda pair: (max(pair), min(pair)),
+        )
+        for request in self._requests:
+            footprint.admit(request, rows, widths, at_least=self._plan.open_ended)
 
     def _stream_pays(self, layers: Numbered, total: int) -> bool:
-        if any(each.needs_samples for each in self._requests):
+        if self._plan.screens or any(each.needs_samples for each in self._requests):
             return False
         widths = [layers[i].shape[1] if i in layers else 0 for i in range(len(self._layout.names))]
         size = 8 * moments.entries(widths, moments.with_diagonal(self._layout.pairs))

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from layersim._compare import compare
+from layersim._compare import score_grid
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
-from layersim._inputs import Layout, as_layer
+from layersim._inputs import Layout, as_layer, lay_out
+from layersim._measures.request import request_for
 from layersim._measures.scores import Scores
 from layersim._routes.moments import with_diagonal
 from layersim._studies import labelled
@@ -15,13 +16,19 @@ from layersim.torch._exact import Numbered, title
 from layersim.torch._store import MemoryStore
 
 NAME = "minibatch_cka"
+_HSIC = request_for("hsic", debiased=True)
 _LEAST_ROWS = 4  # of a debiased HSIC
 
 
 class MinibatchCKA:
     """Batches too short for an HSIC of their own are gathered until they have one; a short rest joins the last."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, drops_samples: bool) -> None:
+        if drops_samples:
+            raise ValueError(
+                f"{NAME} keeps no rows, so it cannot tell which samples are outliers among all: leave measure= out, "
+                "for debiased CKA"
+            )
         self._layout = layout
         self._totals = dict.fromkeys(with_diagonal(layout.pairs), 0.0)
         self._undefined: dict[int, str] = {}
@@ -45,7 +52,9 @@ class MinibatchCKA:
         pairs = [pair for pair in self._totals if self._undefined.keys().isdisjoint(pair)]
         if layers and pairs:
             titled = {i: as_layer(rows, title(self._layout, i)) for i, rows in layers.items()}
-            grid = compare(titled, measure="hsic", debiased=True, pairs=pairs)
+            layout = lay_out(map(str, titled), None, [(str(i), str(j)) for i, j in pairs])
+            grid = score_grid([_HSIC], list(titled.values()), layout, several=False, screened=True)
+            assert isinstance(grid, Grid)
             self._undefined |= {int(name): cause for name, cause in grid.undefined.items()}
             for i, j in pairs:
                 self._totals[i, j] += grid[str(i), str(j)]
