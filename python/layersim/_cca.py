@@ -11,7 +11,8 @@ import numpy as np
 
 from layersim import _parallel
 from layersim._compare import ONE_PAIR, check_pair, pair_layers
-from layersim._inputs import as_layer
+from layersim._inputs import Layer, check_same_rows
+from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._measures import canonical, direct
 from layersim._measures.request import Request
 from layersim._measures.study import Study
@@ -37,12 +38,19 @@ class CCA:
         The rank kept of x and of y.
     """
 
+    _columns = (UNKNOWN, UNKNOWN)  # for a pickle that has none
+
     def __init__(
-        self, correlations: Floats, ranks: tuple[int, int], margins: list[Margin], solve: Callable[[], list[Floats]]
+        self,
+        correlations: Floats,
+        ranks: tuple[int, int],
+        margins: list[Margin],
+        solve: Callable[[], list[Floats]],
+        columns: tuple[Columns, Columns],
     ) -> None:
         self.correlations = correlations
         self.ranks = ranks
-        self._margins = margins
+        self._margins, self._columns = margins, columns
         self._solve: Callable[[], list[Floats]] | None = solve
 
     @property
@@ -76,13 +84,20 @@ class CCA:
         return np.ldexp(self._weights[1], -self._margins[1].exponents[:, None])
 
     def transform(self, x: Any, y: Any, /) -> tuple[Floats, Floats]:
-        """The canonical variables of any samples: each layer less its fitted mean, times its weights."""
-        return self._variables(x, "x", 0), self._variables(y, "y", 1)
+        """The canonical variables of any samples: each layer less its fitted mean, times its weights.
 
-    def _variables(self, data: Any, title: str, side: int) -> Floats:
-        layer, weights = as_layer(data, title), self._weights[side]
+        Each layer must have the columns that were fitted, in their order.
+        """
+        layers = pair_layers(x, y)
+        if layers[0].n == layers[1].n:
+            check_same_rows(layers)
+        return self._variables(layers[0], 0), self._variables(layers[1], 1)
+
+    def _variables(self, layer: Layer, side: int) -> Floats:
+        title, weights = layer.title, self._weights[side]
         if layer.width != len(weights):
             raise ValueError(f"{title} has shape {layer.shape}, but the analysis was of {len(weights)} features")
+        self._columns[side].check(layer.columns(), (f"the fitted {'xy'[side]}", title))
         layer.require_finite()
         variables = np.empty((layer.n, weights.shape[1]))
         step = max(1, _BLOCK_ENTRIES // layer.width)
@@ -118,7 +133,7 @@ def analyse(request: Request, x: Any, y: Any) -> CCA:
     def solve() -> list[Floats]:
         return _weights(cosines, [functools.partial(product, each.T) for each in weights], len(correlations), 1.0)
 
-    return CCA(correlations, cosines.shape, [Margin(*margins[0]), Margin(*margins[1])], solve)
+    return CCA(correlations, cosines.shape, [Margin(*margins[0]), Margin(*margins[1])], solve, _columns_of(layers))
 
 
 def _analyse(request: Request, study: Study) -> CCA:
@@ -140,7 +155,17 @@ def _analyse(request: Request, study: Study) -> CCA:
         maps = [basis.in_features for basis in bases]
         return _parallel.each(lambda matrix: _weights(matrix, maps, len(correlations), scale), [cosines], 2 * work)[0]
 
-    return CCA(correlations, (bases[0].rank, bases[1].rank), [basis.margin for basis in bases], solve)
+    return CCA(
+        correlations,
+        (bases[0].rank, bases[1].rank),
+        [basis.margin for basis in bases],
+        solve,
+        _columns_of(study.layers),
+    )
+
+
+def _columns_of(layers: Sequence[Layer]) -> tuple[Columns, Columns]:
+    return layers[0].columns(), layers[1].columns()
 
 
 def _weights(cosines: Floats, maps: Sequence[Callable[[Floats], Floats]], count: int, scale: float) -> list[Floats]:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from layersim._config import threads
-from layersim._inputs import Layer, as_layer, check_same_rows
+from layersim._inputs import as_layer, check_same_rows
+from layersim._inputs.classes import class_numbers
 from layersim._measures import alignment, direct, graphs, options
 from layersim._memory import reserve, within_budget
 from layersim._native import core
@@ -136,18 +137,9 @@ def label_overlap(
 
     `labels` has one entry for each sample, of any type. The options are those of `neighborhood_overlap`.
     """
-    layer, classes = as_layer(x, "x"), np.asarray(labels.cpu() if hasattr(labels, "cpu") else labels)
-    if classes.shape != (layer.n,):
-        raise ValueError(
-            f"labels has shape {classes.shape}, but it needs one entry for each of the {layer.n} rows of x"
-        )
-    if (missing := np.flatnonzero(classes != classes)).size:
-        raise ValueError(f"labels holds NaN at row {missing[0]}: drop that row or give it a label")
-    if hasattr(labels, "iloc"):
-        stand_in = Layer(classes, "labels")
-        stand_in.labels = labels.index  # type: ignore[union-attr]
-        check_same_rows([layer, stand_in])
-    codes = np.unique(classes, return_inverse=True)[1]
+    layer = as_layer(x, "x")
+    codes = class_numbers(labels, "labels", layer.n)
+    check_same_rows([layer], labels=labels)
     shares = (codes[nearest.find(layer, **options.check_overlap(k, metric)).indices] == codes[:, None]).mean(axis=1)
     return shares if per_sample else float(shares.mean())
 

@@ -6,7 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from layersim._features.checks import checked_layer
+from layersim._features.labels import check_position_labels, relabelled
 from layersim._features.recipe import HOWS, Recipe
+from layersim._inputs.labels import axes_of
 
 __all__ = ["HOWS", "Recipe", "features"]
 
@@ -24,7 +26,7 @@ def features(
 
     Parameters
     ----------
-    layer : array or tensor
+    layer : array, tensor or table
         Samples along the first axis, channels along `channel_axis`, and positions (pixels or tokens) along the rest.
     how : {"flatten", "mean", "last", "positions"}
         "flatten" gives each sample one long row. "mean" averages its positions, and "last" takes the last one that
@@ -42,11 +44,12 @@ def features(
 
     Returns
     -------
-    array or tensor
+    array, tensor or table
         Two-dimensional, and a view of `layer` wherever its strides allow. A tensor gives a detached tensor on the same
         device, and a Dask array a Dask array. Averages are float32, or float64 for float64 and wide integers. For data
         on disk (a memory map, h5py, zarr), "flatten" and "positions" give an object that is read a block at a time in
-        place of a copy. Every measure takes it, and `numpy.asarray` loads it.
+        place of a copy. Every measure takes it, and `numpy.asarray` loads it. Labels survive: a table gives a table
+        of its kind, and a DataArray a DataArray.
 
     Examples
     --------
@@ -55,5 +58,9 @@ def features(
     array([[4., 5.],
            [8., 9.]])
     """
-    layer = checked_layer(layer)
-    return Recipe(tuple(layer.shape), how, channel_axis, mask, segments, size).run(layer)
+    values = checked_layer(layer)
+    shape, axes = tuple(values.shape), axes_of(layer)
+    recipe = Recipe(shape, how, channel_axis, mask, segments, size)
+    check_position_labels(shape, axes, recipe.axis, {"mask": mask, "segments": segments})
+    rows = recipe.run(values)
+    return relabelled(rows, layer, shape, axes, recipe) if axes else rows

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from layersim._inputs.arrays import is_tensor
+
 
 def bin_sums(block: Any, size: tuple[int, ...]) -> Any:
     for axis, bins in enumerate(size, start=1):
@@ -44,10 +46,6 @@ def as_sequences(block: Any) -> Any:
 
 
 # Where NumPy and torch differ
-
-
-def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def namespace(block: Any) -> Any:

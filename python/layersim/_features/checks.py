@@ -7,29 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._features.blocks import flattened, is_tensor, namespace
+from layersim._features.blocks import flattened
+from layersim._inputs.arrays import complex_error, dense_tensor, is_tensor, loaded, numbers_in
 
 
 def checked_layer(layer: Any) -> Any:
-    if is_tensor(layer):
-        if layer.is_complex() or layer.is_nested or layer.layout != namespace(layer).strided:
-            raise TypeError("layer is a complex, nested or sparse tensor: features takes dense real values")
-        return layer.detach()
-    if isinstance(layer, np.ma.MaskedArray):
-        raise TypeError("layer is a masked array: pass its data, and the positions that count as mask=")
-    if hasattr(layer, "nnz"):
-        raise TypeError("layer is a sparse array: make it dense first")
-    # Arrays that lie in memory offer DLPack or the array interface; those on disk only slice.
-    resident = hasattr(layer, "__dlpack__") or hasattr(layer, "__array_interface__") or hasattr(layer, "iloc")
-    if not isinstance(layer, np.memmap) and (resident or not hasattr(layer, "dtype")):
-        only_dlpack = hasattr(layer, "__dlpack__") and not hasattr(layer, "__array__")
-        layer = np.from_dlpack(layer) if only_dlpack else np.asarray(layer)
-    if not np.can_cast(layer.dtype, np.float64, "same_kind"):
-        raise TypeError(f"layer has dtype {layer.dtype}: features takes real numbers")
-    return layer
+    """Its real numbers, as a tensor, an array or an object that is read by slices."""
+    if not is_tensor(layer):
+        return numbers_in(layer, "layer")
+    if layer.is_complex():
+        raise complex_error("layer")
+    return dense_tensor(layer, "layer")
 
 
 def checked_channel_axis(axis: int | None, shape: tuple[int, ...]) -> int:
+    if len(shape) < 2:
+        raise ValueError(f"layer has shape {shape}, and so no axis of channels: reshape it to {(*shape, 1)}")
     if axis is None:
         raise ValueError(
             f"channel_axis is needed to tell channels from positions in a layer of shape {shape}: "
@@ -41,12 +34,7 @@ def checked_channel_axis(axis: int | None, shape: tuple[int, ...]) -> int:
 
 
 def per_position(values: Any, name: str, layout: tuple[int, ...]) -> NDArray[Any]:
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array: fill it first")
-    if is_tensor(values):
-        values = values.detach().cpu()
-        values = values.double() if values.is_floating_point() else values
-    array = np.asarray(values)
+    array = loaded(values, name)
     if array.shape not in (layout, (1, *layout[1:])):
         raise ValueError(f"{name} has shape {array.shape}, but the layer without its channel axis has shape {layout}")
     return np.broadcast_to(array, layout)

@@ -15,12 +15,15 @@ from layersim._features.blocks import (
     bin_sums,
     divided,
     flattened,
-    is_tensor,
     namespace,
     widest_dtype,
     word_means,
 )
 from layersim._features.checks import checked_channel_axis, per_position, pooled_size, word_numbers
+from layersim._inputs.arrays import is_tensor, loaded
+from layersim._inputs.containers import is_dask
+from layersim._inputs.labels import Labelled
+from layersim._inputs.stored import RowReader
 
 HOWS = ("flatten", "mean", "last", "positions")
 
@@ -103,7 +106,7 @@ class Recipe:
 
     def run(self, layer: Any) -> Any:
         """The rows of a whole layer, in the form that `features` promises."""
-        if hasattr(layer, "__dask_graph__"):
+        if is_dask(layer):
             return on_dask(layer, self)
         in_memory = is_tensor(layer) or (isinstance(layer, np.ndarray) and not isinstance(layer, np.memmap))
         averages = self.how == "mean" or self.size is not None or self.words is not None
@@ -158,13 +161,14 @@ class Recipe:
         return block[beside(block, kept.reshape(block.shape[:-1]))]
 
 
-class LazyFeatures:
+class LazyFeatures(Labelled):
     """The result of `features`, worked out for the rows that are asked for."""
 
     ndim = 2
 
     def __init__(self, layer: Any, recipe: Recipe) -> None:
         self._layer, self._recipe = layer, recipe
+        self._reader = None if is_tensor(layer) else RowReader(layer, "layer")
         self._nothing = self._rows_of(0, 0)
         self.shape = (int(recipe.offsets[-1]), int(self._nothing.shape[1]))
         self.dtype = self._nothing.dtype
@@ -199,8 +203,8 @@ class LazyFeatures:
         return result
 
     def _rows_of(self, start: int, stop: int) -> Any:
-        block = self._layer[start:stop]
-        return self._recipe.apply(block if is_tensor(block) else np.asarray(block), start)
+        block = self._layer[start:stop] if self._reader is None else self._reader.rows(start, stop)
+        return self._recipe.apply(block, start)
 
 
 def on_dask(layer: Any, recipe: Recipe) -> Any:
@@ -209,7 +213,7 @@ def on_dask(layer: Any, recipe: Recipe) -> Any:
     nothing = recipe.apply(np.empty((0, *layer.shape[1:]), layer.dtype), 0)
     starts = np.cumsum([0, *layer.chunks[0]])
     return layer.map_blocks(
-        lambda block, block_id: recipe.apply(block, starts[block_id[0]]),
+        lambda block, block_id: recipe.apply(loaded(block, "layer"), starts[block_id[0]]),
         chunks=(tuple(np.diff(recipe.offsets[starts]).tolist()), nothing.shape[1:]),
         drop_axis=list(range(2, layer.ndim)),
         new_axis=[1] if layer.ndim == 1 else None,

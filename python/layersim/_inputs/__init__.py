@@ -1,6 +1,7 @@
-"""Turns what users pass into layers that the core can read, and says which pairs of them to compare."""
+"""Turns what users pass into layers that the core can read, checks their labels, and says which pairs to compare."""
 
-from layersim._inputs.layer import Layer, Undefined, as_layer, check_same_rows
+from layersim._inputs.checks import check_matrix_labels, check_same_columns, check_same_rows
+from layersim._inputs.layer import Layer, Undefined, as_layer
 from layersim._inputs.sides import Cells, Layout, lay_out, named_layers, named_sides
 
 __all__ = [
@@ -9,6 +10,8 @@ __all__ = [
     "Layout",
     "Undefined",
     "as_layer",
+    "check_matrix_labels",
+    "check_same_columns",
     "check_same_rows",
     "lay_out",
     "named_layers",

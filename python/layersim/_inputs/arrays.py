@@ -1,33 +1,41 @@
-"""Finds the array in a tensor, DataFrame or list without copying it, and refuses what is not real numbers."""
+"""Finds the array in a tensor, table or list without copying it, and refuses what is not real numbers."""
 
 import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from layersim._inputs.containers import comes_from, is_dask
+from layersim._inputs.lost_gradients import detached
+from layersim._inputs.tables import is_table, table_values
+
+
+class MaskedEntries(TypeError):
+    """Some of an argument's values are hidden by a mask."""
 
 
 def is_distributed(data: Any) -> bool:
     """Whether it is a Dask array and a cluster is active. Without one, it is read a block at a time like any other."""
-    if not hasattr(data, "__dask_graph__") or "distributed" not in sys.modules:
+    if not is_dask(data) or "distributed" not in sys.modules:
         return False
     scheduler = sys.modules["dask.base"].get_scheduler()
     return isinstance(getattr(scheduler, "__self__", None), sys.modules["distributed"].Client)
 
 
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
 def to_array(value: Any, title: str) -> tuple[Any, bool]:
     """A NumPy array, or an object to read a block of rows at a time, and whether its 16-bit integers are bfloat16."""
-    if type(value) is np.memmap:
-        value = np.asarray(value)
-    elif type(value) is not np.ndarray:
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(value, torch.Tensor):
-            return _from_tensor(value, title, torch)
-        if _is_stored_elsewhere(value):
-            if any(size != size for size in value.shape):
-                raise ValueError(f"{title} has an unknown shape: call compute_chunk_sizes() on it")
-            _check_dtype(np.dtype(value.dtype), title)
+    if type(value) is not np.ndarray:
+        if is_tensor(value):
+            return _from_tensor(dense_tensor(value, title), title)
+        value = numbers_in(value, title)
+        if not isinstance(value, np.ndarray):
             return value, False
-        value = _from_object(value, title)
+        value = np.asarray(value)
     if value.dtype.kind not in "fiub":
         _check_dtype(value.dtype, title)
         if value.dtype.type.__name__ == "bfloat16":
@@ -35,9 +43,85 @@ def to_array(value: Any, title: str) -> tuple[Any, bool]:
     return value, False
 
 
+def numbers_in(value: Any, title: str) -> Any:
+    """Of anything but a tensor: a NumPy array or memory map, or an object to read a block of rows at a time."""
+    if comes_from(value, "xarray"):
+        value = _inside_xarray(value, title)
+    if is_table(value):
+        value = table_values(value, title)
+    elif hasattr(value, "nnz"):
+        raise TypeError(f"{title} is a sparse matrix: make it dense first, as with .toarray()")
+    elif _is_stored_elsewhere(value):
+        if any(size != size for size in value.shape):
+            raise ValueError(f"{title} has an unknown shape: call compute_chunk_sizes() on it")
+    elif not isinstance(value, np.memmap):
+        value = loaded(value, title)
+    _check_dtype(value.dtype, title)
+    return value
+
+
+def loaded(value: Any, title: str) -> NDArray[Any]:
+    """As `numpy.asarray`, which would drop a mask and show the values that it hides."""
+    if is_tensor(value):
+        tensor = dense_tensor(value.detach(), title).cpu()
+        value = tensor.double() if tensor.is_floating_point() else tensor
+    elif is_dask(value):
+        value = value.compute()
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    _check_unmasked(value, title)
+    try:
+        array = np.asanyarray(value)
+    except ValueError as error:
+        raise ValueError(f"{title} is ragged: its samples differ in shape") from error
+    if array is not value:
+        _check_unmasked(array, title)
+    return np.asarray(array)
+
+
+def dense_tensor(tensor: Any, title: str) -> Any:
+    """A plain tensor on the same device, with no gradient."""
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        remedy = "to_padded_tensor(0)" if tensor.is_nested else "to_dense()"
+        raise TypeError(f"{title} is a sparse or nested tensor: make it dense first, as with .{remedy}")
+    if tensor.is_meta:
+        raise TypeError(f"{title} is a tensor on the meta device, which holds no values")
+    if hasattr(tensor, "get_mask"):
+        if not tensor.get_mask().all():
+            raise _masked(title, ".to_tensor(0)")
+        tensor = tensor.get_data()
+    tensor = detached(tensor, title)
+    return tensor.dequantize() if tensor.is_quantized else tensor
+
+
+def complex_error(title: str) -> TypeError:
+    return TypeError(f"{title} is complex: pass its real and imaginary parts as separate features, or its magnitude")
+
+
+def _masked(title: str, filling: str) -> MaskedEntries:
+    return MaskedEntries(
+        f"{title} has masked entries, whose hidden values would be used: fill them, as with {filling}, or drop their "
+        "rows from every argument"
+    )
+
+
+def _check_unmasked(value: Any, title: str) -> None:
+    if _holds_masked(value):
+        raise _masked(title, "numpy.ma.filled or dask.array.ma.filled")
+
+
+def _holds_masked(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        # NumPy imports its masked arrays on first use, which is slow.
+        return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+    return not {float, int}.issuperset(map(type, value)) and any(map(_holds_masked, value))
+
+
 def _check_dtype(dtype: np.dtype[Any], title: str) -> None:
     if dtype.kind == "c":
-        raise TypeError(f"{title} is complex: pass its real and imaginary parts as separate features, or its magnitude")
+        raise complex_error(title)
+    if dtype.names:
+        raise TypeError(f"{title} is a structured array: make its fields columns, as with pandas.DataFrame")
     if dtype.kind not in "fiub" and dtype.type.__module__ != "ml_dtypes":
         found = {"O": "Python objects", "U": "strings", "S": "strings", "T": "strings"}.get(dtype.kind, "values")
         raise TypeError(f"{title} holds {found} of dtype {dtype}, not real numbers")
@@ -45,52 +129,27 @@ def _check_dtype(dtype: np.dtype[Any], title: str) -> None:
 
 def _is_stored_elsewhere(value: Any) -> bool:
     """Whether it is like an h5py, zarr or Dask array, which NumPy would load whole."""
-    in_memory = ("__array_interface__", "__dlpack__", "iloc", "coords", "nnz")
     return (
         isinstance(getattr(value, "dtype", None), np.dtype)
         and hasattr(value, "shape")
         and hasattr(value, "__getitem__")
-        and not any(hasattr(value, name) for name in in_memory)
+        and not (hasattr(value, "__array_interface__") or hasattr(value, "__dlpack__"))
     )
 
 
-def _from_tensor(tensor: Any, title: str, torch: Any) -> tuple[Any, bool]:
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"{title} is a sparse or nested tensor: make it dense first")
-    if tensor.is_meta:
-        raise TypeError(f"{title} is a tensor on the meta device, which holds no values")
-    tensor = tensor.detach().cpu()
-    if tensor.is_quantized:
-        tensor = tensor.dequantize()
-    elif tensor.is_floating_point() and tensor.element_size() == 1:
+def _inside_xarray(value: Any, title: str) -> Any:
+    if not hasattr(value, "dtype"):
+        raise TypeError(f"{title} is an xarray {type(value).__name__}, not one array: choose one of its variables")
+    variable = getattr(value, "variable", value)
+    # Asking for the data of a file that was opened without Dask would load it all, and slicing the variable does not.
+    is_in_file = variable.chunks is None and not getattr(variable, "_in_memory", True)
+    return variable if is_in_file else variable.data
+
+
+def _from_tensor(tensor: Any, title: str) -> tuple[Any, bool]:
+    torch, tensor = sys.modules["torch"], tensor.cpu()
+    if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.to(torch.bfloat16)
     if tensor.dtype == torch.bfloat16:
         return tensor.resolve_neg().view(torch.int16).numpy(), True
     return to_array(tensor.numpy(force=True), title)
-
-
-def _from_object(value: Any, title: str) -> Any:
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise TypeError(f"{title} is a masked array, and the mask would be lost: drop or fill the masked entries")
-    if hasattr(value, "nnz"):
-        raise TypeError(f"{title} is a sparse matrix: make it dense first, as with .toarray()")
-    if hasattr(value, "iloc"):
-        return _from_pandas(value, title)
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        return np.from_dlpack(value)
-    if isinstance(value, list | tuple) and any(np.ma.is_masked(row) for row in value):
-        raise TypeError(f"{title} holds masked arrays, and the masks would be lost: drop or fill the masked entries")
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{title} is ragged: its samples differ in shape") from error
-
-
-def _from_pandas(table: Any, title: str) -> Any:
-    dtypes = table.dtypes.items() if table.ndim == 2 else [(table.name, table.dtype)]
-    for name, dtype in dtypes:
-        if dtype.kind not in "fiub":
-            raise TypeError(f"column {name!r} of {title} has dtype {dtype}, not real numbers")
-    array = table.to_numpy()
-    # Nullable columns, and booleans beside numbers, come out as objects.
-    return table.to_numpy(np.float64, na_value=np.nan) if array.dtype.kind == "O" else array

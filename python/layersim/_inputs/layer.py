@@ -11,11 +11,20 @@ from numpy.typing import DTypeLike, NDArray
 
 from layersim._config import threads
 from layersim._inputs.arrays import is_distributed, to_array
+from layersim._inputs.columns import UNKNOWN, Columns
+from layersim._inputs.labels import Axes, axes_of
+from layersim._inputs.stored import (
+    BLOCK_BYTES,
+    LARGEST_BLOCK_BYTES,
+    RowReader,
+    chunk_shape,
+    temporary_file,
+    temporary_space,
+)
 from layersim._memory import workspace
 from layersim._native import core
 from layersim._system import format_size
 
-BLOCK_BYTES = 64 * 2**20
 # The types that the core decodes by itself.
 _READABLE = frozenset(each.type for each in map(np.dtype, "?bBhHiIlLqQefdg") if each.itemsize <= 8)
 
@@ -34,7 +43,20 @@ class Undefined(ValueError):
 class Layer:
     """An array that the core reads in place, or a `lazy` one that is loaded a block of rows at a time."""
 
-    __slots__ = ("bfloat16", "data", "first_row", "gradient", "labels", "lazy", "n", "narrow", "rows", "title", "width")
+    __slots__ = (
+        "_reader",
+        "bfloat16",
+        "data",
+        "first_row",
+        "gradient",
+        "labels",
+        "lazy",
+        "n",
+        "narrow",
+        "rows",
+        "title",
+        "width",
+    )
 
     def __init__(self, data: Any, title: str, bfloat16: bool = False) -> None:
         shape, dtype = data.shape, data.dtype
@@ -45,9 +67,11 @@ class Layer:
         self.width: int = shape[1] if len(shape) == 2 else math.prod(shape[1:])
         self.narrow: bool = dtype.itemsize <= 2 or dtype.char == "f"  # float32 holds its values exactly
         self.lazy = type(data) is not np.ndarray or dtype.type not in _READABLE
+        if self.lazy:
+            self._reader = RowReader(data, title)
         self.rows: NDArray[np.intp] | None = None  # the chosen rows of the data
         self.first_row = 0  # where a block starts in its layer, for messages
-        self.labels: Any = None  # a DataFrame's index
+        self.labels: Axes = ()  # of each axis, if the container had any
         self.gradient: Layer | None = None  # of each sample's loss, for gradient_cka
 
     @property
@@ -57,6 +81,9 @@ class Layer:
     @property
     def distributed(self) -> bool:
         return self.lazy and is_distributed(self.data)
+
+    def columns(self) -> Columns:
+        return Columns.of(self.shape, self.labels) if self.labels or len(self.data.shape) > 2 else UNKNOWN
 
     def source(self) -> core.Source:
         return core.Source(self.data, self.rows, self.bfloat16)
@@ -78,6 +105,7 @@ class Layer:
         taken = (self if self.distributed else self.resident()).copy()
         taken.rows = np.asarray(rows, np.intp) if taken.rows is None else taken.rows[rows]
         taken.n = len(rows)
+        taken.labels = self.labels and (self.labels[0].take(rows), *self.labels[1:])
         taken.gradient = self.gradient and self.gradient.take(rows)
         return taken
 
@@ -85,9 +113,10 @@ class Layer:
         """Consecutive rows, in memory."""
         if self.rows is not None:
             return self.take(np.arange(start, min(stop, self.n)))
-        data, bfloat16 = self.data[start:stop], self.bfloat16
-        if self.lazy:
-            data, bfloat16 = to_array(np.asarray(data), self.title)
+        if not self.lazy:
+            data, bfloat16 = self.data[start:stop], self.bfloat16
+        else:
+            data, bfloat16 = to_array(self._reader.rows(start, stop), self.title)
             if data.dtype.type not in _READABLE:
                 data = data.astype(np.float32 if self.narrow else np.float64)
         block = Layer(data, self.title, bfloat16)
@@ -107,23 +136,24 @@ class Layer:
             return self
         step = block_rows([self])
         first = self.block(0, step)
-        if first.n == self.n:
-            return first
-        import shutil
-        import tempfile
+        whole = first if first.n == self.n else self._spilled(first)
+        whole.labels = self.labels
+        return whole
 
-        size, room = self.n * self.width * first.data.itemsize, shutil.disk_usage(tempfile.gettempdir()).free
+    def _spilled(self, first: Layer) -> Layer:
+        step = first.n
+        size, (folder, room) = self.n * self.width * first.data.itemsize, temporary_space()
         if size > room:
             raise MemoryError(
                 f"{self.title} must be read many times, which needs {format_size(size)} of temporary space, "
-                f"but {tempfile.gettempdir()} has {format_size(room)}: set TMPDIR to a larger folder"
+                f"but {folder} has {format_size(room)}: start Python with TMPDIR set to a larger folder"
             )
-        with tempfile.TemporaryFile() as file:
+        with temporary_file() as file:
             for start in range(0, self.n, step):
                 block = self.block(start, start + step) if start else first
                 file.write(np.ascontiguousarray(block.data).reshape(-1).view(np.uint8).data)
             file.flush()
-            spilled = np.memmap(file, first.data.dtype, "r", shape=(self.n, self.width))
+            spilled = np.memmap(file, first.data.dtype, "r", shape=self.shape)
         return Layer(np.asarray(spilled), self.title, first.bfloat16)
 
     def require_rows(self, least: int, what: str) -> None:
@@ -150,17 +180,27 @@ class Layer:
         place = self.first_row + (row if self.rows is None else int(self.rows[row]))
         if column < 0:
             cause = (
-                f"has no direction in row {place}, which is all zero or constant: drop it, or use metric='euclidean'"
+                f"has no direction in row {place}, which is all zero or constant: drop it from every layer, or use "
+                "metric='euclidean'"
             )
             return Undefined(self, cause)
         found = "NaN" if np.isnan(self.block(row, row + 1).values()[0, column]) else "infinity"
-        return Undefined(self, f"holds {found} at row {place}, column {column}: drop that row or mend the value")
+        remedy = "drop that row from every layer, or mend the value"
+        return Undefined(self, f"holds {found} at row {place}, column {column}: {remedy}")
 
 
 def block_rows(layers: Sequence[Layer]) -> int:
-    """How many rows of lazy layers to load at a time."""
-    row_bytes = sum(layer.width * max(layer.data.dtype.itemsize, 4) for layer in layers if layer.lazy)
-    return max(1, workspace(BLOCK_BYTES) // row_bytes) if row_bytes else max(1, layers[0].n)
+    """How many rows of lazy layers to load at a time: whole chunks, where that is not too many."""
+    lazy = [layer for layer in layers if layer.lazy]
+    row_bytes = sum(layer.width * max(layer.data.dtype.itemsize, 4) for layer in lazy)
+    if not row_bytes:
+        return max(1, layers[0].n)
+    rows, most = (max(1, workspace(size) // row_bytes) for size in (BLOCK_BYTES, LARGEST_BLOCK_BYTES))
+    if layers[0].n <= rows:
+        return rows
+    heights = [chunk[0] for layer in lazy if (chunk := chunk_shape(layer.data)) and chunk[0] <= most]
+    height = max(heights, default=1)
+    return max(height, rows - rows % height)
 
 
 def as_layer(value: Any, title: str) -> Layer:
@@ -170,35 +210,6 @@ def as_layer(value: Any, title: str) -> Layer:
     layer = Layer(data, title, bfloat16)
     if layer.width == 0:
         raise ValueError(f"{title} has shape {layer.shape}: it needs at least 1 column")
-    if data is not value and hasattr(value, "iloc"):
-        layer.labels = value.index
+    if type(value) is not np.ndarray:
+        layer.labels = axes_of(value)
     return layer
-
-
-def check_same_rows(layers: Sequence[Layer]) -> None:
-    """The layers must describe the same samples in the same order."""
-    first, labelled = layers[0], None
-    for layer in layers:
-        if layer.n != first.n:
-            raise ValueError(_mismatch(first, layer))
-        if layer.labels is None:
-            continue
-        labelled = labelled or layer
-        if not layer.labels.equals(labelled.labels) and set(layer.labels) == set(labelled.labels):
-            raise ValueError(
-                f"{labelled.title} and {layer.title} have the same row labels in a different order: "
-                "align them first, as with y.loc[x.index]"
-            )
-
-
-def _mismatch(first: Layer, second: Layer) -> str:
-    message = (
-        f"{first.title} has shape {first.shape} and {second.title} has shape {second.shape}, "
-        "but they need the same samples in their rows"
-    )
-    flipped = [one.title for one, other in ((first, second), (second, first)) if one.shape[1:] == (other.n,)]
-    if flipped:
-        return f"{message}: if {' or '.join(flipped)} has its samples in columns, transpose it"
-    if len(first.shape) == 2 and first.shape[1:] == second.shape[1:]:
-        return f"{message}: if both have their samples in columns, transpose them"
-    return message

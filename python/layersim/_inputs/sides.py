@@ -8,7 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from layersim._errors import unknown
+from layersim._inputs.containers import comes_from
 from layersim._inputs.layer import Layer, as_layer
+from layersim._names import counterparts, natural_if_alphabetical, position_of
 from layersim._types import Floats, Pair
 
 Cells: TypeAlias = Literal["all", "matched"] | Iterable[tuple[str | int, str | int]]
@@ -58,7 +60,7 @@ def named_layers(side: Any, argument: str) -> dict[str, Layer]:
     if isinstance(side, np.ndarray):
         return {"0": as_layer(side, argument)}
     if hasattr(side, "keys") and not hasattr(side, "shape"):
-        named = [(str(name), side[name]) for name in side.keys()]  # noqa: SIM118 (not every group iterates its keys)
+        named = [(str(name), side[name]) for name in _keys_in_order(side)]
     elif isinstance(side, list | tuple) and not _holds_numbers(side, argument):
         named = [(str(position), value) for position, value in enumerate(side)]
     else:
@@ -70,6 +72,16 @@ def named_layers(side: Any, argument: str) -> dict[str, Layer]:
     if len(layers) < len(named):
         raise ValueError(f"two layers of {argument} have names that are the same as text")
     return layers
+
+
+def _keys_in_order(group: Any) -> list[Any]:
+    """A mapping's own order, or natural order for a container that keeps none."""
+    keys = list(group.keys())
+    if comes_from(group, "zarr", "shelve"):  # they list their members in any order
+        return natural_if_alphabetical(sorted(keys))
+    if comes_from(group, "h5py", "h5pyd", "pandas", "xarray") and all(isinstance(key, str) for key in keys):
+        return natural_if_alphabetical(keys)
+    return keys
 
 
 def _holds_numbers(items: Sequence[Any], argument: str) -> bool:
@@ -110,20 +122,22 @@ def _cells(rows: Sequence[str], columns: Sequence[str], pairs: Cells) -> list[Pa
         return list(dict.fromkeys(cells))
     if pairs != "matched":
         raise unknown("pairs", pairs, ("all", "matched"))
-    if set(rows) == set(columns):
-        return [(row, columns.index(name)) for row, name in enumerate(rows)]
     if len(rows) != len(columns):
         raise ValueError(
-            f"pairs='matched' needs the same names or the same number of layers on both sides, but a has {len(rows)} "
+            f"pairs='matched' needs the same number of layers on both sides, but a has {len(rows)} "
             f"and b has {len(columns)}: list the pairs instead"
         )
-    return [(position, position) for position in range(len(rows))]
+    return counterparts(rows, columns)
 
 
-def _position(key: str | int, names: Sequence[str], side: str) -> int:
-    """A layer's place, by name. An integer that names no layer is a position."""
-    if str(key) in names:
-        return names.index(str(key))
-    if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names):
-        return int(key) % len(names)
-    raise unknown(f"layer of {side}", key, names)
+def _position(key: Any, names: Sequence[str], side: str) -> int:
+    """As a grid reads it. A mapping's own key, such as 12, serves too, unless a grid takes it for another layer."""
+    if str(key) not in names:
+        return position_of(key, names, f"layer of {side}")
+    named = names.index(str(key))
+    if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names) and names[int(key)] != str(key):
+        raise ValueError(
+            f"{key} in pairs could be the layer of {side} named '{key}' or the one at that position, which is named "
+            f"{names[int(key)]!r}: write the name of the one you mean, as a string"
+        )
+    return named

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from layersim._errors import warn
+from layersim._inputs.classes import class_numbers
 
 Indices = NDArray[np.intp]
 
@@ -17,18 +17,17 @@ _ENOUGH_ARRANGEMENTS = 20
 
 def number_labels(labels: ArrayLike | None, name: str, n: int) -> Indices:
     """Number a label for each row from 0, in order of first appearance. Without labels, each row has its own."""
-    if labels is None:
-        return np.arange(n)
-    values: NDArray[Any] = np.asarray(labels)
-    if values.shape != (n,):
-        raise ValueError(f"{name} needs one label for each of the {n} rows, but has shape {values.shape}")
-    try:
-        if np.ma.is_masked(labels) or (values != values).any():
-            raise ValueError(f"{name} has missing labels: give every row one")
-        _, first, numbers = np.unique(values, return_index=True, return_inverse=True)
-    except TypeError as error:
-        raise TypeError(f"{name} has missing or mixed labels: use all numbers or all strings") from error
-    return np.argsort(np.argsort(first))[numbers]
+    return np.arange(n) if labels is None else class_numbers(labels, name, n)
+
+
+def _remedy(sizes: Indices, strata: Indices) -> str:
+    """What would let more groups move, given the size and the stratum of each."""
+    if len(sizes) == 1:
+        return "split the rows into several groups"
+    if len(np.unique(sizes)) == 1:
+        return "use fewer strata"
+    is_alone = np.bincount(strata)[strata] == 1
+    return f"{'use fewer strata, and ' if is_alone.any() else ''}cut the groups to a common length"
 
 
 class Shuffler:
@@ -50,20 +49,20 @@ class Shuffler:
             )
         _, self._kind, counts = np.unique(stratum * (n + 1) + sizes, return_inverse=True, return_counts=True)
         self._by_kind = np.argsort(self._kind, kind="stable")
-        self._check_freedom(counts, fixed_rows=int(sizes[counts[self._kind] == 1].sum()))
+        self._check_freedom(counts, int(sizes[counts[self._kind] == 1].sum()), _remedy(sizes, stratum))
 
-    def _check_freedom(self, counts: Indices, fixed_rows: int) -> None:
+    def _check_freedom(self, counts: Indices, fixed_rows: int, remedy: str) -> None:
         n = len(self._group)
         rule = "only groups of the same size and stratum can swap places"
         if fixed_rows == n:
-            raise ValueError(f"nothing can be shuffled: {rule}, and no two are; cut the groups to a common length")
+            raise ValueError(f"nothing can be shuffled: {rule}, and no two are; {remedy}")
         arrangements = math.prod(math.factorial(min(count, 4)) for count in counts[counts > 1][:5])
         if arrangements < _ENOUGH_ARRANGEMENTS:
             warn(
                 f"there are only {arrangements} different shuffles, so the p-value stays near 1/{arrangements} or above"
             )
         elif fixed_rows > n / 2:
-            warn(f"{fixed_rows} of {n} rows never move, since {rule}; cut the groups to a common length for more power")
+            warn(f"{fixed_rows} of {n} rows never move, since {rule}; {remedy} for more power")
 
     def orders(self, count: int, rng: np.random.Generator) -> Iterator[Indices]:
         """Yield the rows' own order, then `count` shuffles of it."""

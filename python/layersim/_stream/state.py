@@ -10,6 +10,7 @@ import numpy as np
 
 from layersim._config import settings, threads
 from layersim._inputs import Cells, Layer, Layout, lay_out
+from layersim._inputs.columns import Columns
 from layersim._measures import direct
 from layersim._measures.request import Request
 from layersim._memory import reserve, workspace
@@ -41,9 +42,6 @@ class Schema:
         self._numbered = [names == tuple(map(str, range(len(names)))) for names in self._sides]
         self.is_one_pair = self._sides == [("0",), ("0",)]  # a batch may then be two bare layers
 
-    def matches(self, other: Schema) -> bool:
-        return (self.layout, self.widths, self.rough) == (other.layout, other.widths, other.rough)
-
     def plain_layers(self, a: Any, b: Any) -> tuple[Any, ...]:
         """A batch's layers in order, unchecked, if it plainly has the right ones, and otherwise none."""
         if (b is None) != self.layout.one_sided:
@@ -69,9 +67,11 @@ class Schema:
 
     def admit(self) -> None:
         """An update holds the old totals and the new ones, beside the pending rows."""
-        remedy = (
-            "choose fewer pairs, as with Stream(pairs='matched'), pool the features, or pass whole arrays to compare"
-        )
+        remedy = "pool the features, pass whole arrays to compare"
+        if self.layout.whole and len(self.layout.rows) == len(self.layout.columns) > 1:
+            remedy = f"choose fewer pairs, as with Stream(pairs='matched'), {remedy}"
+        elif len(self.layout.pairs) > 1:
+            remedy = f"list fewer pairs in Stream(pairs=...), {remedy}"
         reserve(2.5 * self.total_bytes, "a stream of these layers", remedy)
 
     def inbox_rows(self, item_size: int) -> int:
@@ -92,9 +92,11 @@ def schema_for(
 
 class State(NamedTuple):
     schema: Schema
+    columns: tuple[Columns, ...]  # all that batches have said of each layer that is used
     totals: Summary | Moments | None = None
     narrow: bool = True  # whether every batch so far was float32 or narrower
     inbox: core.Inbox | None = None  # the one part that changes: it takes a small batch whole or not at all
+    shapes: tuple[tuple[int, ...], ...] = ()  # of a sample of each layer, in the last batch that was checked in full
 
     @property
     def waiting(self) -> int:
@@ -109,7 +111,15 @@ class State(NamedTuple):
         current = settings()
         if self.inbox is None or (self.narrow and current.precision == "double"):
             return False
-        return self.inbox.append(self.schema.plain_layers(a, b), current.threads)
+        layers = self.schema.plain_layers(a, b)
+        return self.knows_shapes(layers) and self.inbox.append(layers, current.threads)
+
+    def knows_shapes(self, layers: Sequence[Any]) -> bool:
+        """The inbox sees only widths, so maps may go straight to it only in the shapes that earlier batches had."""
+        for place, layer in enumerate(layers):
+            if getattr(layer, "ndim", 0) > 2 and (layer.shape[1:],) != self.shapes[place : place + 1]:
+                return False
+        return True
 
     def has_room(self, layers: Sequence[Layer]) -> bool:
         """Whether the batch can be added without draining first. The drained state reuses the inbox's space, so it must
@@ -134,13 +144,14 @@ class State(NamedTuple):
         return None
 
     def with_batch(self, layers: Sequence[Layer]) -> State:
+        columns, shapes = self._columns_with(layers), tuple([layer.shape[1:] for layer in layers])
         if layers[0].n == 0:
-            return self
+            return self._replace(columns=columns)
         narrow = self.narrow and not precision.needs_double(layers)
         inbox = self.inbox if narrow == self.narrow else None
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
-            return State(self.schema, self._totals_with(layers), narrow, inbox)
+            return State(self.schema, columns, self._totals_with(layers), narrow, inbox, shapes)
 
         layers = [layer.resident() for layer in layers]
         batch = tuple([layer.readable() for layer in layers])
@@ -149,14 +160,22 @@ class State(NamedTuple):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")
-        return State(self.schema, self.totals, narrow, inbox)
+        return State(self.schema, columns, self.totals, narrow, inbox, shapes)
+
+    def _columns_with(self, layers: Sequence[Layer]) -> tuple[Columns, ...]:
+        given = tuple([layer.columns() for layer in layers])
+        if given == self.columns:
+            return self.columns
+        for known, columns, layer in zip(self.columns, given, layers, strict=True):
+            known.check(columns, ("earlier batches", f"this batch's {layer.title}"))
+        return tuple(map(Columns.joined, self.columns, given))
 
     def drained(self) -> State:
         """The same rows, with none waiting."""
         if not self.inbox or not self.waiting:
             return self
         layers = [Layer(rows, "a waiting batch") for rows in self.inbox.layers()]
-        return State(self.schema, self._totals_with(layers), self.narrow, self.inbox.emptied())
+        return self._replace(totals=self._totals_with(layers), inbox=self.inbox.emptied())
 
     def _totals_with(self, layers: Sequence[Layer]) -> Summary | Moments | None:
         totals: Any = self.totals
@@ -166,13 +185,3 @@ class State(NamedTuple):
             else:
                 totals = Summary.of(part, self.schema.blocks).absorb(totals)
         return totals  # type: ignore[no-any-return]
-
-    def joined(self, other: State) -> State:
-        """The state of both sets of rows. Neither may have any waiting."""
-        if not self.schema.matches(other.schema):
-            raise ValueError(f"streams of different layers cannot be added: {self.schema}, against {other.schema}")
-        ours: Any = self.totals
-        theirs: Any = other.totals
-        if ours is not None and theirs is not None:
-            theirs = theirs.copy().absorb(ours)
-        return State(self.schema, theirs or ours, self.narrow and other.narrow)

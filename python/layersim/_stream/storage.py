@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import numbers
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from layersim._atomic import replacing
 from layersim._inputs import Cells, lay_out
+from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._routes.moments import Margin, Moments
 from layersim._routes.summary import Summary
 from layersim._stream.state import Schema, State
@@ -26,7 +28,7 @@ def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
     plain_pairs = (
         pairs
         if isinstance(pairs, str)
-        else [[key if isinstance(key, str) else int(key) for key in pair] for pair in pairs]
+        else [[int(key) if isinstance(key, numbers.Integral) else str(key) for key in pair] for pair in pairs]
     )
     header: dict[str, Any] = {"format": FORMAT_VERSION, "only_cka": rough, "pairs": plain_pairs}
     arrays: dict[str, NDArray[Any]] = {}
@@ -37,6 +39,7 @@ def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
             "rows": layout.rows,
             "columns": None if layout.one_sided else layout.columns,
             "widths": state.schema.widths,
+            "features": state.columns,
             "narrow": state.narrow,
             "summed": bulk.n if bulk else 0,
             "held": len(held[0]) if held else 0,
@@ -62,12 +65,21 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
     if "rows" not in header:
         return rough, pairs, None
 
+    if not isinstance(pairs, str):
+        # In a file, an integer that is a layer's name stands for that layer, even if it is another's position.
+        sides = header["rows"], header["columns"] or header["rows"]
+        pairs = [
+            [str(key) if str(key) in names else key for key, names in zip(pair, sides, strict=True)] for pair in pairs
+        ]
     schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), rough)
     summed, held, widths = header["summed"], header["held"], schema.used_widths
     counts = (summed, held, *schema.widths)
     if any(type(count) is not int or not 0 <= count < 2**63 for count in counts) or 0 in schema.widths:
         raise ValueError("its header holds a count that is not one")
     schema.admit()
+    columns = tuple(map(Columns.from_json, header["features"])) if "features" in header else (UNKNOWN,) * len(widths)
+    if len(columns) != len(widths) or not all(map(Columns.fits, columns, widths)):
+        raise ValueError("its header describes features that its layers do not have")
 
     def get(name: str, *shape: int, dtype: type = np.float64) -> NDArray[Any]:
         array = arrays[name]
@@ -90,7 +102,7 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
     totals: Summary | Moments | None = bulk
     if not rough and summed + held:
         totals = Summary(schema.blocks, bulk, [get(f"held_{i}", held, width) for i, width in enumerate(widths)])
-    return rough, pairs, State(schema, totals, bool(header["narrow"]))
+    return rough, pairs, State(schema, columns, totals, bool(header["narrow"]))
 
 
 def write(path: str | os.PathLike[str], arrays: Arrays) -> None:

@@ -11,10 +11,12 @@ from layersim._compare import answered
 from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_sides
+from layersim._inputs.columns import UNKNOWN
 from layersim._measures.request import Request, requests_for
 from layersim._measures.study import Study
 from layersim._measures.table import measure_named
 from layersim._stream import storage
+from layersim._stream.merging import merged
 from layersim._stream.state import Schema, State, schema_for
 from layersim._stream.study import StreamStudy, placeholder
 from layersim._studies import grids
@@ -55,7 +57,7 @@ class Stream:
 
     def _start(self, state: State | None) -> None:
         self._state, self._lock = state, threading.Lock()
-        self._offer: Callable[[Any, Any, bool], bool] = _decline
+        self._offer: Callable[[Any, Any, bool], bool] | None = None
 
     @property
     def n(self) -> int:
@@ -64,9 +66,14 @@ class Stream:
         return state.n if state else 0
 
     def update(self, a: Any, b: Any = None, /) -> None:
-        """Add a batch of any size. `a` and `b` take the forms of `compare`, with the same layers every time."""
-        if self._offer(a, b, settings().precision == "double"):
-            return
+        """Add a batch of any size. `a` and `b` take the forms of `compare`, always with the same layers and columns."""
+        if offer := self._offer:
+            try:
+                is_flat = a.ndim < 3 and b.ndim < 3
+            except AttributeError:  # they are not arrays
+                is_flat = False
+            if (is_flat or self._knows_shapes(a, b)) and offer(a, b, settings().precision == "double"):
+                return
         with self._lock:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
@@ -74,16 +81,22 @@ class Stream:
             if state.inbox and state.schema.is_one_pair:
                 self._offer, state.inbox.open = state.inbox.offer, True
 
+    def _knows_shapes(self, a: Any, b: Any) -> bool:
+        """A shape that has passed once always will, so this needs no lock."""
+        return self._state is not None and self._state.knows_shapes((a, b))
+
     def _closed(self) -> State | None:
         """The state, for the holder of the lock. While its inbox is open, small batches enter that without the lock."""
         state = self._state
         if state and state.inbox:
-            self._offer, state.inbox.open = _decline, False
+            self._offer, state.inbox.open = None, False
         return state
 
     def _updated(self, state: State | None, a: Any, b: Any) -> State:
         sides = named_sides(a, b)
-        state = state or State(self._schema_of(sides))
+        if state is None:
+            schema = self._schema_of(sides)
+            state = State(schema, (UNKNOWN,) * len(schema.used_widths))
         layers = _in_order(state.schema, sides)
         check_same_rows(layers)
         try:
@@ -115,6 +128,8 @@ class Stream:
             raise ValueError(
                 "Stream('cka') serves only biased CKA: use Stream(), which serves every second-moment measure"
             )
+        if self._state and any(each.measure.name == "cosine" for each in requests):
+            _check_same_columns(self._state)
         several = isinstance(measure, (list, tuple))
         with self._lock:
             state = self._state
@@ -144,10 +159,13 @@ class Stream:
             if (state := self._closed()) is None:
                 return None
             self._state = state = state.drained()
-        return State(state.schema, state.totals, state.narrow)
+        return state._replace(inbox=None)
 
     def __add__(self, other: Stream | Literal[0]) -> Stream:
-        """A new stream with the rows of both. Adding 0 copies, so that ``sum(streams)`` works."""
+        """A new stream with the rows of both, and its layers in this one's order.
+
+        Adding 0 copies, so that ``sum(streams)`` works.
+        """
         if not isinstance(other, Stream):
             return self._holding(self._settled()) if isinstance(other, int) and other == 0 else NotImplemented
         if self._rough != other._rough:
@@ -155,7 +173,7 @@ class Stream:
         ours, theirs = self._settled(), other._settled()
         if ours is None or theirs is None:
             return self._holding(ours) if theirs is None else other._holding(theirs)
-        return self._holding(ours.joined(theirs))
+        return self._holding(merged(ours, theirs))
 
     __radd__ = __add__
 
@@ -191,8 +209,15 @@ class Stream:
         return f"Stream({kind}) of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
 
 
-def _decline(a: Any, b: Any, double: bool) -> bool:
-    return False
+def _check_same_columns(state: State) -> None:
+    """The cosine multiplies two layers feature by feature. It refuses unequal widths itself."""
+    schema = state.schema
+    columns = dict(zip(schema.layout.used, state.columns, strict=True))
+    for i, j in schema.layout.pairs:
+        if schema.widths[i] == schema.widths[j]:
+            titles = schema.titles[i], schema.titles[j]
+            if conflict := columns[i].conflict(columns[j], titles, one_layer=False):
+                raise ValueError(f"{conflict.cause}: for cosine, fill a new stream, but first {conflict.remedy}")
 
 
 def _check_streams(measure: Any, options: dict[str, Any]) -> list[Request]:

@@ -54,7 +54,9 @@ def _untransposed(error: Undefined, layers: Sequence[Layer]) -> Undefined:
     row, values = next((i, values) for i, values in enumerate(layer.data.T) if not np.isfinite(values).all())
     column = np.isfinite(values).argmin()
     found = "NaN" if np.isnan(values[column]) else "infinity"
-    return Undefined(layer, f"holds {found} at row {row}, column {column}: drop that column or mend the value")
+    return Undefined(
+        layer, f"holds {found} at row {row}, column {column}: drop that column on both sides, or mend the value"
+    )
 
 
 def _of_complex_rows(arrays: Sequence[NDArray[Any]], titles: Sequence[str]) -> Covariance:

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from layersim import _parallel
 from layersim._errors import UndefinedScoreWarning, warn
-from layersim._inputs.arrays import to_array
+from layersim._inputs.arrays import loaded, to_array
+from layersim._inputs.labels import axes_of
 from layersim._inputs.layer import Layer
+from layersim._inputs.order import Along, check_order
 from layersim._measures import options
 from layersim.compat import _covariance
 
@@ -49,10 +51,14 @@ def pose(acts1: Any, acts2: Any) -> Problem:
     if second.shape[1] != n:
         hint = ": if their datapoints are in rows, transpose them" if p == len(second) else ""
         raise ValueError(f"{shapes}, but they need the same datapoints in their columns{hint}")
+    check_order(
+        Along(title, axes, 1) for title, acts in (("acts1", acts1), ("acts2", acts2)) if (axes := axes_of(acts))
+    )
     if p >= n:
+        hint = "transpose both, or " if len(second) == p > n else ""
         raise ValueError(
-            f"{shapes}, but acts1 needs more datapoints (columns) than neurons (rows): transpose both, or for so wide "
-            "a layer use layersim's cka(debiased=True), svcca(components=…) or cca(ridge=…)"
+            f"{shapes}, but acts1 needs more datapoints (columns) than neurons (rows): {hint}for so wide a layer give "
+            "the transposes to layersim's cka(debiased=True), svcca(components=…) or cca(ridge=…)"
         )
     joint, exponents, means = _covariance.of_rows([first, second], ["acts1", "acts2"])
 
@@ -77,7 +83,7 @@ def _as_matrix(acts: Any, title: str) -> Matrix:
         matrix = acts
     else:
         data, bfloat16 = to_array(acts, title)
-        matrix = Layer(data, title, True).values(np.float32).reshape(data.shape) if bfloat16 else np.asarray(data)
+        matrix = Layer(data, title, True).values(np.float32).reshape(data.shape) if bfloat16 else loaded(data, title)
     if matrix.ndim != 2 or not len(matrix):
         raise ValueError(
             f"{title} has shape {matrix.shape}, but it must be neurons × datapoints, with at least 1 neuron"
@@ -104,8 +110,8 @@ def solve_problem(problem: Problem, epsilon: float) -> Solution | None:
     elif epsilon == 0 and max(solution.ranks) >= problem.acts[0].shape[1] - 1:
         raise ValueError(
             f"{'acts1' if solution.ranks[0] >= solution.ranks[1] else 'acts2'} spans all {problem.acts[0].shape[1]} "
-            "datapoints, so every correlation would be 1 whatever the data: use more datapoints, or layersim's "
-            "cka(debiased=True), svcca(components=…) or cca(ridge=…)"
+            "datapoints, so every correlation would be 1 whatever the data: use more datapoints, or give the "
+            "transposes to layersim's cka(debiased=True), svcca(components=…) or cca(ridge=…)"
         )
     return solution
 

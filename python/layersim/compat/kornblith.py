@@ -9,7 +9,7 @@ import numpy as np
 
 from layersim import _descriptors
 from layersim._compare import score_pair
-from layersim._inputs import as_layer
+from layersim._inputs import as_layer, check_matrix_labels
 from layersim._measures.request import request_for
 from layersim._routes.pairwise import check_symmetric
 from layersim._types import Floats
@@ -30,6 +30,7 @@ def gram_rbf(x: Any, threshold: float = 1.0) -> Floats:
 def center_gram(gram: Any, unbiased: bool = False) -> Floats:
     """A centred copy of a symmetric matrix: HKH, or with `unbiased` the U-centred matrix of debiased HSIC."""
     layer = as_layer(gram, "gram").resident()
+    check_matrix_labels([layer], [layer])
     check_symmetric(layer, "kernel")
     n, least = layer.n, 3 if unbiased else 1
     if n < least:

@@ -10,6 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from layersim._inputs import Undefined
+from layersim._inputs.arrays import MaskedEntries, loaded
+from layersim._inputs.labels import axes_of
+from layersim._inputs.order import Along, check_order
+from layersim._inputs.tables import is_table, table_values
 from layersim._measures import direct
 from layersim._routes.linalg import compacted
 from layersim._types import Floats
@@ -34,12 +38,13 @@ def cov(
     """The covariance matrix of the variables of `m` and `y`, with the arguments and the result of `numpy.cov`.
 
     Sums are in float64 even when `dtype` asks for a narrower result. A masked array is refused, where NumPy would
-    ignore its mask.
+    ignore its mask, and so are tables whose labels show their observations in different orders.
     """
     lost = (0 if bias else 1) if ddof is None else ddof
     if fweights is None and aweights is None and (small := _of_small(m, y, rowvar, lost, dtype)) is not None:
         return small.squeeze()
-    arrays = _as_arrays(m, y)
+    arrays = _as_arrays(m=m, y=y)
+    _check_observations(rowvar, m=m, y=y, fweights=fweights, aweights=aweights)
     variables = _variables(arrays, rowvar, dtype)
     if variables and lost == int(lost):
         weights, divisor = _weights(variables[0].shape[1], lost, fweights, aweights)
@@ -70,7 +75,8 @@ def corrcoef(
     """
     sums = _of_small(x, y, rowvar, 1, dtype)
     if sums is None:
-        arrays = _as_arrays(x, y)
+        arrays = _as_arrays(x=x, y=y)
+        _check_observations(rowvar, x=x, y=y)
         variables = _variables(arrays, rowvar, dtype)
         if not (variables and (found := _sums(variables, None))):
             arguments: tuple[Any, ...] = (*[*arrays, None][:2], rowvar)
@@ -95,11 +101,30 @@ def _of_small(first: Any, second: Any, rowvar: bool, ddof: Any, dtype: DTypeLike
     return direct.covariance((first.T if rowvar else first,), ddof) if first.ndim == 2 and abs(ddof) < 2**62 else None
 
 
-def _as_arrays(first: ArrayLike, second: ArrayLike | None) -> list[NDArray[Any]]:
-    given = [first] if second is None else [first, second]
-    if any(isinstance(each, np.ma.MaskedArray) and np.ma.is_masked(each) for each in given):
-        raise TypeError("the mask of a masked array would be lost: use numpy.ma.cov or numpy.ma.corrcoef")
-    return [np.asarray(each) for each in given]
+def _as_arrays(**given: Any) -> list[NDArray[Any]]:
+    return [_as_array(value, title) for title, value in given.items() if value is not None]
+
+
+def _as_array(value: Any, title: str) -> NDArray[Any]:
+    if type(value) is np.ndarray:
+        return value
+    try:
+        array = loaded(value, title)
+    except MaskedEntries:
+        raise TypeError(f"the mask of {title} would be lost: use numpy.ma.cov or numpy.ma.corrcoef") from None
+    # Dates and categories may have been converted to numbers. Objects and complex numbers are as NumPy takes them.
+    return table_values(value, title) if is_table(value) and array.dtype.kind in "fiub" else array
+
+
+def _check_observations(rowvar: bool, **given: Any) -> None:
+    labelled = [
+        (np.shape(value), Along(title, axes, len(axes) - 1 if rowvar else 0))
+        for title, value in given.items()
+        if value is not None and type(value) is not np.ndarray and (axes := axes_of(value))
+    ]
+    # Unequal numbers of observations get NumPy's own error.
+    if len({shape[along.number] for shape, along in labelled}) == 1:
+        check_order(along for _, along in labelled)
 
 
 def _variables(arrays: list[NDArray[Any]], rowvar: bool, dtype: DTypeLike | None) -> list[NDArray[Any]] | None:
