@@ -32,7 +32,7 @@ def natural_if_alphabetical(names: Iterable[str]) -> list[str]:
     return sorted(listed, key=natural_key) if listed == sorted(listed) else listed
 
 
-def position_of(key: Any, names: Sequence[str], kind: str) -> int:
+def position_of(key: Any, names: Sequence[str], kind: str, owner: str = "the grid") -> int:
     """A string is a name and an integer a position. `kind` says what is chosen, such as "row"."""
     if isinstance(key, str):
         if key not in names:
@@ -42,7 +42,7 @@ def position_of(key: Any, names: Sequence[str], kind: str) -> int:
         raise TypeError(f"a {kind} is chosen by name or position, not by {type(key).__name__}")
     if not -len(names) <= int(key) < len(names):
         remedy = f"; for the one of that name, write '{key}'" if str(key) in names else ""
-        raise UnknownPosition(f"position {key} is out of range: the last {kind} is at {len(names) - 1}{remedy}")
+        raise UnknownPosition(f"position {key} is out of range for a {kind}: {owner} has {len(names)}{remedy}")
     return int(key) % len(names)
 
 

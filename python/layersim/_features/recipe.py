@@ -168,7 +168,7 @@ class LazyFeatures(Labelled):
 
     def __init__(self, layer: Any, recipe: Recipe) -> None:
         self._layer, self._recipe = layer, recipe
-        self._reader = None if is_tensor(layer) else RowReader(layer, "layer")
+        self._reader = None if isinstance(layer, np.ndarray) or is_tensor(layer) else RowReader(layer, "layer")
         self._nothing = self._rows_of(0, 0)
         self.shape = (int(recipe.offsets[-1]), int(self._nothing.shape[1]))
         self.dtype = self._nothing.dtype
@@ -204,7 +204,7 @@ class LazyFeatures(Labelled):
 
     def _rows_of(self, start: int, stop: int) -> Any:
         block = self._layer[start:stop] if self._reader is None else self._reader.rows(start, stop)
-        return self._recipe.apply(block, start)
+        return self._recipe.apply(block if is_tensor(block) else loaded(block, "layer"), start)
 
 
 def on_dask(layer: Any, recipe: Recipe) -> Any:

@@ -10,6 +10,9 @@ from layersim._inputs.containers import comes_from, is_dask
 from layersim._inputs.lost_gradients import detached
 from layersim._inputs.tables import is_table, table_values
 
+# A list of only these can hide no mask.
+_PLAIN = frozenset({float, int, bool, str, type(None)})
+
 
 class MaskedEntries(TypeError):
     """Some of an argument's values are hidden by a mask."""
@@ -45,6 +48,8 @@ def to_array(value: Any, title: str) -> tuple[Any, bool]:
 
 def numbers_in(value: Any, title: str) -> Any:
     """Of anything but a tensor: a NumPy array or memory map, or an object to read a block of rows at a time."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
     if comes_from(value, "xarray"):
         value = _inside_xarray(value, title)
     if is_table(value):
@@ -62,20 +67,23 @@ def numbers_in(value: Any, title: str) -> Any:
 
 def loaded(value: Any, title: str) -> NDArray[Any]:
     """As `numpy.asarray`, which would drop a mask and show the values that it hides."""
+    if type(value) is np.ndarray:
+        return value
     if is_tensor(value):
-        tensor = dense_tensor(value.detach(), title).cpu()
+        tensor = dense_tensor(value, title).cpu()
         value = tensor.double() if tensor.is_floating_point() else tensor
     elif is_dask(value):
         value = value.compute()
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
-    _check_unmasked(value, title)
+    elif isinstance(value, list | tuple) and not _PLAIN.issuperset(map(type, value)):
+        value = [each if each is None or np.isscalar(each) else loaded(each, title) for each in value]
     try:
         array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{title} is ragged: its samples differ in shape") from error
-    if array is not value:
-        _check_unmasked(array, title)
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise _masked(title, "numpy.ma.filled or dask.array.ma.filled")
     return np.asarray(array)
 
 
@@ -103,18 +111,6 @@ def _masked(title: str, filling: str) -> MaskedEntries:
         f"{title} has masked entries, whose hidden values would be used: fill them, as with {filling}, or drop their "
         "rows from every argument"
     )
-
-
-def _check_unmasked(value: Any, title: str) -> None:
-    if _holds_masked(value):
-        raise _masked(title, "numpy.ma.filled or dask.array.ma.filled")
-
-
-def _holds_masked(value: Any) -> bool:
-    if not isinstance(value, list | tuple):
-        # NumPy imports its masked arrays on first use, which is slow.
-        return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
-    return not {float, int}.issuperset(map(type, value)) and any(map(_holds_masked, value))
 
 
 def _check_dtype(dtype: np.dtype[Any], title: str) -> None:

@@ -63,9 +63,12 @@ class Columns(NamedTuple):
         return has_width and all(names is None or len(names) == size for names, size in lengths)
 
     def conflict(self, other: Columns, titles: tuple[str, str], *, one_layer: bool = True) -> Conflict | None:
-        """Why equally many columns do not correspond. Unless they are of `one_layer`, names may wholly differ."""
+        """Why equally many columns do not correspond.
+
+        Two different layers, unlike two parts of `one_layer`, may differ in all their names or in their number of axes.
+        """
         pairs = [(self.names, other.names)]
-        if self.axes and other.axes:
+        if self.axes and other.axes and (one_layer or len(self.axes) == len(other.axes)):
             if found := _shape_conflict(self, other, titles):
                 return found
             pairs += [(ours.names, theirs.names) for ours, theirs in zip(self.axes, other.axes, strict=True)]

@@ -66,6 +66,8 @@ class Labelled:
 
 def axes_of(value: Any) -> Axes:
     """The labels of each axis, or nothing for a container that has none."""
+    if value is None or type(value) is np.ndarray:
+        return ()
     if isinstance(value, Labelled):
         return value.labels
     if comes_from(value, "xarray"):

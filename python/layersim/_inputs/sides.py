@@ -133,7 +133,7 @@ def _cells(rows: Sequence[str], columns: Sequence[str], pairs: Cells) -> list[Pa
 def _position(key: Any, names: Sequence[str], side: str) -> int:
     """As a grid reads it. A mapping's own key, such as 12, serves too, unless a grid takes it for another layer."""
     if str(key) not in names:
-        return position_of(key, names, f"layer of {side}")
+        return position_of(key, names, f"layer of {side}", side)
     named = names.index(str(key))
     if isinstance(key, numbers.Integral) and -len(names) <= int(key) < len(names) and names[int(key)] != str(key):
         raise ValueError(

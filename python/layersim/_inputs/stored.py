@@ -63,6 +63,8 @@ class RowReader:
         stop = min(stop, self._data.shape[0])
         if start == 0:  # the data may have changed since the last pass
             self._band = None
+        if start >= stop and comes_from(self._data, "xarray"):  # it fails on an empty slice of reversed rows
+            return np.empty((0, *self._data.shape[1:]), self._data.dtype)
         if start >= stop or not self._takes_bands(start, stop):
             return loaded(self._data[start:stop], self._title)
         pieces = []

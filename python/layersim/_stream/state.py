@@ -112,14 +112,13 @@ class State(NamedTuple):
         if self.inbox is None or (self.narrow and current.precision == "double"):
             return False
         layers = self.schema.plain_layers(a, b)
-        return self.knows_shapes(layers) and self.inbox.append(layers, current.threads)
-
-    def knows_shapes(self, layers: Sequence[Any]) -> bool:
-        """The inbox sees only widths, so maps may go straight to it only in the shapes that earlier batches had."""
-        for place, layer in enumerate(layers):
-            if getattr(layer, "ndim", 0) > 2 and (layer.shape[1:],) != self.shapes[place : place + 1]:
-                return False
-        return True
+        # The inbox sees only widths, so maps may go straight to it only in a shape that has been checked.
+        for layer in layers:
+            if getattr(layer, "ndim", 0) > 2:
+                if tuple([getattr(each, "shape", ())[1:] for each in layers]) != self.shapes:
+                    return False
+                break
+        return self.inbox.append(layers, current.threads)
 
     def has_room(self, layers: Sequence[Layer]) -> bool:
         """Whether the batch can be added without draining first. The drained state reuses the inbox's space, so it must

@@ -58,6 +58,7 @@ class Stream:
     def _start(self, state: State | None) -> None:
         self._state, self._lock = state, threading.Lock()
         self._offer: Callable[[Any, Any, bool], bool] | None = None
+        self._shapes: tuple[tuple[int, ...], ...] = ()
 
     @property
     def n(self) -> int:
@@ -68,22 +69,19 @@ class Stream:
     def update(self, a: Any, b: Any = None, /) -> None:
         """Add a batch of any size. `a` and `b` take the forms of `compare`, always with the same layers and columns."""
         if offer := self._offer:
+            # The inbox sees only widths. A shape that has passed once always will, so this needs no lock either.
             try:
-                is_flat = a.ndim < 3 and b.ndim < 3
-            except AttributeError:  # they are not arrays
-                is_flat = False
-            if (is_flat or self._knows_shapes(a, b)) and offer(a, b, settings().precision == "double"):
+                fits = (a.ndim < 3 and b.ndim < 3) or (a.shape[1:], b.shape[1:]) == self._shapes
+            except (AttributeError, TypeError):  # they are not arrays
+                fits = False
+            if fits and offer(a, b, settings().precision == "double"):
                 return
         with self._lock:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
                 state = self._updated(state, a, b)
             if state.inbox and state.schema.is_one_pair:
-                self._offer, state.inbox.open = state.inbox.offer, True
-
-    def _knows_shapes(self, a: Any, b: Any) -> bool:
-        """A shape that has passed once always will, so this needs no lock."""
-        return self._state is not None and self._state.knows_shapes((a, b))
+                self._shapes, self._offer, state.inbox.open = state.shapes, state.inbox.offer, True
 
     def _closed(self) -> State | None:
         """The state, for the holder of the lock. While its inbox is open, small batches enter that without the lock."""

@@ -120,7 +120,7 @@ def _check_observations(rowvar: bool, **given: Any) -> None:
     labelled = [
         (np.shape(value), Along(title, axes, len(axes) - 1 if rowvar else 0))
         for title, value in given.items()
-        if value is not None and type(value) is not np.ndarray and (axes := axes_of(value))
+        if (axes := axes_of(value))
     ]
     # Unequal numbers of observations get NumPy's own error.
     if len({shape[along.number] for shape, along in labelled}) == 1:
