@@ -201,6 +201,33 @@ def test_streams_that_differ_do_not_add(other):
         streamed(A, B, 700) + other()
 
 
+@pytest.mark.parametrize("kind", [None, "cka"])
+@pytest.mark.parametrize("two_sided", [True, False])
+@pytest.mark.parametrize("pairs", ["all", "matched", [("top", "low"), ("high", "top")]], ids=str)
+def test_streams_with_their_layers_in_another_order_add(kind, two_sided, pairs):
+    a, b = A | {"top": X[:, :5] ** 2}, B | {"top": Y[:, :1]} if two_sided else None
+    a["top"][[20, 650]] *= 1e4  # Each stream holds such a row apart.
+
+    def part(rows, order):
+        sides = (side and {name: side[name][rows] for name in order} for side in (a, b))
+        return streamed(*sides, 90, measure=kind, pairs=pairs)
+
+    total = part(slice(300), ["low", "high", "top"]) + part(slice(300, None), ["top", "low", "high"])
+    total.update(a, b)
+    twice = [rows_of(side, np.arange(1400) % 700) for side in (a, b)]
+    for name, options in [("cka", {})] if kind else [("cka", {"debiased": True}), ("cca", {})]:
+        grid, expected = total.compare(name, **options), ls.compare(*twice, measure=name, pairs=pairs, **options)
+        assert (grid.rows, grid.columns) == (expected.rows, expected.columns)
+        promise = 1e-8 if name == "cca" else 1e-10
+        np.testing.assert_allclose(grid.values, expected.values, rtol=0, atol=promise)
+
+
+def test_layers_matched_by_position_do_not_add_in_another_order():
+    ours, theirs = (streamed(a, {"0": Y, "1": X}, 700, pairs="matched") for a in (A, dict(reversed(A.items()))))
+    with pytest.raises(ValueError, match="pairs cannot be added"):
+        ours + theirs
+
+
 def test_only_streams_and_zero_add():
     with pytest.raises(TypeError):
         streamed(X, Y, 700) + 1

@@ -85,6 +85,19 @@ def test_files_of_format_1_still_open(name, measures):
             measure.check(x, b["only"], grid[row, "only"])
 
 
+def test_an_integer_in_a_files_pairs_is_a_name_first(path):
+    streamed({"1": X, "2": Y, "3": X + Y}, None, 150, pairs=[("1", "2")]).save(path)
+    rewrite(path, {"pairs": [[1, 2]]})
+    CKA.check(X, Y, pickle.loads(pickle.dumps(ls.Stream.load(path))).compare()["1", "2"])
+
+
+@pytest.mark.parametrize("features", [[], [[["a"], []]] * 2, [[None, [[2, None, None], [2, None, None]]]] * 2])
+def test_features_that_do_not_fit_the_layers_are_refused(path, features):
+    rewrite(path, {"features": features})
+    with pytest.raises(ValueError, match="describes features"):
+        ls.Stream.load(path)
+
+
 def test_a_newer_format_is_refused(path):
     rewrite(path, {"format": 2})
     with pytest.raises(ValueError, match=r"format 2.*upgrade"):
@@ -119,7 +132,7 @@ JSON_VALUES = st.recursive(
     lambda values: st.lists(values, max_size=3),
     max_leaves=5,
 )
-FIELDS = ["format", "only_cka", "pairs", "rows", "columns", "widths", "narrow", "summed", "held"]
+FIELDS = ["format", "only_cka", "pairs", "rows", "columns", "widths", "features", "narrow", "summed", "held"]
 
 
 def test_any_header_is_refused_or_usable(path):
