@@ -21,7 +21,7 @@ X, Y = related(N, 4)
 ROWS = np.arange(N)
 KEPT_X, KEPT_Y, KEPT = np.delete(ROWS, 3), np.delete(ROWS, 40), np.delete(ROWS, [3, 40])
 NAMES = ["a", "b", "c", "d"]
-OUT_OF_ORDER = "not in one order"
+OUT_OF_ORDER = "have a different order"
 
 
 def array(values, ids, name="sample"):
@@ -247,7 +247,7 @@ class TestFeatures:
             assert_array_equal(mean(self.LAYER, right), mean(self.TOKENS, self.MASK))
         assert_array_equal(mean(self.LAYER, marks[-1:]), mean(self.TOKENS, self.MASK[-1:]))
         for wrong in marks[::-1], marks[:, ::-1], marks.T, marks.to_pandas()[::-1]:
-            with pytest.raises(ValueError, match=f"{name}.*one order"):
+            with pytest.raises(ValueError, match=f"{name}.*order"):
                 mean(self.LAYER, wrong)
 
     def test_a_mask_and_segments_follow_each_other(self):

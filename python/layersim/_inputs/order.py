@@ -102,8 +102,8 @@ def _check_labels(first: Along, second: Along) -> None:
         remedy = _remedy(first, second, ours, theirs) if name is None else f"sort each by {name!r}"
         raise ValueError(
             f"the {'label' if name is None else name} {label!r} is in {first.place(here)} but in "
-            f"{second.place(there)}, so they are not in one order. Keep only the labels that every argument has, and "
-            f"{remedy}; or {DROP_LABELS}"
+            f"{second.place(there)}, so the two have a different order. Keep only the labels that every argument has, "
+            f"and {remedy}; or {DROP_LABELS}"
         )
 
 
