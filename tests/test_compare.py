@@ -251,3 +251,16 @@ def test_a_repeated_bandwidth_leaves_the_others_their_own_scores():
     grids = ls.compare(x, x + y, kernel="rbf", bandwidth=[0.5, 0.5, 2.0])
     expected = ls.reference.cka(x, x + y, kernel="rbf", bandwidth=2.0)
     assert grids["cka[bandwidth=2.0]"][0, 0] == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize(
+    "name",
+    ["cka", "cosine", "cca", "cca_r2", "svcca", "procrustes", "distance_correlation", "rsa", "neighborhood_overlap"],
+)
+def test_a_symmetric_measure_gives_distances_that_scipy_takes(name, rng):
+    squareform = pytest.importorskip("scipy.spatial.distance").squareform
+    signal = rng.normal(size=(80, 5))
+    layers = [signal @ rng.normal(size=(5, 5)) + rng.normal(size=signal.shape) for _ in range(5)]
+    distances = squareform(1 - ls.compare(layers, measure=name).values)
+    assert distances[0] == pytest.approx(1 - Measure(name).expected(*layers[:2]), abs=1e-8)

@@ -239,3 +239,17 @@ def test_the_rank_survives_a_last_pivot_that_rounds_to_almost_nothing():
         x = np.random.default_rng(seed).standard_normal((30, 3 + seed % 3))
         x -= x.mean(axis=1, keepdims=True)
         assert ls.cca(x, x[:, 0]).ranks[0] == x.shape[1] - 1
+
+
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("options", [{"components": 20}, {"variance": 0.5}])
+def test_svcca_keeps_a_tie_whole(rng, dtype, options):
+    x = rng.normal(size=(500, 40))
+    y = x[:, :30] * np.geomspace(10, 1, 30) + rng.normal(size=(500, 30))
+    whitened = np.linalg.qr(x - x.mean(0))[0].astype(dtype)
+    expected = ls.reference.svcca(whitened, y, **options)
+    assert expected.ranks[0] == 40
+    for order in (np.arange(500), rng.permutation(500)):
+        result = ls.svcca(whitened[order], y[order], **options)
+        assert (result.ranks, result.mean) == (expected.ranks, pytest.approx(expected.mean, abs=1e-8))

@@ -158,3 +158,19 @@ def test_a_saved_grid_keeps_its_count_and_one_without_still_opens(tmp_path):
     (tmp_path / "old.json").write_text(json.dumps(first_release))
     old = ls.Grid.load(tmp_path / "old.json")
     assert (old.dropped, old.models, old[0, 0]) == (0, ("", ""), grid[0, 0])
+
+
+@pytest.mark.parametrize("length", [3, 13, 200])
+def test_a_stream_names_the_outliers_of_its_first_batch(length, tmp_path):
+    x, y, first = tokens(length)
+    stream = ls.Stream()
+    for part in np.split(np.arange(len(x)), 3):
+        stream.update(x[part], y[part])
+    (stream + ls.Stream()).save(tmp_path / "saved")
+    for each in (stream, ls.Stream.load(tmp_path / "saved")):
+        with pytest.warns(ls.InterpretationWarning, match=f"rows 0, {length}.* of the first batch") as caught:
+            assert each.compare()[0, 0] == pytest.approx(ls.reference.cka(x, y), abs=5e-6)
+        assert len(caught) == 1
+    stream = ls.Stream()
+    stream.update(x[~first], y[~first])
+    assert stream.compare().n == (~first).sum()

@@ -6,16 +6,25 @@
 
 namespace layersim {
 
+namespace {
+
+// The fewest of the leading squares that hold this share of their sum.
+Index holding(std::span<const double> squares, double share) {
+  const auto add = [](double total, double square) { return total + std::max(square, 0.); };
+  const double spare = (1 - share) * std::accumulate(squares.rbegin(), squares.rend(), 0., add);
+  Index count = std::ssize(squares);
+  for (double left_out = 0; count > 1 && (left_out = add(left_out, squares[count - 1])) <= spare;) --count;
+  return count;
+}
+
+}  // namespace
+
 Index kept(std::span<const double> squares, Cut cut, Index n) {
   const auto above_cut = [&](double square) { return square > cut.rtol * cut.rtol * squares[0]; };
   const Index rank = std::min<Index>(std::ranges::count_if(squares, above_cut), n - 1);
-  if (cut.components > 0) return std::min(rank, cut.components);
-
-  const auto add = [](double total, double square) { return total + std::max(square, 0.); };
-  const double spare = (1 - cut.variance) * std::accumulate(squares.rbegin(), squares.rend(), 0., add);
-  Index count = std::ssize(squares);
-  for (double left_out = 0; count > 1 && (left_out = add(left_out, squares[count - 1])) <= spare;) --count;
-  return std::min(rank, count);
+  Index count = std::min(rank, cut.components > 0 ? cut.components : holding(squares, cut.variance));
+  while (count > 0 && count < rank && squares[count] >= (1 - tied_variances) * squares[count - 1]) ++count;
+  return count;
 }
 
 double projection_weighted(const View& loadings, std::span<const double> correlations) {

@@ -14,7 +14,11 @@ struct Cut {
   Index components = 0;  // or, if set, this many
 };
 
-// How many to keep, given the squared singular values of n centred samples, largest first.
+// Components whose variances are within this share of each other tie, as those of a layer whitened in float32 do.
+inline constexpr double tied_variances = 1e-6;
+
+// How many to keep, given the squared singular values of n centred samples, largest first. Any choice among tied
+// components would be arbitrary, so a tie is kept whole.
 Index kept(std::span<const double> squares, Cut cut, Index n);
 
 // PWCCA groups correlations this close.

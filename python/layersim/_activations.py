@@ -150,11 +150,9 @@ def opened(side: Any) -> Any:
     return Activations.load(side) if isinstance(side, str | os.PathLike) else side
 
 
-def origins_of(side: Any, names: Any) -> list[Origin | None]:
-    """Those of a side's layers, which only a capture has."""
-    if not isinstance(side, Activations):
-        return [None] * len(names)
-    return [side.origin_of(name) for name in side]
+def origin_in(side: Any, name: str) -> Origin | None:
+    """That of one of a side's layers, which only a capture has."""
+    return side.origin_of(name) if isinstance(side, Activations) and name in side else None
 
 
 def model_of(side: Any) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from layersim import _parallel
-from layersim._compare import ONE_PAIR, check_pair, pair_layers
+from layersim._compare import ONE_PAIR, check_pair, pair_layers, screened_pair
 from layersim._inputs import Layer, check_same_rows
 from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._measures import canonical, direct
@@ -122,13 +122,14 @@ class CCA:
         return f"CCA(mean={self.mean:.4f}, r2={self.r2:.4f}, ranks={self.ranks}, correlations={values})"
 
 
-def analyse(request: Request, x: Any, y: Any) -> CCA:
-    layers = pair_layers(x, y)
+def analyse(request: Request, x: Any, y: Any, outliers: str | None = None) -> CCA:
+    layers = pair_layers(x, y) if outliers is None else screened_pair(request, x, y, outliers, ("x", "y"))
+    screened = outliers == "drop"
     check_pair(request, layers)
     if (found := direct.analysis(request.question, layers)) is None:
-        return _analyse(request, Study(layers, ONE_PAIR))
+        return _analyse(request, Study(layers, ONE_PAIR), screened)
     fields, correlations, cosines, weights, margins = found
-    direct.Answer(*fields).advise([layer.title for layer in layers], ONE_PAIR, request.measure.name)
+    direct.Answer(*fields).advise([layer.title for layer in layers], ONE_PAIR, request.measure.name, screened=screened)
 
     def solve() -> list[Floats]:
         return _weights(cosines, [functools.partial(product, each.T) for each in weights], len(correlations), 1.0)
@@ -136,7 +137,7 @@ def analyse(request: Request, x: Any, y: Any) -> CCA:
     return CCA(correlations, cosines.shape, [Margin(*margins[0]), Margin(*margins[1])], solve, _columns_of(layers))
 
 
-def _analyse(request: Request, study: Study) -> CCA:
+def _analyse(request: Request, study: Study, screened: bool) -> CCA:
     reduction = canonical.reduction_of(**request.options)
     found, scores = canonical.subspaces(study, reduction, reduction)
     if scores.undefined:
@@ -146,7 +147,7 @@ def _analyse(request: Request, study: Study) -> CCA:
     (cosines,) = _parallel.each(found.cosines, [pair], work)
     (correlations,) = _parallel.each(lambda matrix: canonical.correlations(found, pair, matrix), [cosines], work)
     canonical.record(scores, study, found, pair, float(correlations.mean()), squared=False)
-    conclude(study, request, [scores])
+    conclude(study, request, [scores], screened=screened)
 
     bases = found.bases(pair)
     scale = math.sqrt(study.n - 1) if reduction.ridge else 1.0

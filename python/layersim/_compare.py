@@ -7,12 +7,25 @@ from typing import Any, overload
 import numpy as np
 
 from layersim import _outliers
-from layersim._activations import Origin, model_of, opened, origins_of
+from layersim._activations import Activations, Origin, model_of, opened, origin_in
 from layersim._grid import Grid
-from layersim._inputs import Cells, Layer, Layout, as_layer, check_same_rows, lay_out, named_layers, named_sides
+from layersim._inputs import (
+    Cells,
+    Layer,
+    Layout,
+    as_layer,
+    check_matrix_labels,
+    check_same_columns,
+    check_same_rows,
+    lay_out,
+    named_layers,
+    named_sides,
+)
+from layersim._labelling import labelled
 from layersim._measures import direct
 from layersim._measures.request import Request, requests_for
 from layersim._measures.table import GRADIENTS
+from layersim._types import Pair
 
 ONE_PAIR = [(0, 1)]
 
@@ -21,7 +34,18 @@ def check_pair(request: Request, layers: Sequence[Layer]) -> None:
     _check_gradients([request], layers)
     if request.measure.paired:
         check_same_rows(layers)
+    _check_columns(request, layers, ONE_PAIR)
     request.check_rows(layers)
+
+
+def _check_columns(request: Request, layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
+    if request.measure.pairs_columns:
+        check_same_columns(layers, pairs)
+    kinds = request.options.get("kernel") or request.options.get("metric")
+    if kinds and "precomputed" in kinds:
+        sides = [kinds] * 2 if isinstance(kinds, str) else kinds
+        used = dict.fromkeys(each for pair in pairs for each in zip(pair, sides, strict=True))
+        check_matrix_labels([layers[i] for i, _ in used], [layers[i] for i, kind in used if kind == "precomputed"])
 
 
 def pair_layers(x: Any, y: Any, gradients: Sequence[Any] = (), titles: tuple[str, str] = ("x", "y")) -> list[Layer]:
@@ -68,7 +92,9 @@ def score_pair(
     """A float, or an array of them for a sequence of bandwidths."""
     if outliers is not None:
         x, y = screened_pair(request, x, y, outliers, titles)
-    answer = direct.of_pair(request.question, (x, y, *gradients))
+    # The core sees only widths, so maps whose features must correspond have their shapes checked first.
+    has_maps = request.measure.pairs_columns and getattr(x, "ndim", 0) > 2
+    answer = None if has_maps else direct.of_pair(request.question, (x, y, *gradients))
     if isinstance(answer, float):
         return answer
 
@@ -77,7 +103,7 @@ def score_pair(
         layers = pair_layers(x, y, gradients, titles)
         check_pair(request, layers)
         titles = layers[0].title, layers[1].title
-        converted = layers[0].data is not x or layers[1].data is not y
+        converted = has_maps or layers[0].data is not x or layers[1].data is not y
         answer = direct.of_layers(request.question, layers, ONE_PAIR) if converted else None
     if answer is not None:
         if advise:
@@ -139,7 +165,7 @@ def compare(
     layout, rest = layers_to_compare(requests, a, b, pairs, outliers, options)
     several = isinstance(measure, (list, tuple))
     grids = score_grid(requests, rest.layers, layout, several=several, screened=rest.dropped is not None)
-    return annotated(grids, rest.dropped or 0, model_of(a), model_of(a if b is None else b))
+    return annotated(grids, rest.dropped or 0, (model_of(a), model_of(a if b is None else b)))
 
 
 def layers_to_compare(
@@ -160,9 +186,11 @@ def layers_to_compare(
     _check_gradients(requests, used)
     if any(request.measure.paired for request in requests):
         check_same_rows(used)
-    origins = [origin for given, side in zip((a, b), sides, strict=False) for origin in origins_of(given, side)]
-    if outliers is None and not any(origins):
+    for request in requests:
+        _check_columns(request, layers, layout.pairs)
+    if outliers is None and not (isinstance(a, Activations) or isinstance(b, Activations)):
         return layout, _outliers.Screened(layers)
+    origins = [origin_in(given, name) for given, side in zip((a, b), sides, strict=False) for name in side]
     return layout, screen(requests, layers, origins, layout.used, outliers)
 
 
@@ -177,13 +205,13 @@ def score_grid(
     return _studies.of_layers(layers, layout, requests, several=several, screened=screened)
 
 
-def annotated(grids: Grid | dict[str, Grid], dropped: int, *models: str) -> Any:
+def annotated(grids: Grid | dict[str, Grid], dropped: int, models: tuple[str, str] = ("", "")) -> Any:
     """The grids, with the number of outliers that were left out and the names of the two models."""
     if not (dropped or any(models)):
         return grids
     if isinstance(grids, dict):
-        return {key: annotated(grid, dropped, *models) for key, grid in grids.items()}
-    return dataclasses.replace(grids, dropped=dropped, models=(models[0], models[1]))
+        return {key: annotated(grid, dropped, models) for key, grid in grids.items()}
+    return dataclasses.replace(grids, dropped=dropped, models=models)
 
 
 def _with_gradient(layer: Layer, gradient: Layer) -> Layer:
@@ -217,17 +245,7 @@ def answered(
     name, ranks = request.measure.name, None
     answer.advise(titles, layout.pairs, name, screened=screened)
     if answer.ranks:
-        found = [rank or None for rank in answer.ranks]
-        of_rows = [None] * len(layout.rows) if name == "regression_r2" else found[: len(layout.rows)]
-        ranks = tuple(of_rows), tuple(found[layout.first_column :])
-    grid = Grid(
-        values=layout.matrix(answer.values),
-        rows=layout.rows,
-        columns=layout.columns,
-        chance=layout.matrix(answer.chance),
-        ranks=ranks,
-        n=answer.n,
-        measure=name,
-        options=dict(request.options),
-    )
+        found = {i: rank for i, rank in enumerate(answer.ranks) if rank}
+        ranks = found if request.measure.reduces_first else {}, found
+    grid = labelled(layout, answer.values, answer.chance, ranks, {}, answer.n, name, request.options)
     return {name: grid} if several else grid

@@ -182,7 +182,7 @@ def svcca(
     CCA
         Its weights apply to the layers' own features.
     """
-    return analyse(request_for("svcca", variance=variance, components=components, rtol=rtol), x, y)
+    return analyse(request_for("svcca", variance=variance, components=components, rtol=rtol), x, y, outliers)
 
 
 def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:

@@ -16,7 +16,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from layersim import _grid_formats
 from layersim._atomic import replacing
-from layersim._errors import require, unknown
+from layersim._errors import require
+from layersim._names import counterparts, position_of
 
 if TYPE_CHECKING:
     import pandas
@@ -141,9 +142,7 @@ class Grid:
 
         Layers are matched by name if both sides have the same names, and otherwise by position.
         """
-        if self.rows != self.columns and set(self.rows) == set(self.columns):
-            return np.array([self[name, name] for name in self.rows])
-        return self.values.diagonal().copy()
+        return np.array([self.values[cell] for cell in counterparts(self.rows, self.columns)], np.float64)
 
     def plot(self, *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw a labelled heat map and return its axes. The options are those of `layersim.plot.heatmap`."""
@@ -252,26 +251,8 @@ def _positions(axis: str, names: tuple[str, ...], key: Any) -> int | list[int]:
     if isinstance(key, slice):
         return list(range(len(names))[key])
     if isinstance(key, list | tuple | range) or np.ndim(key) == 1:
-        return [_position(axis, names, each) for each in key]
-    return _position(axis, names, key)
-
-
-def _position(axis: str, names: tuple[str, ...], key: Any) -> int:
-    if isinstance(key, str):
-        if key not in names:
-            raise _UnknownName(*unknown(axis, key, names).args)
-        return names.index(key)
-    if isinstance(key, bool) or not isinstance(key, int | np.integer):
-        raise TypeError(f"a {axis} is chosen by name or position, not by {type(key).__name__}")
-    if not -len(names) <= key < len(names):
-        raise IndexError(f"{axis} {key} is out of range: the grid has {len(names)}")
-    return int(key)
-
-
-class _UnknownName(KeyError, ValueError):
-    """A KeyError, as from any mapping, and a ValueError, as every misspelt name in this library is."""
-
-    __str__ = ValueError.__str__
+        return [position_of(each, names, axis) for each in key]
+    return position_of(key, names, axis)
 
 
 def _json_matrix(matrix: NDArray[np.float64]) -> list[list[float | str | None]]:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layer, Layout, Undefined
+from layersim._labelling import grid_of
 from layersim._measures import advice
 from layersim._measures.request import Request
 from layersim._measures.scores import Scores
@@ -69,7 +69,7 @@ def grids(
     undefined: dict[str, None] = {}
     for request, variants in zip(requests, totals, strict=True):
         for (key, options), scores in zip(request.variants(), variants, strict=True):
-            results[key] = labelled(scores, layout, n, request.measure.name, options)
+            results[key] = grid_of(scores, layout, n, request.measure.name, options)
             concerns += advice.concerns(titles, n, key, scores, screened)
             undefined |= {f"{titles[i]} {cause}": None for i, cause in sorted(scores.undefined.items())}
     if undefined:
@@ -148,34 +148,6 @@ def _add(total: Scores, part: Scores, chosen: Sequence[int]) -> None:
         total.ranks = total.ranks or ({}, {})
         for whole, ranks in zip(total.ranks, part.ranks, strict=True):
             whole.update({chosen[i]: rank for i, rank in ranks.items()})
-
-
-def labelled(scores: Scores, layout: Layout, n: int, measure: str, options: dict[str, Any]) -> Grid:
-    height, width, first = len(layout.rows), len(layout.columns), layout.first_column
-    values, chance = (
-        layout.matrix([found.get(pair, math.nan) for pair in layout.pairs]) for found in (scores.values, scores.chance)
-    )
-    undefined: dict[str, str] = {}
-    for i, cause in sorted(scores.undefined.items()):
-        name = layout.names[i]
-        if layout.names.count(name) > 1:
-            cause = f"in {'a' if i < first else 'b'}, it {cause}"
-        undefined[name] = f"{undefined[name]}; {cause}" if name in undefined else cause
-    ranks = scores.ranks and (
-        tuple(map(scores.ranks[0].get, range(height))),
-        tuple(map(scores.ranks[1].get, range(first, first + width))),
-    )
-    return Grid(
-        values=values,
-        rows=layout.rows,
-        columns=layout.columns,
-        chance=chance,
-        ranks=ranks,
-        undefined=undefined,
-        n=n,
-        measure=measure,
-        options=dict(options),
-    )
 
 
 def _add_caveats(study: Study, request: Request, scores: Scores) -> None:

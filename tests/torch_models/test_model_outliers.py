@@ -231,3 +231,12 @@ def test_whole_samples_save_nothing_but_their_layers(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["(output).npy", "act.npy"]
     assert sorted(ls.Activations.load(tmp_path)) == sorted(saved) == ["", "act"]
     assert_array_equal(saved.groups, np.arange(50))
+
+
+def test_a_stream_of_captures_leaves_out_their_outliers(models):
+    streams = [ls.Stream(), ls.Stream()]
+    for number, batch in enumerate(batches()):
+        streams[number % 2].update(*(capture(model, batch) for model in models))
+    grid = pickle.loads(pickle.dumps(sum(streams))).compare(debiased=True)
+    assert_allclose(grid.values, compare_models(*models, batches()).values, atol=5e-6)
+    assert grid.dropped == ALL_SINKS.sum()

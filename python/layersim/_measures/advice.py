@@ -38,10 +38,14 @@ def _outliers(titles: Sequence[str], scores: Scores) -> str | None:
     if not scores.outliers:
         return None
     i = min(scores.outliers)
+    rows, of_batch = scores.outliers[i]
+    remedy = (
+        " of the first batch: leave them out of each batch, as compare_models does" if of_batch else ": leave them out"
+    )
     return (
         f"outliers decide the score of {titles[i]}{_more(len(scores.outliers) - 1, 'layer')}: they are over 3 times "
         "as long as the median row, as each text's first token is in a language model, and the first are rows "
-        f'{", ".join(map(str, scores.outliers[i]))}: leave them out with outliers="drop"'
+        f'{", ".join(map(str, rows))}{remedy} with outliers="drop"'
     )
 
 

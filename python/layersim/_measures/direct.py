@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from layersim._config import settings
 from layersim._inputs import Layer
 from layersim._measures import advice
-from layersim._measures.scores import Scores
+from layersim._measures.scores import FirstOutliers, Scores
 from layersim._native import core
 from layersim._routes.precision import RESOLUTION
 from layersim._types import Floats, Pair
@@ -48,7 +48,7 @@ class Answer(NamedTuple):
                 chance={pair: level for pair, level in zip(pairs, self.chance, strict=False) if not math.isnan(level)},
                 linear_chance=dict(zip(pairs, self.linear_chance, strict=False)),
                 effective_rows=dict(enumerate(self.effective_rows)),
-                outliers={i: rows for i, rows in enumerate(self.outliers) if rows},
+                outliers={i: FirstOutliers(rows) for i, rows in enumerate(self.outliers) if rows},
             )
             advice.warn_of(titles, self.n, measure, figures, screened=screened)
 

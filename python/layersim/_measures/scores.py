@@ -1,8 +1,16 @@
 """What a measure gives back."""
 
 import dataclasses
+from typing import NamedTuple
 
 from layersim._types import Pair
+
+
+class FirstOutliers(NamedTuple):
+    """Of a layer whose outliers decide its scores."""
+
+    rows: list[int]
+    of_batch: bool = False  # whether they are of a stream's first batch, and not of all the rows
 
 
 @dataclasses.dataclass
@@ -14,6 +22,6 @@ class Scores:
     ranks: tuple[dict[int, int], dict[int, int]] | None = None  # as the first and as the second of a pair
     undefined: dict[int, str] = dataclasses.field(default_factory=dict)
     effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
-    outliers: dict[int, list[int]] = dataclasses.field(default_factory=dict)  # the first, where they decide the score
+    outliers: dict[int, FirstOutliers] = dataclasses.field(default_factory=dict)
     linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
     conditions: dict[int, float] = dataclasses.field(default_factory=dict)  # of the layers that were whitened

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from layersim._config import threads
 from layersim._inputs import Layer
 from layersim._inputs.layer import block_rows
-from layersim._measures.scores import Scores
+from layersim._measures.scores import FirstOutliers, Scores
 from layersim._native import core
 from layersim._routes import inner, linear, moments, precision
 from layersim._routes.centring import Alignment
@@ -79,16 +79,22 @@ class Study:
             return _sampled_chance([self.proxies.get(i, layer) for i, layer in enumerate(self.layers)], pairs)
         return {(i, j): min(1.0, math.sqrt(dimensions[i] * dimensions[j]) / (self.n - 1)) for i, j in pairs}
 
-    def outliers(self, effective_rows: Mapping[int, float]) -> dict[int, list[int]]:
-        """The first few outliers of each layer in which they hold most of the sum of squares."""
-        if not self.rereadable:
-            return {}
-        found = {}
-        for i, layer in enumerate(self.layers):
-            search = functools.partial(_dominant_outliers, effective_rows.get(i, math.nan) / layer.n)
-            if rows := _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer]))):
-                found[i] = rows
-        return found
+    def outliers(self, effective_rows: Mapping[int, float]) -> dict[int, FirstOutliers]:
+        return {i: FirstOutliers(rows) for i, rows in dominant_outliers(self.layers, effective_rows).items()}
+
+
+def dominant_outliers(layers: Sequence[Layer], effective_rows: Mapping[int, float]) -> dict[int, list[int]]:
+    """The first few outliers of each layer in which they hold most of the sum of squares."""
+    found = {}
+    for i, layer in enumerate(layers):
+        search = functools.partial(_dominant_outliers, effective_rows.get(i, math.nan) / layer.n)
+        if (
+            rows := _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer])))
+            if layer.lazy
+            else search([layer])
+        ):
+            found[i] = rows
+    return found
 
 
 def _dominant_outliers(effective_share: float, part: Sequence[Layer]) -> list[int]:

@@ -21,6 +21,10 @@ class Measure(NamedTuple):
     in_reference: str = ""  # its name in layersim.reference, and the attribute to read, if that is not its own
     least_rows: int = 2
     paired: bool = True  # whether the layers' rows correspond
+    pairs_columns: bool = False  # whether their columns do too
+    symmetric: bool = True  # whether swapping the layers leaves the score, given the same options for both
+    own_score: float | None = 1.0  # of any layer with itself, unless there is a ridge
+    reduces_first: bool = True  # whether the first layer has a rank, if the second has
     inflates: bool = True  # whether to warn that many features raise the scores of unrelated layers
     weighs_by_length: bool = False  # whether to warn that a few long rows decide the score
     double_tolerance: float = 1e-10
@@ -66,9 +70,9 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka,
             weighs_by_length=True),
     Measure("hsic", "Hilbert–Schmidt independence criterion", "alignment.hsic", "norms", _KERNEL, options.check_cka,
-            bounds=(0.0, None), weighs_by_length=True),
+            bounds=(0.0, None), own_score=None, weighs_by_length=True),
     Measure("cosine", "cosine between the uncentred layers", "cosine.cosine", "norms", bounds=(-1.0, 1.0),
-            inflates=False),
+            pairs_columns=True, inflates=False),
     _Canonical("cca", "mean canonical correlation", "canonical.mean",
                options=_CCA, check=options.check_cca, in_reference="cca.mean"),
     _Canonical("cca_r2", "mean squared canonical correlation", "canonical.mean_square",
@@ -79,9 +83,10 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
                "canonical.mean_square", options=_SVCCA, check=options.check_svcca, in_reference="svcca.r2",
                weighs_by_length=True),
     _Canonical("pwcca", "projection-weighted mean canonical correlation", "canonical.pwcca",
-               options=_RTOL, check=options.check_rtol),
+               options=_RTOL, check=options.check_rtol, symmetric=False),
     _Canonical("regression_r2", "share of the first layer's variance that the second explains",
-               "canonical.regression_r2", options=_RTOL, check=options.check_rtol, weighs_by_length=True),
+               "canonical.regression_r2", options=_RTOL, check=options.check_rtol, symmetric=False,
+               own_score=None, reduces_first=False, weighs_by_length=True),
     Measure("procrustes", "cosine between the layers after the best rotation", "canonical.procrustes", "blocks",
             weighs_by_length=True),
     Measure("gradient_cka", "CKA of the products of feature and gradient kernels", "alignment.gradient_cka", "samples",
@@ -89,7 +94,8 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("neighborhood_overlap", "share of nearest neighbours in common", "graphs.neighborhood_overlap", "samples",
             {"k": 30, "metric": "euclidean"}, options.check_overlap),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", "graphs.imd", "samples",
-            {"k": 5, "seed": 0}, options.check_imd, bounds=(0.0, None), paired=False, inflates=False),
+            {"k": 5, "seed": 0}, options.check_imd, bounds=(0.0, None), own_score=0.0, paired=False,
+            inflates=False),
     Measure("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples",
             weighs_by_length=True),
     Measure("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",

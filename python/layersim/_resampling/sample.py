@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from layersim._activations import Origin, opened, origins_of
+from layersim._activations import Origin, opened, origin_in
 from layersim._compare import ONE_PAIR, check_pair, gradients_in, pair_layers, screen
-from layersim._inputs import Layer
+from layersim._inputs import Layer, check_same_rows
 from layersim._measures import advice
 from layersim._measures.request import Request
 from layersim._measures.scores import Scores
@@ -25,6 +25,7 @@ def sample_of(
     (x, x_origin), (y, y_origin) = _only_layer(x, "x"), _only_layer(y, "y")
     layers = pair_layers(x, y, [_only_layer(each, "a gradient")[0] for each in gradients_in(options)])
     check_pair(request, layers)
+    check_same_rows(layers, groups=groups, strata=strata)
     if groups is None:
         groups = next((origin.groups for origin in (x_origin, y_origin) if origin and origin.is_grouped), None)
     labels = [
@@ -50,7 +51,7 @@ def _only_layer(side: Any, title: str) -> tuple[Any, Origin | None]:
             f"{title} holds {len(side)} layers, and resampling takes one: choose it with .select(name) of a capture, "
             "which keeps its groups and outliers, or with [name] of a plain dict"
         )
-    return next(iter(side.values())), origins_of(side, side)[0]
+    return next(iter(side.values())), origin_in(side, next(iter(side)))
 
 
 def _resident(layers: list[Layer]) -> list[Layer]:

@@ -30,7 +30,8 @@ def merged(ours: State, theirs: State) -> State:
     if theirs.totals is not None:
         totals = _rearranged(theirs.totals, places, schema.blocks).absorb(totals)
     columns = tuple(map(Columns.joined, ours.columns, their_columns))
-    return State(schema, columns, totals, ours.narrow and theirs.narrow)
+    dropped, outliers = ours.dropped + theirs.dropped, ours.outliers or theirs.outliers
+    return State(schema, columns, totals, ours.narrow and theirs.narrow, dropped=dropped, outliers=outliers)
 
 
 def _contents(schema: Schema) -> tuple[dict[str, int], set[tuple[str, str]]]:

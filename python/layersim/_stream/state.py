@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +97,9 @@ class State(NamedTuple):
     narrow: bool = True  # whether every batch so far was float32 or narrower
     inbox: core.Inbox | None = None  # the one part that changes: it takes a small batch whole or not at all
     shapes: tuple[tuple[int, ...], ...] = ()  # of a sample of each layer, in the last batch that was checked in full
+    dropped: int = 0  # outliers, of batches that were captures
+    #: By a layer's title, the first outliers of the first batch, where they decide its scores.
+    outliers: Mapping[str, list[int]] | None = None
 
     @property
     def waiting(self) -> int:
@@ -132,7 +135,7 @@ class State(NamedTuple):
 
     def answer(self, requests: Sequence[Request]) -> direct.Answer | None:
         """To a single request by the direct route: from the totals if no row waits, or from the inbox if all do."""
-        if len(requests) > 1:
+        if len(requests) > 1 or self.outliers:
             return None
         question, pairs, double = requests[0].question, self.schema.layout.pairs, not self.narrow
         _, most_condition = safe_conditioning(requests[0].measure.name, double)
@@ -150,7 +153,9 @@ class State(NamedTuple):
         inbox = self.inbox if narrow == self.narrow else None
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
-            return State(self.schema, columns, self._totals_with(layers), narrow, inbox, shapes)
+            return self._replace(
+                columns=columns, totals=self._totals_with(layers), narrow=narrow, inbox=inbox, shapes=shapes
+            )
 
         layers = [layer.resident() for layer in layers]
         batch = tuple([layer.readable() for layer in layers])
@@ -159,7 +164,7 @@ class State(NamedTuple):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")
-        return State(self.schema, columns, self.totals, narrow, inbox, shapes)
+        return self._replace(columns=columns, narrow=narrow, inbox=inbox, shapes=shapes)
 
     def _columns_with(self, layers: Sequence[Layer]) -> tuple[Columns, ...]:
         given = tuple([layer.columns() for layer in layers])

@@ -41,6 +41,8 @@ def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
             "widths": state.schema.widths,
             "features": state.columns,
             "narrow": state.narrow,
+            "dropped": state.dropped,
+            "outliers": state.outliers,
             "summed": bulk.n if bulk else 0,
             "held": len(held[0]) if held else 0,
         }
@@ -73,7 +75,9 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
         ]
     schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), rough)
     summed, held, widths = header["summed"], header["held"], schema.used_widths
-    counts = (summed, held, *schema.widths)
+    dropped, outliers = header.get("dropped", 0), header.get("outliers")
+    outliers = outliers and {title: list(map(int, rows)) for title, rows in outliers.items()}
+    counts = (summed, held, dropped, *schema.widths)
     if any(type(count) is not int or not 0 <= count < 2**63 for count in counts) or 0 in schema.widths:
         raise ValueError("its header holds a count that is not one")
     schema.admit()
@@ -102,7 +106,7 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
     totals: Summary | Moments | None = bulk
     if not rough and summed + held:
         totals = Summary(schema.blocks, bulk, [get(f"held_{i}", held, width) for i, width in enumerate(widths)])
-    return rough, pairs, State(schema, columns, totals, bool(header["narrow"]))
+    return rough, pairs, State(schema, columns, totals, bool(header["narrow"]), dropped=dropped, outliers=outliers)
 
 
 def write(path: str | os.PathLike[str], arrays: Arrays) -> None:

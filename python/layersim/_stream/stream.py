@@ -7,13 +7,15 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
-from layersim._compare import answered
+from layersim import _outliers
+from layersim._activations import Activations, origin_in
+from layersim._compare import annotated, answered
 from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_sides
 from layersim._inputs.columns import UNKNOWN
 from layersim._measures.request import Request, requests_for
-from layersim._measures.study import Study
+from layersim._measures.study import Study, dominant_outliers
 from layersim._measures.table import measure_named
 from layersim._stream import storage
 from layersim._stream.merging import merged
@@ -97,10 +99,21 @@ class Stream:
             state = State(schema, (UNKNOWN,) * len(schema.used_widths))
         layers = _in_order(state.schema, sides)
         check_same_rows(layers)
+        dropped = None
+        if isinstance(a, Activations) or isinstance(b, Activations):
+            layout = state.schema.layout
+            origins = [origin_in(a if i < len(layout.rows) else b, layout.names[i]) for i in layout.used]
+            layers, _, dropped = _outliers.screen(layers, origins, range(len(layers)), None, paired=True)
+        outliers = state.outliers
+        if outliers is None and dropped is None and layers[0].n > 1:
+            titles = [state.schema.titles[i] for i in state.schema.layout.used]
+            outliers = {titles[i]: rows for i, rows in dominant_outliers(layers, {}).items()}
         try:
             if not state.has_room(layers):
                 self._state = state = state.drained()
-            self._state = state = state.with_batch(layers)
+            self._state = state = state._replace(dropped=state.dropped + (dropped or 0), outliers=outliers).with_batch(
+                layers
+            )
         except Undefined as error:
             raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
         return state
@@ -133,23 +146,27 @@ class Stream:
             state = self._state
             answer = state.answer(requests) if state and state.totals is None else None
         if state and answer:
-            return answered(answer, state.schema.titles, state.schema.layout, requests[0], several=several)
+            return annotated(
+                answered(answer, state.schema.titles, state.schema.layout, requests[0], several=several), state.dropped
+            )
 
         state = self._settled()
         if state is None or state.totals is None:
             raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
-        schema, totals = state.schema, state.totals
+        schema, totals, outliers = state.schema, state.totals, state.outliers
         if answer := state.answer(requests):
-            return answered(answer, schema.titles, schema.layout, requests[0], several=several)
+            return annotated(
+                answered(answer, schema.titles, schema.layout, requests[0], several=several), state.dropped
+            )
         layers = [
             placeholder(title, state.n, width, state.narrow)
             for title, width in zip(schema.titles, schema.widths, strict=True)
         ]
 
         def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
-            return StreamStudy([layers[i] for i in chosen], among, totals)
+            return StreamStudy([layers[i] for i in chosen], among, totals, outliers)
 
-        return grids(layers, schema.layout, requests, study_of, several=several)
+        return annotated(grids(layers, schema.layout, requests, study_of, several=several), state.dropped)
 
     def _settled(self) -> State | None:
         """The state with no row waiting, and no share in the space that later updates write to."""

@@ -6,12 +6,12 @@ out whether that would have mattered, and then gives the cause in place of a sco
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from layersim._inputs import Layer
-from layersim._measures.scores import Scores
+from layersim._measures.scores import FirstOutliers, Scores
 from layersim._measures.study import Study
 from layersim._measures.table import MEASURES
 from layersim._routes import linear, precision
@@ -51,9 +51,16 @@ def whole(totals: Summary | Moments) -> Moments:
 class StreamStudy(Study):
     rereadable = False
 
-    def __init__(self, layers: Sequence[Layer], pairs: Sequence[Pair], totals: Summary | Moments) -> None:
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        pairs: Sequence[Pair],
+        totals: Summary | Moments,
+        outliers: Mapping[str, list[int]] | None = None,
+    ) -> None:
+        """The `outliers` are those that the first batch showed, by their layers' titles."""
         super().__init__(layers, pairs)
-        self._totals = totals
+        self._totals, self._outliers = totals, outliers or {}
         self._unsettled: dict[int, str] = {}
 
     def vetted(self, measure: str, score: Callable[[Study], list[Scores]]) -> list[Scores]:
@@ -122,6 +129,10 @@ class StreamStudy(Study):
             + found.n * inner(means[i], means[j])
             for i, j in self.blocks
         }
+
+    def outliers(self, effective_rows: Mapping[int, float]) -> dict[int, FirstOutliers]:
+        rows = {i: self._outliers[layer.title] for i, layer in enumerate(self.layers) if layer.title in self._outliers}
+        return {i: FirstOutliers(each, of_batch=True) for i, each in rows.items()}
 
     def linear_chance(self, pairs: Sequence[Pair]) -> dict[Pair, float]:
         self.moments()

@@ -150,7 +150,7 @@ def compare_models(
             del sides, numbered  # or they would be held through the next batch
         grids = (exact.grids() if exact else {}) | ({_minibatch.NAME: minibatch.grid()} if minibatch else {})
     dropped += int(pooled.max()) + next(iter(grids.values())).dropped
-    grids = annotated(grids, dropped, *_model_names(recorders))
+    grids = annotated(grids, dropped, _model_names(recorders))
     several = isinstance(measure, list | tuple) or any(request.varied for request in requests)
     return grids if several else next(iter(grids.values()))
 

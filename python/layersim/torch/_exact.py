@@ -89,7 +89,7 @@ class ExactScores:
         layout, rest = layers_to_compare(self._requests, a, b, self._cells(), outliers, options)
         screened = self._plan.screened or self._plan.screens
         grids = score_grid(self._requests, rest.layers, layout, several=True, screened=screened)
-        annotations: dict[str, Grid] = annotated(grids, rest.dropped or 0, "", "")
+        annotations: dict[str, Grid] = annotated(grids, rest.dropped or 0)
         return annotations
 
     def _admit(self, layers: Numbered, rows: int) -> None:

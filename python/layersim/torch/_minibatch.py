@@ -8,10 +8,10 @@ from layersim._compare import score_grid
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer, lay_out
+from layersim._labelling import grid_of
 from layersim._measures.request import request_for
 from layersim._measures.scores import Scores
 from layersim._routes.moments import with_diagonal
-from layersim._studies import labelled
 from layersim.torch._exact import Numbered, title
 from layersim.torch._store import MemoryStore
 
@@ -75,4 +75,4 @@ class MinibatchCKA:
             if scores.undefined.keys().isdisjoint((i, j)):
                 value = totals[min(i, j), max(i, j)] / math.sqrt(totals[i, i]) / math.sqrt(totals[j, j])
                 scores.values[i, j], scores.chance[i, j] = max(-1.0, min(1.0, value)), 0.0
-        return labelled(scores, self._layout, self._n, NAME, {})
+        return grid_of(scores, self._layout, self._n, NAME, {})

@@ -90,8 +90,8 @@ class Input:
             return self.source if labels is None else Sequences(labels != IGNORED_LABEL, labels, stated=True)
         # Ignored labels before the last that counts are a prompt, and a decoder may start from the padding token.
         labelled = labels is not None and labels.shape == ids.shape
-        values, padding = (labels, IGNORED_LABEL) if labelled else (ids, getattr(self._config, "pad_token_id", None))
-        counts = np.asarray(values != padding)
+        values, filler = (labels, IGNORED_LABEL) if labelled else (ids, getattr(self._config, "pad_token_id", None))
+        counts = np.asarray(values != filler)
         mask = np.logical_or.accumulate(counts[:, ::-1], axis=1)[:, ::-1] | (np.arange(ids.shape[1]) == 0)
         return Sequences(mask, ids, stated=labelled or bool(self.source and self.source.stated))
 
