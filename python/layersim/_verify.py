@@ -4,9 +4,10 @@ import dataclasses
 import math
 from typing import Any
 
-from layersim._compare import gradients_in, pair_layers, score_pair
+from layersim._compare import ONE_PAIR, gradients_in, pair_layers, score_pair
 from layersim._measures.request import request_for
 from layersim._memory import reserve
+from layersim._precomputed import prepared
 from layersim._routes import precision
 
 
@@ -49,7 +50,7 @@ def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
     request = request_for(measure, **options)
     if request.varied:
         raise TypeError(f"verify takes one {request.varied}, not a sequence")
-    layers = pair_layers(x, y, gradients_in(options))
+    layers = prepared([request], pair_layers(x, y, gradients_in(options)), ONE_PAIR)
     n, width = max(layer.n for layer in layers), sum(layer.width for layer in layers)
     side = n if request.needs_samples and request.measure.name != "neighborhood_overlap" else min(n, width)
     reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
@@ -60,7 +61,7 @@ def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verific
     _admit(x, y, measure, options)
     request = request_for(measure, **options)
     entry, layers = request.measure, pair_layers(x, y, gradients_in(options))
-    first, second = (layer.values() for layer in layers)
+    first, second = (layer.values().reshape(layer.shape) for layer in layers)
 
     def reference(a: Any, b: Any) -> float:
         return float(entry.reference(a, b, **options))

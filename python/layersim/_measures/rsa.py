@@ -41,6 +41,10 @@ def dissimilarities(layer: Layer, metric: str) -> tuple[Floats, int]:
 def ranks(layer: Layer, metric: str) -> Floats:
     """The centred ranks of the dissimilarities, with ties averaged."""
     values, exponent = dissimilarities(layer, metric)
+    if metric == "precomputed":
+        # The core ties values by their own size, but an entry near 0, such as 1 − r, carries the rounding of a typical
+        # one. Adding that size puts it in every gap. The upper quartile is typical despite outliers and many zeros.
+        values += np.quantile(np.abs(values), 0.75, method="higher", overwrite_input=True) - min(values.min(), 0)
     core.rank_dissimilarities(values, metric == "correlation", exponent, threads())
     return values
 

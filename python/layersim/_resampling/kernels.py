@@ -13,6 +13,7 @@ from layersim._measures import alignment, rsa
 from layersim._measures.request import Request
 from layersim._memory import reserve
 from layersim._native import core
+from layersim._precomputed import square_form
 from layersim._resampling.groups import Indices
 from layersim._resampling.jackknife import Blocks, Kept
 from layersim._routes import pairwise
@@ -65,7 +66,8 @@ class Kernels:
         if self._name == "rsa":
             metric = str(np.broadcast_to(self._options["metric"], 2)[side])
             is_ranked = self._options["method"] == "spearman"
-            return _square(rsa.ranks(layer, metric) if is_ranked else rsa.dissimilarities(layer, metric)[0], layer.n), 0
+            triangle = rsa.ranks(layer, metric) if is_ranked else rsa.dissimilarities(layer, metric)[0]
+            return square_form(triangle, layer.n), 0
         if layer.gradient:
             grams = Grams([framed(layer, "uncentred"), framed(layer.gradient, "uncentred")], "float64")
             return pairwise.matrix(grams, Kernel("product", 0, 1)), 0
@@ -186,9 +188,3 @@ class _Gaussian:
         pulls -= pulls.mean()
         pulls /= _CENTRAL * self._median
         return pulls
-
-
-def _square(triangle: Floats, n: int) -> Floats:
-    matrix, above = np.zeros((n, n)), ~np.tri(n, dtype=bool)
-    matrix[above] = matrix.T[above] = triangle
-    return matrix

@@ -12,8 +12,7 @@ from layersim._errors import unknown
 Array = NDArray[np.float64]
 
 
-def matrix(layer: Any, name: str, *, min_rows: int = 2) -> Array:
-    """A layer as a finite float64 matrix with one row a sample."""
+def real_array(layer: Any, name: str) -> NDArray[Any]:
     if hasattr(layer, "detach"):  # NumPy cannot read a torch tensor that has a gradient, is bfloat16 or is on a GPU.
         layer = layer.detach().cpu()
         layer = layer if layer.is_complex() else layer.double()
@@ -22,6 +21,12 @@ def matrix(layer: Any, name: str, *, min_rows: int = 2) -> Array:
     array = np.asarray(layer)
     if array.ndim == 0 or not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise TypeError(f"{name} must be an array of real numbers, not {array.dtype} of shape {array.shape}")
+    return array
+
+
+def matrix(layer: Any, name: str, *, min_rows: int = 2) -> Array:
+    """A layer as a finite float64 matrix with one row a sample."""
+    array = real_array(layer, name)
     if len(array) < min_rows or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}: it needs at least {min_rows} rows and 1 column")
     x = np.ascontiguousarray(array, dtype=np.float64).reshape(len(array), -1)

@@ -15,6 +15,7 @@ from layersim.reference._arrays import (
     check_varies,
     inner,
     matrices,
+    real_array,
     rescaled,
     rescaled_columns,
     rescaled_variation,
@@ -38,10 +39,25 @@ def distance_correlation(x: Any, y: Any) -> float:
 def rsa(x: Any, y: Any, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
     """The correlation between the upper triangles of two dissimilarity matrices. See `layersim.rsa`."""
     check_choice("method", method, ("spearman", "pearson"))
-    x, y = matrices(x=x, y=y, min_rows=3)
     x_metric, y_metric = (metric, metric) if isinstance(metric, str) else metric
+    x, y = matrices(x=_as_square(x, "x", x_metric), y=_as_square(y, "y", y_metric), min_rows=3)
     a, b = _centered_triangle(x, "x", method, x_metric), _centered_triangle(y, "y", method, y_metric)
     return alignment(inner(a, b), inner(a, a), inner(b, b))
+
+
+def _as_square(layer: Any, name: str, metric: str) -> Any:
+    """Precomputed dissimilarities may be only those above the diagonal, or have NaN on it."""
+    if metric != "precomputed":
+        return layer
+    given = np.squeeze(real_array(layer, name)).astype(np.float64)
+    if given.ndim == 1:
+        n = round(math.sqrt(2 * len(given)) + 0.5)
+        if math.comb(n, 2) != len(given):
+            raise ValueError(f"{name} is a precomputed vector of {len(given)}, which is n(n - 1)/2 for no n")
+        upper = np.zeros((n, n))
+        upper[np.triu_indices(n, 1)] = given
+        return upper + upper.T
+    return np.where((np.eye(len(given), given.shape[1]) == 1) & np.isnan(given), 0, given) if given.ndim == 2 else given
 
 
 def _euclidean(x: Array) -> Array:
@@ -65,7 +81,10 @@ def _dissimilarities(x: Array, name: str, metric: str) -> Array:
 def _centered_triangle(x: Array, name: str, method: str, metric: str) -> Array:
     values = _dissimilarities(x, name, metric)[np.triu_indices(len(x), 1)]
     order = np.argsort(values)
-    starts = _starts_of_ties(values[order], _CORRELATION_TIE if metric == "correlation" else 0.0)
+    ascending = values[order]
+    if metric == "precomputed":  # sizes count from a typical magnitude below the least, so entries near 0 tie too
+        ascending += np.sort(np.abs(values))[math.ceil(0.75 * (len(values) - 1))] - min(ascending[0], 0)
+    starts = _starts_of_ties(ascending, _CORRELATION_TIE if metric == "correlation" else 0.0)
     if len(starts) == 1:
         raise ValueError(f"the dissimilarities of {name} are all equal, so the score is undefined")
     if method == "spearman":

@@ -1,0 +1,148 @@
+"""Precomputed matrices as they are published: condensed, with NaN on the diagonal, or of the wrong kind."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from layersim._inputs import Layer, check_same_rows
+from layersim._measures.request import Request
+from layersim._memory import reserve
+from layersim._types import Floats, Pair
+
+# A matrix that is further from symmetric, relative to its largest entry, is refused as such when it is scored.
+_ASYMMETRY = 1e-6
+# So many evenly spaced samples are enough to tell similarities from dissimilarities.
+_INSPECTED_SAMPLES = 256
+# The diagonal gives a matrix away if this share of the other entries lie to one side of it. Cross-validated distances
+# have some on either side.
+_TELLING_SHARE = 0.9
+
+
+def prepared(requests: Sequence[Request], layers: Sequence[Layer], pairs: Sequence[Pair]) -> list[Layer]:
+    """The layers, with precomputed dissimilarities as square matrices. It refuses a matrix of the wrong kind."""
+    layers = list(layers)
+    if any(request.options.get("kernel") == "precomputed" for request in requests):
+        _check_kernels(layers, pairs)
+    if not any(True in dissimilarity_sides(request.options) for request in requests):
+        return layers
+    uses = {(i, is_given) for each in requests for pair in pairs for i, is_given in _uses(pair, each.options)}
+    given = sorted(i for i, is_given in uses if is_given and not layers[i].distributed)
+    # The labels of vectors name pairs of samples, and are lost in the square form.
+    if vectors := [layers[i] for i in given if layers[i].width == 1]:
+        check_same_rows(vectors)
+    for i in given:
+        matrix = _as_matrix(layers[i])
+        if matrix is not layers[i] and (i, False) in uses:
+            raise ValueError(
+                f"{layers[i].title} is a vector of dissimilarities or has NaN on its diagonal, so it cannot serve "
+                "as anything else too: compare it by rsa alone, and only as precomputed"
+            )
+        if _kind(matrix) == "similarities":
+            raise ValueError(
+                f"{matrix.title} holds similarities, not dissimilarities, since its diagonal is above its other "
+                "entries: pass 1 minus a correlation matrix, or K[i, i] + K[j, j] - 2 K[i, j] of a kernel K"
+            )
+        layers[i] = matrix
+    return layers
+
+
+def dissimilarity_sides(options: Mapping[str, Any]) -> list[bool]:
+    """For each side, whether these options take it as precomputed dissimilarities."""
+    metric = options.get("metric")
+    metrics = metric if isinstance(metric, list | tuple) and len(metric) == 2 else [metric] * 2
+    return [each == "precomputed" for each in metrics]
+
+
+def _uses(pair: Pair, options: Mapping[str, Any]) -> list[tuple[int, bool]]:
+    return list(zip(pair, dissimilarity_sides(options), strict=True))
+
+
+def stack_axes(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """The sets of axes along which this shape could be a stack of squares or of vectors, likeliest first."""
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    squares = [ends for ends in (axes[-2:], axes[:2]) if len(ends) == 2 and shape[ends[0]] == shape[ends[1]] > 2]
+    others = sorted({*axes}.difference(*squares), key=lambda axis: -shape[axis])
+    vectors = [[axis] for axis in others if _samples_of(shape[axis])]
+    stacks = dict.fromkeys(tuple(axis for axis in axes if axis not in own) for own in squares + vectors)
+    return [] if () in stacks else list(stacks)
+
+
+def _samples_of(pairs: int) -> int | None:
+    """The n for which there are n(n − 1)/2 pairs."""
+    n = (1 + math.isqrt(1 + 8 * pairs)) // 2
+    return n if n * (n - 1) == 2 * pairs else None
+
+
+def _as_matrix(layer: Layer) -> Layer:
+    lengths = [length for length in layer.shape if length != 1]
+    if len(lengths) == 1 and lengths[0] and (n := _samples_of(lengths[0])):
+        reserve(17 * n * n, f"the square form of {layer.title}")
+        return Layer(square_form(_copy(layer).ravel(), n), f"the square form of {layer.title}")
+    if len(lengths) != 2 or lengths[0] != lengths[1]:
+        stacks = stack_axes(layer.shape)
+        remedy = f": if it is a stack of them along axis {stacks[0][0]}, give compare a list of them" if stacks else ""
+        raise ValueError(
+            f"{layer.title} has shape {layer.shape}, but precomputed dissimilarities must be square, "
+            f"or a vector of n(n - 1)/2 for n samples{remedy}"
+        )
+    is_square = layer.shape == tuple(lengths)
+    if is_square and not _has_unset_diagonal(layer):
+        return layer
+    reserve(8 * layer.n * layer.width, f"a copy of {layer.title}")
+    matrix = Layer(_copy(layer).reshape(lengths), layer.title)
+    # No score reads the diagonal, and the least value there cannot make the matrix look like similarities.
+    unset = np.flatnonzero(np.isnan(matrix.data.diagonal()))
+    matrix.data[unset, unset] = min(0, np.fmin.reduce(matrix.data, axis=None))
+    if is_square:
+        matrix.labels = layer.labels
+    return matrix
+
+
+def _has_unset_diagonal(layer: Layer) -> bool:
+    whole = layer.resident()
+    return bool(np.isnan(Layer(whole.data.diagonal(), layer.title, whole.bfloat16).values()).any())
+
+
+def _copy(layer: Layer) -> Floats:
+    return layer.values(np.float32 if layer.narrow else np.float64)
+
+
+def _inspected(layer: Layer) -> Floats:
+    """The part of a square matrix that some of the samples span."""
+    step = math.ceil(layer.n / _INSPECTED_SAMPLES)
+    return np.array([layer.block(row, row + 1).values()[0, ::step] for row in range(0, layer.n, step)])
+
+
+def _kind(layer: Layer) -> Literal["similarities", "dissimilarities"] | None:
+    """Whether samples score higher with themselves than with each other, as in every kernel, or lower."""
+    if layer.distributed or not layer.n or layer.shape != (layer.n, layer.n):
+        return None
+    part = _inspected(layer)
+    if not np.isfinite(part).all() or np.abs(part / 2 - part.T / 2).max() > _ASYMMETRY * np.abs(part).max():
+        return None
+    own = part.diagonal() / 2
+    below, above = np.count_nonzero(part < own + own[:, None]), np.count_nonzero(part > own + own[:, None])
+    if max(below, above) <= _TELLING_SHARE * (below + above):
+        return None
+    return "similarities" if below > above else "dissimilarities"
+
+
+def _check_kernels(layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
+    """Centring turns distances into the negative of a kernel, so two of them align as two kernels do, but not one."""
+    kinds = {i: _kind(layers[i]) for i in {i for pair in pairs for i in pair}}
+    for i, j in (*pairs, *(pair[::-1] for pair in pairs)):
+        if (kinds[i], kinds[j]) == ("dissimilarities", "similarities"):
+            raise ValueError(
+                f"{layers[i].title} holds distances, since its diagonal is below its other entries, but "
+                f"{layers[j].title} is a kernel: pass -D**2 / 2 for Euclidean distances D, or distances on both sides. "
+                "If it is a kernel whose diagonal was cleared, put that back"
+            )
+
+
+def square_form(triangle: Floats, n: int) -> Floats:
+    """The symmetric matrix with these entries above a diagonal of zeros, row after row."""
+    matrix, above = np.zeros((n, n), triangle.dtype), ~np.tri(n, dtype=bool)
+    matrix[above] = matrix.T[above] = triangle
+    return matrix
