@@ -46,14 +46,19 @@ def check_main_job() -> ls.Grid:
     assert result.returncode == 0, result.stderr
     grid = ls.compare(a, b)
     np.testing.assert_allclose(json.loads(result.stdout)[0]["values"], grid.values, atol=5e-6)
+    np.savetxt("a.csv", a["layer1"], delimiter=",")
+    table = command("compare a.csv b.npz --json")
+    assert table.returncode == 0, table.stderr
+    np.testing.assert_allclose(json.loads(table.stdout)[0]["values"][0], grid["layer1"], atol=5e-6)
     return grid
 
 
 def check_extras_are_named(grid: ls.Grid) -> None:
-    uses = {"plot": grid.plot, "pandas": grid.to_pandas, "torch": lambda: importlib.import_module("layersim.torch")}
+    uses = {"plot": grid.plot, "torch": lambda: importlib.import_module("layersim.torch")}
     for extra, use in uses.items():
         assert f"layersim[{extra}]" in complaint_of(use), extra
-    for suffix, extra in {"h5": "files", "mat": "files", "safetensors": "files", "pt": "torch"}.items():
+    extras = dict.fromkeys(["h5", "mat", "safetensors", "xlsx", "parquet"], "files") | {"pt": "torch"}
+    for suffix, extra in extras.items():
         Path(f"x.{suffix}").write_text("unread")
         assert f"layersim[{extra}]" in command(f"compare x.{suffix}").stderr, suffix
     assert "layersim[plot]" in command("compare a.npz --out grid.png").stderr

@@ -5,13 +5,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from command_line import Outcome
 
 import layersim as ls
 from layersim._cli import compare as compare_command
@@ -23,20 +23,6 @@ SIGNAL = RNG.normal(size=(150, 4))
 A = {f"block{i}": SIGNAL + RNG.normal(size=SIGNAL.shape) for i in (1, 2, 10)}
 B = {f"layer{i}": (SIGNAL + RNG.normal(size=SIGNAL.shape)).astype(np.float32) for i in (1, 2)}
 X, Y = A["block1"], B["layer1"]
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    def grids(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out)
-
-    def values(self):
-        (grid,) = self.grids()
-        return np.array(grid["values"], dtype=float)
 
 
 @pytest.fixture
@@ -173,7 +159,8 @@ class TestCsv:
         pd.DataFrame(Y)[::-1].to_csv("y.csv")
         status, _, err = run("compare x.csv y.csv")
         assert status == 1
-        assert "different order" in err
+        assert "order" in err
+        assert_close(run("compare x.csv y.csv --json --by-position").values(), ls.cka(X, Y[::-1]))
 
 
 def test_a_large_chance_level_is_shown(run):
@@ -192,6 +179,23 @@ class TestOut:
         assert Path("grid.png").read_bytes().startswith(b"\x89PNG")
         assert "<svg" in Path("grid.svg").read_text()
 
+    @pytest.mark.parametrize(
+        ("suffix", "start"),
+        [("jpg", b"\xff\xd8"), ("JPEG", b"\xff\xd8"), ("tiff", b"II*"), ("webp", b"RIFF"), ("eps", b"%!PS")],
+    )
+    def test_a_picture_has_the_format_of_its_name(self, run, suffix, start):
+        assert run(f"compare x.npy -o grid.{suffix}").status == 0
+        assert Path(f"grid.{suffix}").read_bytes().startswith(start)
+
+    @pytest.mark.parametrize("out", ["a/grid.csv", "link/grid.CSV", "pointer.csv"])
+    def test_a_grid_never_becomes_a_layer(self, run, out):
+        Path("link").symlink_to("a")
+        Path("pointer.csv").symlink_to("a/grid.csv")
+        assert "write it to another folder, or as .json" in run(f"compare b.npz a -o {out}").err
+        for remedy in ("grid.csv", "a/grid.json", "a/grid.png"):
+            assert run(f"compare b.npz a -o {remedy}").status == 0
+        assert run("compare a --json").grids()[0]["rows"] == list(A)
+
     def test_several_measures_share_a_csv(self, run):
         run("compare a b.npz -m cka -m procrustes -o grid.csv")
         table = pd.read_csv("grid.csv", index_col=["measure", "layer"])
@@ -202,6 +206,33 @@ class TestOut:
         np.savetxt("a/x.csv", X, delimiter=",")
         assert "would overwrite an input" in run(line).err
         np.testing.assert_array_equal(np.loadtxt("a/x.csv", delimiter=","), X)
+
+
+class TestWording:
+    """The library's remedies, as flags that then work."""
+
+    def test_a_measure_with_its_option(self, run):
+        np.save("wide.npy", RNG.normal(size=(150, 300)))
+        err = run("compare wide.npy y.npy -m cca").err
+        for remedy in ("--measure cka --debiased", "--measure svcca --components ...", "--measure cca --ridge ..."):
+            assert remedy in err
+            assert run(f"compare wide.npy y.npy {remedy.replace('...', '2')}").status == 0
+
+    def test_memory(self, run):
+        assert "allow more with --memory ..." in run("compare x.npy -m rsa --memory 1kB").err
+        assert run("compare x.npy -m rsa --memory 1GB").status == 0
+
+    def test_a_value(self, run):
+        assert "only to --kernel rbf" in run("compare x.npy y.npy --sigma 2").err
+        assert run("compare x.npy y.npy --sigma 2 --kernel rbf").status == 0
+
+    def test_bare_names(self, run):
+        assert "pass --grad-x and --grad-y" in run("compare x.npy y.npy -m gradient_cka").err
+        assert run("compare x.npy y.npy -m gradient_cka --grad-x x.npy --grad-y y.npy").status == 0
+
+    def test_a_path_is_left_alone(self, run):
+        Path("k=5").mkdir()
+        assert "the folder k=5 holds" in run("compare k=5").err
 
 
 def test_verify_catches_a_wrong_score(run, monkeypatch):
@@ -225,9 +256,11 @@ def test_verify_catches_a_wrong_score(run, monkeypatch):
         ("compare x.npy -m kca", 2, "did you mean"),
         ("compare x.npy --debaised", 2, "did you mean '--debiased'"),
         ("compare x.npy -o grid.xlsx", 2, "must end in one of .csv"),
+        ("compare x.npy -o grid", 2, "must end in one of .csv"),
+        ("compare x.npy --split 0", 1, "--metric precomputed"),
         ("compare x.npy -o absent/grid.csv", 1, "absent/grid.csv: the folder"),
         ("compare x.npy absent.npy", 1, "absent.npy: No such file"),
-        ("compare x.npy notes.txt", 1, "cannot tell the format"),
+        ("compare x.npy notes.md", 1, "cannot tell the format"),
         ("compare x.npy short.npy", 1, "(150, 4)"),
         ("compare x.npy turned.npy", 1, "transpose"),
         ("compare x.npy nan.npy", 1, "NaN at row 7, column 2"),
@@ -241,7 +274,7 @@ def test_verify_catches_a_wrong_score(run, monkeypatch):
         ("compare x.npy -m rsa --memory 1kB", 1, "needs"),
         ("compare a --layers blok1", 1, "did you mean 'block1'"),
         ("compare a --pair block1 blok2", 1, "did you mean 'block2'"),
-        ("compare a --features positions", 1, "layer 'block1' of a: channel_axis is needed"),
+        ("compare a --features positions", 1, "layer 'block1' of a: --channel-axis is needed"),
     ],
 )
 def test_bad_input_is_one_line(run, line, status, message):
@@ -249,7 +282,7 @@ def test_bad_input_is_one_line(run, line, status, message):
     spoilt[7, 2] = np.nan
     for name, layer in {"short": X[1:], "turned": X.T, "nan": spoilt, "complex": X * 1j}.items():
         np.save(name, layer)
-    Path("notes.txt").touch()
+    Path("notes.md").touch()
     outcome = run(line)
     assert (outcome.status, outcome.out) == (status, "")
     (error,) = outcome.err.splitlines()

@@ -1,12 +1,15 @@
 """Every format gives the arrays that were saved, under their names, without loading what it can map."""
 
+import collections
 import io
+import json
 import pickle
 import tracemalloc
 import zipfile
 from pathlib import Path
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -14,7 +17,10 @@ import safetensors.torch
 import scipy.io
 import scipy.sparse
 import torch
+from command_line import command
+from support import output_of
 
+import layersim as ls
 from layersim._files import read_array, read_layers
 
 RNG = np.random.default_rng(0)
@@ -36,13 +42,25 @@ def save_hdf5(path, layers):
         file.update(layers)
 
 
+def put_in_matlab_hdf5(file, name, array):
+    """Every array has its axes reversed. In an array of structs, each field is an array of references."""
+    if array.dtype.names:
+        node, kind = file.create_group(name), "struct"
+        for field in array.dtype.names:
+            parts = [put_in_matlab_hdf5(file, f"#refs#/{field}{i}", part) for i, part in enumerate(array[field].flat)]
+            node[field] = np.array([part.ref for part in parts], h5py.ref_dtype).reshape(array.shape).T
+    else:
+        node = file.create_dataset(name, data=np.atleast_2d(array).T)
+        kind = {"float64": "double", "float32": "single", "uint16": "char"}.get(array.dtype.name, array.dtype.name)
+    node.attrs["MATLAB_class"] = np.bytes_(kind)
+    return node
+
+
 def save_matlab_hdf5(path, layers):
-    """The layout of MATLAB's -v7.3: a text header in the user block, and every array with its axes reversed."""
+    """The layout of MATLAB's -v7.3, with its text header in the user block."""
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, layer in layers.items():
-            file[name] = layer.T
-            kind = {"float64": "double", "float32": "single", "uint16": "char"}.get(layer.dtype.name, layer.dtype.name)
-            file[name].attrs["MATLAB_class"] = np.bytes_(kind)
+            put_in_matlab_hdf5(file, name, layer)
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
@@ -135,9 +153,23 @@ class TestFolders:
     def test_formats_mix_and_other_files_are_ignored(self, tmp_path):
         folder = saved(tmp_path, "folder")
         np.savez(folder / "more.npz", head=LAYERS["layer2"])
-        (folder / "notes.txt").write_text("notes")
+        (folder / "notes.md").write_text("notes")
+        (folder / "~$book.xlsx").write_text("what Excel leaves while a file is open")
         (folder / "._layer1.npy").write_text("what macOS leaves behind")
         assert list(read_layers(folder)) == ["layer1", "layer2", "layer10", "more/head"]
+
+    def test_text_files_are_layers_only_among_their_like(self, tmp_path):
+        for name in ("layer10", "layer2"):
+            np.savetxt(tmp_path / f"{name}.txt", LAYERS["layer2"])
+        assert list(read_layers(tmp_path)) == ["layer2", "layer10"]
+        np.save(tmp_path / "head.npy", LAYERS["layer2"])
+        with pytest.warns(
+            UserWarning, match="'layer2.txt', 'layer10.txt'; to read one as a layer, end its name in .csv"
+        ):
+            assert list(read_layers(tmp_path)) == ["head"]
+        for file in tmp_path.glob("*.txt"):
+            file.rename(file.with_suffix(".csv"))
+        assert list(read_layers(tmp_path)) == ["head", "layer2", "layer10"]
 
     def test_two_files_with_one_name(self, tmp_path):
         folder = saved(tmp_path, "folder")
@@ -254,3 +286,155 @@ class TestNesting:
         path = saved(tmp_path, "version73.mat", {"x": self.x, "name": np.array([[104, 105]], np.uint16)})
         with pytest.warns(UserWarning, match="'name'"):
             assert list(read_layers(path)) == ["x"]
+
+
+@pytest.mark.parametrize("name", ["version5.mat", "version73.mat"])
+class TestMatlab:
+    @pytest.mark.parametrize("shape", [(200, 1, 6, 6), (1, 4, 5), (1, 1, 6)])
+    def test_an_array_keeps_its_shape(self, tmp_path, name, shape):
+        array = RNG.normal(size=shape)
+        np.testing.assert_array_equal(read_array(saved(tmp_path, name, {"x": array}))[:], array, strict=True)
+
+    def test_maps_of_one_channel(self, tmp_path, name):
+        maps = RNG.normal(size=(200, 1, 6, 6))
+        np.save(tmp_path / "x.npy", maps)
+        line = f"compare {saved(tmp_path, name, {'x': maps})} {tmp_path}/x.npy --features mean --channel-axis 1 --json"
+        assert command(line).values() == pytest.approx(1, abs=1e-10)
+
+    def test_an_array_of_structs(self, tmp_path, name):
+        structs = np.empty((4, 2), [("RDM", object), ("color", object)])
+        for place in np.ndindex(4, 2):
+            structs[place] = 1 - np.corrcoef(RNG.normal(size=(12, 5))), np.array([0.0, 0.5, 1.0])
+        path = saved(tmp_path, name, {"RDMs": structs})
+        assert list(read_layers(path)) == [f"RDMs/{i}/{j}/RDM" for i, j in np.ndindex(4, 2)]
+        expected = ls.compare(list(structs["RDM"].flat), measure="rsa", metric="precomputed").values
+        np.testing.assert_allclose(command(f"compare {path} -m rsa --metric precomputed --json").values(), expected)
+
+
+def test_a_sparse_matlab_array_stops_only_itself(tmp_path):
+    x = LAYERS["layer10"][:, 0]
+    path = saved(tmp_path, "version5.mat", {"x": x, "graph": scipy.sparse.csc_matrix(x)})
+    with pytest.raises(ValueError, match=r"'graph' .* sparse: save it with full\(\)"):
+        read_layers(path)
+    assert list(read_layers(path, ["x"])) == ["x"]
+
+
+class TestDefaultdict:
+    tensor = torch.from_numpy(LAYERS["layer2"])
+
+    @pytest.mark.parametrize("factory", [list, dict, None])
+    @pytest.mark.parametrize("zipped", [True, False])
+    def test_it_is_read(self, tmp_path, factory, zipped):
+        layers = collections.defaultdict(factory, a=self.tensor, b=collections.defaultdict(factory, c=[self.tensor]))
+        torch.save(layers, tmp_path / "x.pt", _use_new_zipfile_serialization=zipped)
+        allowed = torch.serialization.get_safe_globals()
+        found = read_layers(tmp_path / "x.pt")
+        assert list(found) == ["a", "b/c/0"]
+        assert torch.equal(found["b/c/0"], self.tensor)
+        assert set(torch.serialization.get_safe_globals()) == set(allowed)
+
+    def test_any_other_factory_is_named(self, tmp_path):
+        layers = collections.defaultdict(collections.deque, a=self.tensor)
+        torch.save(layers, tmp_path / "x.pt")
+        with pytest.raises(ValueError, match=r"pickled collections\.deque.* a dict or list of tensors"):
+            read_layers(tmp_path / "x.pt")
+        torch.save(dict(layers), tmp_path / "x.pt")
+        assert list(read_layers(tmp_path / "x.pt")) == ["a"]
+
+
+class TestHdf5:
+    x = LAYERS["layer2"]
+
+    @pytest.mark.parametrize("track_order", [False, True])
+    def test_numbered_layers_are_matched_in_natural_order(self, tmp_path, track_order):
+        layers = RNG.normal(size=(12, 30, 2))
+        with h5py.File(tmp_path / "x.h5", "w", track_order=track_order) as file:
+            file.update({f"layer{i}": layers[i] for i in RNG.permutation(12)})
+        np.savez(tmp_path / "y.npz", *layers)
+        values = command(f"compare {tmp_path}/x.h5 {tmp_path}/y.npz --pairs matched --json").values()
+        np.testing.assert_allclose(values.diagonal(), 1)
+
+    @pytest.mark.parametrize("link", [h5py.SoftLink("/gone"), h5py.ExternalLink("gone.h5", "/x")])
+    def test_a_dangling_link_is_left_out_and_named(self, tmp_path, link):
+        path = saved(tmp_path, "layers.h5", {"x": self.x, "old": link})
+        with pytest.warns(UserWarning, match="a link to .*gone.*does not exist: 'old'"):
+            assert list(read_layers(path)) == ["x"]
+        with pytest.raises(ValueError, match=r"only a link to .*gone.*does not exist"):
+            read_layers(path, ["old"])
+
+    def test_a_virtual_dataset_without_its_source(self, tmp_path):
+        layout = h5py.VirtualLayout(self.x.shape, self.x.dtype)
+        layout[:] = h5py.VirtualSource("layers.h5", "x", self.x.shape)
+        with h5py.File(tmp_path / "virtual.h5", "w") as file:
+            file.create_virtual_dataset("x", layout)
+        with pytest.raises(ValueError, match=r"layers\.h5, which does not exist: put that file beside"):
+            read_array(tmp_path / "virtual.h5")
+        saved(tmp_path, "layers.h5", {"x": self.x})
+        np.testing.assert_array_equal(read_array(tmp_path / "virtual.h5")[:], self.x)
+
+    def test_zstandard_in_a_process_that_has_not_loaded_the_plugin(self, tmp_path):
+        with h5py.File(tmp_path / "x.h5", "w") as file:
+            file.create_dataset("x", data=np.tile(self.x, 50), **hdf5plugin.Zstd())
+        np.save(tmp_path / "x.npy", self.x)
+        script = """
+            import sys
+            from layersim._cli.program import main
+            sys.stderr, sys.modules["hdf5plugin"] = sys.stdout, None
+            main(["compare", *sys.argv[1:]])
+            del sys.modules["hdf5plugin"]
+            main(["compare", *sys.argv[1:]])
+        """
+        without, _, _, score, *_ = output_of(script, tmp_path / "x.h5", tmp_path / "x.npy").splitlines()
+        assert "needs hdf5plugin" in without
+        assert score.split()[:2] == ["x", "1.0000"]
+
+    def test_a_filter_that_no_plugin_has(self, tmp_path):
+        with h5py.File(tmp_path / "x.h5", "w") as file:
+            file.create_dataset("x", self.x.shape, "f4", compression=40000, allow_unknown_filter=True)
+        with pytest.raises(ValueError, match="HDF5 filter 40000, which is not installed"):
+            read_layers(tmp_path / "x.h5")
+
+
+@pytest.mark.parametrize("dtype", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"])
+@pytest.mark.parametrize("flags", ["", "--features mean --channel-axis 1"])
+def test_float8_in_safetensors(tmp_path, dtype, flags):
+    tensor = torch.from_numpy(LAYERS["layer10"]).to(getattr(torch, f"float8_{dtype}"))
+    safetensors.torch.save_file({"x": tensor}, tmp_path / "x.safetensors")
+    np.save(tmp_path / "x.npy", tensor.float())
+    np.testing.assert_array_equal(read_array(tmp_path / "x.safetensors").astype(np.float32), tensor.float())
+    outcome = command(f"compare {tmp_path}/x.safetensors {tmp_path}/x.npy --json --verify {flags}")
+    assert outcome.values() == pytest.approx(1, abs=5e-6)
+
+
+class TestShards:
+    names = tuple(f"layer{i}" for i in range(12))
+
+    def save(self, folder, first=1):
+        """Writers fill the shards in alphabetical order, so layer10 comes before layer2."""
+        shards = {name: f"model-{first + i // 6:05}-of-00002.safetensors" for i, name in enumerate(sorted(self.names))}
+        for shard in set(shards.values()):
+            layers = {name: np.full((3, 2), self.names.index(name)) for name in shards if shards[name] == shard}
+            safetensors.numpy.save_file(layers, folder / shard)
+        return shards
+
+    @pytest.mark.parametrize("first", [0, 1])
+    @pytest.mark.parametrize("given", ["", "model-00001-of-00002.safetensors", "model.safetensors.index.json"])
+    def test_they_are_one_file(self, tmp_path, given, first):
+        (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": self.save(tmp_path, first)}))
+        layers = read_layers(tmp_path / given)
+        assert list(layers) == [name if given else f"model/{name}" for name in self.names]
+        assert [layer[0, 0] for layer in layers.values()] == list(range(12))
+
+    def test_a_missing_one_is_named(self, tmp_path):
+        self.save(tmp_path)
+        (tmp_path / "model-00002-of-00002.safetensors").unlink()
+        with pytest.raises(ValueError, match=r"shard model-00002-of-00002\.safetensors is missing"):
+            read_layers(tmp_path)
+        self.save(tmp_path)
+        assert len(read_layers(tmp_path)) == 12
+
+    def test_a_name_in_two_of_them(self, tmp_path):
+        for place in (1, 2):
+            safetensors.numpy.save_file(LAYERS, tmp_path / f"part-{place}-of-2.safetensors")
+        with pytest.raises(ValueError, match="several shards hold a tensor named 'layer1'"):
+            read_layers(tmp_path)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import ALL_MEASURES, CCA, CKA, DEBIASED_CKA, RBF_CKA, Measure, each, related
 
 from layersim._cli.program import main
-from layersim._files import CsvHints, read_array
+from layersim._files import TableHints, read_array
 
 X, Y = related(120, 10)
 SINGLE_X, SINGLE_Y = X.astype(np.float32), Y.astype(np.float32)
@@ -71,7 +71,7 @@ def test_extreme_bandwidths(command, bandwidth, debiased):
 @pytest.mark.parametrize(
     ("measure", "x", "y", "cause"),
     [
-        (CCA, *related(64, 3136), "cka(debiased=True)"),
+        (CCA, *related(64, 3136), "--measure cka --debiased"),
         (RBF_CKA, X[[0] * 8 + [1, 2]], Y[:10], "sigma"),
         (CKA, np.full_like(X, 0.1), Y, "constant"),
         (CKA, X[:1], Y[:1], "at least 2"),
@@ -102,7 +102,7 @@ def test_a_damaged_csv_file_is_read_as_numbers_or_refused_by_name(tmp_path, edit
         content = content[:start] + insert + content[start + length :]
     (path := tmp_path / "layer.csv").write_bytes(content)
     try:
-        outcome = np.asarray(read_array(path, CsvHints()))
+        outcome = np.asarray(read_array(path, TableHints()))
     except ValueError as error:
         outcome = str(error)
     if isinstance(outcome, str):

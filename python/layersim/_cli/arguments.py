@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from layersim._cli import compare, info
 from layersim._cli.inputs import MEASURE_OPTIONS, flag
-from layersim._cli.output import SUFFIXES as OUTPUT_SUFFIXES
+from layersim._cli.output import TEXT_SUFFIXES, picture_suffixes
 from layersim._errors import unknown
 from layersim._features import HOWS
 from layersim._files import SUFFIXES as INPUT_SUFFIXES
@@ -60,7 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=compare.run)
     command.add_argument("a", metavar="A", type=Path, help=f"a file ({', '.join(INPUT_SUFFIXES)}) or a folder of them")
     command.add_argument("b", metavar="B", type=Path, nargs="?", help="the same; without it, A against itself")
-    for add_group in (_add_measures, _add_output, _add_layers, _add_csv, _add_resources):
+    for add_group in (_add_measures, _add_output, _add_layers, _add_tables, _add_resources):
         add_group(command)
 
     command = commands.add_parser("info", help="show the instruction set, threads, versions and measures")
@@ -101,7 +101,7 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_output,
         metavar="FILE",
-        help=f"also write a file: {', '.join(OUTPUT_SUFFIXES)}; may be repeated",
+        help=f"also write a file: {', '.join(TEXT_SUFFIXES)}, or a picture such as .png, .svg or .pdf; may be repeated",
     )
     add("--verify", action="store_true", help="check every score against the plain float64 reference, which is slow")
 
@@ -115,7 +115,9 @@ def _add_sided(group: argparse._ArgumentGroup, name: str, about: str, dest: str 
 
 
 def _add_layers(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("layers", "Add -a or -b to any of the first six for one side, as in --layers-a.")
+    group = parser.add_argument_group(
+        "layers", "Add -a or -b to any of the first seven for one side, as in --layers-a."
+    )
     add = partial(_add_sided, group)
     add("--layers", "only the layers that match, as in 'block*'; may be repeated", action="append", metavar="PATTERN")
     add("--features", "how maps and tokens become features (default: flatten)", choices=HOWS)
@@ -123,15 +125,14 @@ def _add_layers(parser: argparse.ArgumentParser) -> None:
     add("--mask", "an array that is 1 where a position counts and 0 for padding", type=Path, metavar="FILE")
     add("--segments", "an array of word numbers, to pool tokens into words", type=Path, metavar="FILE")
     add("--size", "pool maps to this size first, as in 7 or 7,7", type=_literal)
+    add("--split", "make a layer of each in a stack of precomputed dissimilarities", type=_literal, metavar="AXIS")
     cells = group.add_mutually_exclusive_group()
     cells.add_argument("--pairs", choices=("all", "matched"), help="matched: each layer with its counterpart only")
     cells.add_argument("--pair", nargs=2, action="append", metavar=("ROW", "COLUMN"), help="one cell; may be repeated")
 
 
-def _add_csv(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "CSV and TSV", "For files that can be read in two ways. Add -a or -b for one side."
-    )
+def _add_tables(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("tables", "For files that can be read in two ways. Add -a or -b for one side.")
     add = partial(_add_sided, group)
     add("--header", "the first row holds names", action="store_true", default=None)
     add("--no-header", "the first row is a sample", dest="header", action="store_false", default=None)
@@ -141,7 +142,9 @@ def _add_csv(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="COLUMN",
     )
-    add("--no-index", "all columns are features", dest="index_column", action="store_const", const=[])
+    add("--no-index", "all other columns of numbers are features", action="store_true", default=None)
+    add("--no-totals", "the last rows are samples, though they look like totals", action="store_true", default=None)
+    add("--by-position", "pair the rows as they stand, whatever their labels", action="store_true", default=None)
     add("--decimal", "the decimal mark: . or ,", choices=(".", ","), metavar="MARK")
 
 
@@ -160,8 +163,9 @@ def _measure(name: str) -> str:
 
 
 def _output(name: str) -> Path:
-    if Path(name).suffix.lower() not in OUTPUT_SUFFIXES:
-        raise argparse.ArgumentTypeError(f"{name} must end in one of {', '.join(OUTPUT_SUFFIXES)}")
+    suffix = Path(name).suffix.lower()
+    if suffix not in TEXT_SUFFIXES and suffix not in picture_suffixes():
+        raise argparse.ArgumentTypeError(f"{name} must end in one of {', '.join(TEXT_SUFFIXES + picture_suffixes())}")
     return Path(name)
 
 

@@ -16,7 +16,7 @@ _RESOURCES = ("threads", "memory", "precision", "progress")
 
 def run(arguments: Namespace) -> None:
     for path in arguments.out:
-        output.check_writable(path, inputs.input_files(arguments))
+        output.check_writable(path, inputs.input_paths(arguments))
     measures = list(dict.fromkeys(arguments.measure or ["cka"]))
     options = inputs.measure_options(arguments, measures)
     pairs: Any = [tuple(pair) for pair in arguments.pair] if arguments.pair else arguments.pairs or "all"

@@ -1,16 +1,26 @@
 """From the arguments to the layers of each side and the options of the measures."""
 
+import re
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from layersim._cli.stacks import split_stacks
+from layersim._errors import unknown
 from layersim._features import features
-from layersim._files import CsvHints, files_of, read_array, read_layers
+from layersim._files import LABEL_COLUMNS, TableHints, holds_tables, read_array, read_layers
 from layersim._measures.table import GRADIENTS, MEASURES
+from layersim._precomputed import dissimilarity_sides
 
 MEASURE_OPTIONS = tuple(dict.fromkeys(option for measure in MEASURES.values() for option in measure.options))
-_CSV_HINTS = ("header", "index_column", "decimal")
-_SIDED = ("layers", "features", "channel_axis", "mask", "segments", "size", *_CSV_HINTS)
+_RECIPE = ("channel_axis", "mask", "segments", "size")
+_TABLES = ("header", "index_column", "no_index", "no_totals", "by_position", "decimal")
+_SIDED = ("layers", "split", "features", *_RECIPE, *_TABLES)
+# The flags that would harm a side that did not need them. A column's name would not, since a table may lack it.
+_SIDED_FLAG = re.compile(r"--(header|no-header|no-index|decimal|split|index-column(?= \d))(?![\w-])")
 
 
 def flag(option: str) -> str:
@@ -19,10 +29,45 @@ def flag(option: str) -> str:
 
 def read_sides(arguments: Namespace) -> tuple[dict[str, Any], dict[str, Any] | None]:
     """The layers of A and of B, with None for B if it is A again."""
-    a = _read_side(arguments, "a", arguments.a)
-    if arguments.b is None and _settings(arguments, "a") == _settings(arguments, "b"):
-        return a, None
-    return a, _read_side(arguments, "b", arguments.b or arguments.a)
+    paths = {"a": arguments.a}
+    if arguments.b is not None or _settings(arguments, "a") != _settings(arguments, "b"):
+        paths["b"] = arguments.b or arguments.a
+    sides, errors = {}, {}
+    for side, path in paths.items():
+        try:
+            sides[side] = _read_side(arguments, side, path)
+        except ValueError as error:
+            errors[side] = error
+    if errors:
+        raise ValueError(_joined(errors, paths)) from next(iter(errors.values()))
+    _check_index_columns(arguments.index_column, [layer for layers in sides.values() for layer in layers.values()])
+    for side, path in paths.items():
+        _check_index_columns(getattr(arguments, f"index_column_{side}"), sides[side].values())
+        sides[side] = _as_features(arguments, side, path, sides[side])
+    return sides["a"], sides.get("b")
+
+
+def _joined(errors: dict[str, ValueError], paths: dict[str, Path]) -> str:
+    """The faults of both sides at once, with each remedy confined to its side unless it suits both."""
+    messages = {side: str(error) for side, error in errors.items()}
+    remedies = {message.rpartition(": ")[2] for message in messages.values()}
+    if len(remedies) == 1 and not any(holds_tables(path) for side, path in paths.items() if side not in errors):
+        return "; and ".join(dict.fromkeys(messages.values()))
+    return "; and ".join(_SIDED_FLAG.sub(rf"\g<0>-{side}", message) for side, message in messages.items())
+
+
+def _is_table(layer: Any) -> bool:
+    return hasattr(layer, "iloc")
+
+
+def _check_index_columns(names: list[str] | None, layers: Iterable[Any]) -> None:
+    """Not every table need have the column, but a name that none has is misspelt."""
+    tables = list(filter(_is_table, layers))
+    labels = [name for table in tables for name in table.attrs[LABEL_COLUMNS]]
+    for name in names or ():
+        if name not in labels:
+            columns = [*labels, *(column for table in tables for column in getattr(table, "columns", ()))]
+            raise unknown("index column", name, dict.fromkeys(each for each in columns if each and type(each) is str))
 
 
 def measure_options(arguments: Namespace, measures: list[str]) -> dict[str, Any]:
@@ -46,7 +91,7 @@ def read_gradients(arguments: Namespace, a: dict[str, Any], b: dict[str, Any] | 
             continue
         if layers is None:
             raise ValueError(f"{flag(option)} gives the gradients of B, but there is no B")
-        gradients = _read_side(arguments, side, path)
+        gradients = _as_features(arguments, side, path, _read_side(arguments, side, path))
         if len(layers) == len(gradients) == 1:  # lone arrays are named after their files, so the names differ
             gradients = dict(zip(layers, gradients.values(), strict=True))
         options[option] = gradients
@@ -58,28 +103,50 @@ def title(path: Path) -> str:
     return str(Path(*path.parts[-2:]))
 
 
-def input_files(arguments: Namespace) -> list[Path]:
-    """Every file that the command may read."""
-    return [file for path in vars(arguments).values() if isinstance(path, Path) for file in files_of(path)]
+def input_paths(arguments: Namespace) -> list[Path]:
+    """Every file and folder that the command may read."""
+    return [path for path in vars(arguments).values() if isinstance(path, Path)]
 
 
-def _settings(arguments: Namespace, side: str) -> dict[str, Any]:
+def _settings(arguments: Namespace, side: str) -> Namespace:
     own = {name: getattr(arguments, f"{name}_{side}") for name in _SIDED}
-    return {name: getattr(arguments, name) if value is None else value for name, value in own.items()}
+    settings = Namespace(**{name: getattr(arguments, name) if value is None else value for name, value in own.items()})
+    settings.index_column = [*(arguments.index_column or ()), *(own["index_column"] or ())]
+    return settings
+
+
+def _hints(settings: Namespace) -> TableHints:
+    """Those that a side's mask and segments share with its layers."""
+    return TableHints(settings.header, no_index=bool(settings.no_index), no_totals=bool(settings.no_totals))
 
 
 def _read_side(arguments: Namespace, side: str, path: Path) -> dict[str, Any]:
     settings = _settings(arguments, side)
-    hints = CsvHints(*map(settings.pop, _CSV_HINTS))
-    layers = read_layers(path, settings.pop("layers") or (), hints)
-    if all(value is None for value in settings.values()):
+    given = dict(zip("ab", dissimilarity_sides(vars(arguments)), strict=True))
+    hints = _hints(settings)._replace(index_columns=settings.index_column, decimal=settings.decimal)
+    layers = read_layers(path, settings.layers or (), hints._replace(blank_is_nan=given[side]))
+    if given[side]:
+        return split_stacks(layers, settings.split, path)
+    if settings.split is not None and not any(given.values()):
+        raise ValueError("only precomputed dissimilarities can be split: add --measure rsa --metric precomputed")
+    return layers
+
+
+def _as_features(arguments: Namespace, side: str, path: Path, layers: dict[str, Any]) -> dict[str, Any]:
+    settings = _settings(arguments, side)
+
+    def placed(layer: Any) -> Any:
+        return np.asarray(layer) if settings.by_position and _is_table(layer) else layer
+
+    layers = {name: placed(layer) for name, layer in layers.items()}
+    recipe = {name: getattr(settings, name) for name in _RECIPE}
+    if settings.features is None and all(value is None for value in recipe.values()):
         return layers
-    how = settings.pop("features") or "flatten"
     for name in ("mask", "segments"):
-        settings[name] = settings[name] and read_array(settings[name], CsvHints(hints.header))[:]
+        recipe[name] = recipe[name] and placed(read_array(recipe[name], _hints(settings)))[:]
     for name, layer in layers.items():
         try:
-            layers[name] = features(layer, how, **settings)
+            layers[name] = features(layer, settings.features or "flatten", **recipe)
         except (ValueError, TypeError) as error:
             raise ValueError(f"layer {name!r} of {path}: {error}") from error
     return layers

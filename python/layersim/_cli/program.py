@@ -4,10 +4,12 @@ import io
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
 from layersim._cli.arguments import UsageError, build_parser
+from layersim._cli.wording import with_flags
 from layersim._grid_formats import printable
 
 # The shell's conventions: 128 plus the number of the signal.
@@ -19,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     _allow_many_open_files()
+    arguments = Namespace()
     try:
         # Warnings wait, so that they stand below the table, and so that a failure is one line.
         with warnings.catch_warnings(record=True) as caught:
@@ -37,12 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         return _FAILED
     except (ValueError, TypeError, MemoryError, ImportError) as error:
-        _report("error", str(error) or type(error).__name__)
+        _report("error", with_flags(str(error) or type(error).__name__, arguments))
         return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        _report("warning", message)
+        _report("warning", with_flags(message, arguments))
     return 0
 
 

@@ -1,7 +1,8 @@
 """MATLAB's .mat files, with arrays in the shape that MATLAB shows. A row or column vector is one feature."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,27 +16,62 @@ _NUMERIC_CLASSES = {"double", "single", "logical", *(f"{u}int{bits}" for u in ("
 
 
 def contents(path: Path) -> Contents:
+    """Each reader gives structs as dicts and cell arrays as lists, with None for what is not an array of numbers."""
     matlab = require("scipy.io.matlab", "files")
     if matlab.matfile_version(str(path), appendmat=False)[0] == _HDF5_VERSION:
-        return nested_contents(_tree(require("h5py", "files").File(path, "r")))
-    variables = matlab.loadmat(str(path), appendmat=False, simplify_cells=True)
-    return nested_contents({name: value for name, value in variables.items() if not name.startswith("__")})
+        return nested_contents(_from_hdf5(require("h5py", "files").File(path, "r")))
+    variables = matlab.loadmat(str(path), appendmat=False)
+    return nested_contents({name: _from_scipy(value) for name, value in variables.items() if not name.startswith("__")})
 
 
-def _tree(node: Any) -> Any:
-    """Structs as dicts and cell arrays as lists, with None for what is not an array of numbers."""
+def _from_scipy(value: Any) -> Any:
+    if hasattr(value, "nnz"):
+        return partial(_refuse_sparse)
+    if type(value) is not np.ndarray or not value.size:  # its subclasses hold the innards of MATLAB's objects
+        return None
+    if value.dtype.names:
+        return _structs({field: list(map(_from_scipy, value[field].flat)) for field in value.dtype.names}, value.shape)
+    if value.dtype == object:
+        cells = list(map(_from_scipy, value.flat))
+        return cells if len(cells) > 1 else cells[0]
+    return value.squeeze() if _is_vector(value) else value
+
+
+def _from_hdf5(node: Any) -> Any:
     kind = np.asarray(node.attrs.get("MATLAB_class", "struct"), dtype=str).item()
     if "MATLAB_sparse" in node.attrs:
-        raise ValueError(f"{node.name[1:]!r} is sparse: save it with full()")
+        return partial(_refuse_sparse)
     if hasattr(node, "keys"):
-        return {name: _tree(node[name]) for name in names_in(node) if not name.startswith("#")}
+        fields = {name: node[name] for name in names_in(node) if not name.startswith("#")}
+        trees = {name: _from_hdf5(member) for name, member in fields.items()}
+        # In an array of structs each field is an array of references, which unlike a cell array has no class.
+        for field in fields.values():
+            if getattr(field, "dtype", None) == np.dtype(object) and "MATLAB_class" not in field.attrs:
+                return _structs(trees, field.shape[::-1])
+        return _structs({name: [tree] for name, tree in trees.items()}, (1, 1))
     if "MATLAB_empty" in node.attrs:
         return None
     if node.dtype == object:
-        return [_tree(node.file[reference]) for reference in node[()].T.flat]
+        return [_from_hdf5(node.file[reference]) for reference in node[()].T.flat]
     if kind not in _NUMERIC_CLASSES:
         return None
-    return node[()].squeeze() if node.size == max(node.shape) else _Transposed(node)
+    return node[()].squeeze() if _is_vector(node) else _Transposed(node)
+
+
+def _structs(fields: dict[str, list[Any]], shape: tuple[int, ...]) -> Any:
+    """Nested lists of dicts, with a level for each axis longer than 1."""
+    if "RDM" in fields:  # the RSA toolbox keeps, beside each matrix, three numbers for the colour to draw it in
+        fields.pop("color", None)
+    structs = [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+    return np.array(structs, object).reshape(shape).squeeze().tolist() if structs else {}
+
+
+def _is_vector(array: Any) -> bool:
+    return array.ndim == 2 and 1 in array.shape
+
+
+def _refuse_sparse() -> NoReturn:
+    raise ValueError("it is sparse: save it with full()")
 
 
 class _Transposed:
