@@ -76,6 +76,7 @@ WITH_INDEX = {
     "shuffled": NAMED.set_axis(SHUFFLED).to_csv(),
     "named id": NAMED.set_axis(SHUFFLED).rename_axis("image_id").to_csv(),
     "id last": NAMED.assign(id=SHUFFLED).to_csv(index=False),
+    "unnamed last": NAMED.assign(**{"": range(40)}).to_csv(index=False),
     "saved twice": NAMED.reset_index(names="Unnamed: 0").to_csv(),
     "words": NUMBERED.set_axis([f"cat{i}.png" for i in range(40)]).rename_axis("image").to_csv(),
     "words without header": NAMED.set_axis([f"cat{i}" for i in range(40)]).to_csv(header=False),

@@ -129,9 +129,9 @@ def find_columns(names: list[str], head: Floats, numeric: Any, used: Any, hints:
     chosen |= {j for j, name in enumerate(names) if name in hints.index_columns and not name.isdecimal()}
     for j in range(start, end + 1):
         values = head[~np.isnan(head[:, j]), j]
-        is_unnamed = any(names) and not names[j] and (not labels or whole(values))
-        leads_as_index = not features and (is_unnamed or (len(values) >= SHORTEST_RUN and _counts_up(values)))
-        is_index = not hints.no_index and (leads_as_index or (_INDEX_NAME.fullmatch(names[j]) and whole(values)))
+        is_unnamed, counts = any(names) and not names[j], len(values) >= SHORTEST_RUN and _counts_up(values)
+        is_evident = is_unnamed and counts if features else counts or (is_unnamed and (not labels or whole(values)))
+        is_index = not hints.no_index and (is_evident or (_INDEX_NAME.fullmatch(names[j]) and whole(values)))
         (labels if is_index or j in chosen or not numeric[j] else features).append(j)
     if not features:
         raise ValueError("only text and indexes are left of its columns: if an index is a feature, pass --no-index")
