@@ -219,8 +219,11 @@ class TestWording:
             assert run(f"compare wide.npy y.npy {remedy.replace('...', '2')}").status == 0
 
     def test_memory(self, run):
-        assert "allow more with --memory ..." in run("compare x.npy -m rsa --memory 1kB").err
-        assert run("compare x.npy -m rsa --memory 1GB").status == 0
+        np.save("tall.npy", RNG.normal(size=(1500, 4)))
+        err = run("compare tall.npy -m rsa --memory 16MB").err
+        for remedy in ("--method pearson", "--memory ..."):
+            assert remedy in err
+            assert run(f"compare tall.npy -m rsa --memory 16MB {remedy.replace('...', '1GB')}").status == 0
 
     def test_a_value(self, run):
         assert "only to --kernel rbf" in run("compare x.npy y.npy --sigma 2").err

@@ -60,6 +60,7 @@ WITHOUT_INDEX = {
     "title with numbers": "Layer 3, seed 42, of the second run, as saved on Monday, at noon\n\na,b,c,d\n" + CLEAN,
     "export details": "Exported,2024-01-05\nSamples,40\nRate,0.1\n\na,b,c,d\n" + CLEAN,
     "comments": "# made by 2 runs; seed=3\n#\n# 40, 4\na,b,c,d\n" + CLEAN + "# the end\n",
+    "comments without a space": "#rate,0.1,seed,3\n#a,b,c,d\n" + CLEAN,
     "many comments": "# a remark\n" * 60 + CLEAN,
     "separator line": "sep=;\n" + NAMED.to_csv(index=False, sep=";"),
     "unusual separator": "sep=^\n" + NAMED.to_csv(index=False, sep="^"),
@@ -77,6 +78,7 @@ WITH_INDEX = {
     "named id": NAMED.set_axis(SHUFFLED).rename_axis("image_id").to_csv(),
     "id last": NAMED.assign(id=SHUFFLED).to_csv(index=False),
     "unnamed last": NAMED.assign(**{"": range(40)}).to_csv(index=False),
+    "named #": NAMED.set_axis(SHUFFLED).rename_axis("#").to_csv(),
     "saved twice": NAMED.reset_index(names="Unnamed: 0").to_csv(),
     "words": NUMBERED.set_axis([f"cat{i}.png" for i in range(40)]).rename_axis("image").to_csv(),
     "words without header": NAMED.set_axis([f"cat{i}" for i in range(40)]).to_csv(header=False),
@@ -114,6 +116,13 @@ def test_whole_numbers_are_features(read):
 
 def test_a_dead_first_unit_is_a_feature(read):
     np.testing.assert_array_equal(read("".join(f"0,{line}\n" for line in CLEAN.splitlines()))[:, 1:], X)
+
+
+@pytest.mark.parametrize(
+    "values", [X + 1e6, X - X.mean(axis=0), np.outer(X[:, 0], X[0]), np.c_[X, np.full(40, 0.1)], np.full((40, 4), 0.1)]
+)
+def test_no_sample_is_taken_for_a_summary(read, values):
+    np.testing.assert_array_equal(read(without_header(values)), values)
 
 
 def test_one_column(read):
@@ -207,6 +216,7 @@ def test_a_named_column_is_left_out_of_the_tables_that_have_it(folder):
     with_label(NAMED, 4).to_csv("run/first.csv", index=False)
     NAMED.to_csv("run/second.csv", index=False)
     assert_scores(advised("compare run y.csv --json"), X)
+    assert_scores(command("compare run y.csv --json --index-column LABEL"), X)
     assert "did you mean 'unit1'" in command("compare y.npy y.csv --index-column unot1").err
     assert "unknown index column '9'" in command("compare y.npy y.csv --index-column 9").err
 
@@ -229,6 +239,8 @@ def test_a_named_column_is_left_out_of_the_tables_that_have_it(folder):
         (CLEAN + "Source: our lab\n", "line 41 .* no plain numbers"),
         (with_summary(NAMED, Total=NAMED.sum().round(1)).to_csv(), "'Total' sums up the others"),
         (with_summary(NAMED, Gesamt=NAMED.sum()).to_csv(), "'Gesamt' sums up the others"),
+        (with_summary(NAMED, total=NAMED.sum()).round(2).to_csv(index=False), "row 41 of 41 sums up the others"),
+        (pd.concat([NAMED, NAMED.describe()]).to_csv(), "'count' sums up the others"),
         (with_summary(NAMED, Median=NAMED.median()).to_csv(), "'Median' sums up the others"),
         (with_summary(NAMED, a=NAMED.mean(), b=NAMED.std()).to_csv(index=False), "row 41 of 42 sums up the others"),
         (without_header(np.r_[X[:, 0], X[:, 0].sum()]), "row 41 of 41 sums up the others"),

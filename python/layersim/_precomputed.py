@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from layersim._measures.request import Request
 from layersim._memory import reserve
 from layersim._types import Floats, Pair
 
-# A matrix that is further from symmetric, relative to its largest entry, is refused as such when it is scored.
-_ASYMMETRY = 1e-6
 # So many evenly spaced samples are enough to tell similarities from dissimilarities.
 _INSPECTED_SAMPLES = 256
 # The diagonal gives a matrix away if this share of the other entries lie to one side of it. Cross-validated distances
@@ -39,12 +37,14 @@ def prepared(requests: Sequence[Request], layers: Sequence[Layer], pairs: Sequen
                 f"{layers[i].title} is a vector of dissimilarities or has NaN on its diagonal, so it cannot serve "
                 "as anything else too: compare it by rsa alone, and only as precomputed"
             )
-        if _kind(matrix) == "similarities":
-            raise ValueError(
-                f"{matrix.title} holds similarities, not dissimilarities, since its diagonal is above its other "
-                "entries: pass 1 minus a correlation matrix, or K[i, i] + K[j, j] - 2 K[i, j] of a kernel K"
-            )
         layers[i] = matrix
+        if _kind(matrix) == "similarities":
+            _refuse(
+                [layers[j] for j in given if j <= i],
+                "dissimilarity matrix",
+                f"{matrix.title} holds similarities, not dissimilarities, since its diagonal is above its other "
+                "entries: pass 1 minus a correlation matrix, or K[i, i] + K[j, j] - 2 K[i, j] of a kernel K",
+            )
     return layers
 
 
@@ -78,9 +78,10 @@ def _samples_of(pairs: int) -> int | None:
 def _as_matrix(layer: Layer) -> Layer:
     lengths = [length for length in layer.shape if length != 1]
     if len(lengths) == 1 and lengths[0] and (n := _samples_of(lengths[0])):
-        reserve(17 * n * n, f"the square form of {layer.title}")
+        # The vector, the matrix, and two masks of its triangle.
+        reserve(8 * lengths[0] + (8 + 2) * n * n, f"the square form of {layer.title}")
         return Layer(square_form(_copy(layer).ravel(), n), f"the square form of {layer.title}")
-    if len(lengths) != 2 or lengths[0] != lengths[1]:
+    if len(lengths) != 2 or lengths[0] != lengths[1] or not layer.n:
         stacks = stack_axes(layer.shape)
         remedy = f": if it is a stack of them along axis {stacks[0][0]}, give compare a list of them" if stacks else ""
         raise ValueError(
@@ -88,7 +89,7 @@ def _as_matrix(layer: Layer) -> Layer:
             f"or a vector of n(n - 1)/2 for n samples{remedy}"
         )
     is_square = layer.shape == tuple(lengths)
-    if is_square and not _has_unset_diagonal(layer):
+    if is_square and not np.isnan(_inspected(layer).diagonal()).any():
         return layer
     reserve(8 * layer.n * layer.width, f"a copy of {layer.title}")
     matrix = Layer(_copy(layer).reshape(lengths), layer.title)
@@ -98,11 +99,6 @@ def _as_matrix(layer: Layer) -> Layer:
     if is_square:
         matrix.labels = layer.labels
     return matrix
-
-
-def _has_unset_diagonal(layer: Layer) -> bool:
-    whole = layer.resident()
-    return bool(np.isnan(Layer(whole.data.diagonal(), layer.title, whole.bfloat16).values()).any())
 
 
 def _copy(layer: Layer) -> Floats:
@@ -120,7 +116,7 @@ def _kind(layer: Layer) -> Literal["similarities", "dissimilarities"] | None:
     if layer.distributed or not layer.n or layer.shape != (layer.n, layer.n):
         return None
     part = _inspected(layer)
-    if not np.isfinite(part).all() or np.abs(part / 2 - part.T / 2).max() > _ASYMMETRY * np.abs(part).max():
+    if not np.isfinite(part).all():
         return None
     own = part.diagonal() / 2
     below, above = np.count_nonzero(part < own + own[:, None]), np.count_nonzero(part > own + own[:, None])
@@ -134,11 +130,22 @@ def _check_kernels(layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
     kinds = {i: _kind(layers[i]) for i in {i for pair in pairs for i in pair}}
     for i, j in (*pairs, *(pair[::-1] for pair in pairs)):
         if (kinds[i], kinds[j]) == ("dissimilarities", "similarities"):
-            raise ValueError(
+            _refuse(
+                [layers[i], layers[j]],
+                "kernel",
                 f"{layers[i].title} holds distances, since its diagonal is below its other entries, but "
                 f"{layers[j].title} is a kernel: pass -D**2 / 2 for Euclidean distances D, or distances on both sides. "
-                "If it is a kernel whose diagonal was cleared, put that back"
+                "If it is a kernel whose diagonal was cleared, put that back",
             )
+
+
+def _refuse(matrices: Sequence[Layer], what: str, cause: str) -> NoReturn:
+    """A matrix that is not even symmetric is the plainer fault, so it is named first."""
+    from layersim._routes.pairwise import checked_symmetric  # the general routes are slow to import
+
+    for matrix in matrices:
+        checked_symmetric(matrix, what)
+    raise ValueError(cause)
 
 
 def square_form(triangle: Floats, n: int) -> Floats:

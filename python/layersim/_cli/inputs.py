@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from layersim._cli.stacks import split_stacks
 from layersim._errors import unknown
 from layersim._features import features
 from layersim._files import LABEL_COLUMNS, TableHints, holds_tables, read_array, read_layers
@@ -65,7 +64,7 @@ def _check_index_columns(names: list[str] | None, layers: Iterable[Any]) -> None
     tables = list(filter(_is_table, layers))
     labels = [name for table in tables for name in table.attrs[LABEL_COLUMNS]]
     for name in names or ():
-        if name not in labels:
+        if name.lower() not in labels:
             columns = [*labels, *(column for table in tables for column in getattr(table, "columns", ()))]
             raise unknown("index column", name, dict.fromkeys(each for each in columns if each and type(each) is str))
 
@@ -126,6 +125,8 @@ def _read_side(arguments: Namespace, side: str, path: Path) -> dict[str, Any]:
     hints = _hints(settings)._replace(index_columns=settings.index_column, decimal=settings.decimal)
     layers = read_layers(path, settings.layers or (), hints._replace(blank_is_nan=given[side]))
     if given[side]:
+        from layersim._cli.stacks import split_stacks
+
         return split_stacks(layers, settings.split, path)
     if settings.split is not None and not any(given.values()):
         raise ValueError("only precomputed dissimilarities can be split: add --measure rsa --metric precomputed")

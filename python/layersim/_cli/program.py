@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from layersim._cli.arguments import UsageError, build_parser
-from layersim._cli.wording import with_flags
 from layersim._grid_formats import printable
 
 # The shell's conventions: 128 plus the number of the signal.
@@ -40,16 +39,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         return _FAILED
     except (ValueError, TypeError, MemoryError, ImportError) as error:
-        _report("error", with_flags(str(error) or type(error).__name__, arguments))
+        _report("error", str(error) or type(error).__name__, arguments)
         return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        _report("warning", with_flags(message, arguments))
+        _report("warning", message, arguments)
     return 0
 
 
-def _report(kind: str, message: object) -> None:
+def _report(kind: str, message: object, arguments: Namespace | None = None) -> None:
+    if arguments is not None:
+        from layersim._cli.wording import with_flags
+
+        message = with_flags(str(message), arguments)
     print(f"layersim: {kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
 
 

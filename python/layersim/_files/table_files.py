@@ -27,8 +27,8 @@ _EXACT_FLOATS = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__ve
 def contents(path: Path, hints: TableHints) -> Contents:
     if path.suffix.lower() != ".xlsx":
         return {"": partial(_parquet if path.suffix.lower() == ".parquet" else _text, path, hints)}
-    require("openpyxl", "files")
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
+    engine = require("openpyxl", "files").__name__
+    sheets = pd.read_excel(path, sheet_name=None, engine=engine, header=None, dtype=object, na_filter=False)
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     return {name * (len(filled) > 1): partial(_sheet, path, sheet, hints) for name, sheet in filled.items()}
 

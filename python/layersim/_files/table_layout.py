@@ -14,7 +14,7 @@ from layersim._files.contents import TableHints
 from layersim._types import Floats
 
 # The names that pandas, R and people give to a column of row labels.
-_INDEX_NAME = re.compile(r"#|unnamed: \d+(\.\d+)?|level_\d+|index|idx|row|sample|(.*[ _.-])?id", re.IGNORECASE)
+_INDEX_NAME = re.compile(r"unnamed: \d+(\.\d+)?|level_\d+|index|idx|row|sample|(.*[ _.-])?id", re.IGNORECASE)
 # With thousands, brackets, a currency or a unit. Such a cell is a fault to report, and never makes its column text.
 NUMBER_AS_TYPED = re.compile(r"\W*\d+([\s,.']\d{3})*([.,]\d*)?([eEdD][+-]?\d+)?\W*|\W*\d+[.,]\d+\s*\D{1,4}")
 _MISSING = re.compile(r"[+-]?nan|#?n/?a|<na>|null|none|#\S+[!?]|[-?.]", re.IGNORECASE)
@@ -60,9 +60,9 @@ def find_layout(head: NDArray[np.object_], hints: TableHints) -> Layout | None:
     numbers, missing = plain.copy(), np.zeros_like(plain)
     numbers[~plain] = [bool(NUMBER_AS_TYPED.fullmatch(cell)) for cell in cells[~plain]]
     missing[~plain] = [bool(_MISSING.fullmatch(cell)) for cell in cells[~plain]]
-    is_comment = np.array([cell.startswith(("# ", "sep=")) for cell in cells[:, 0]], bool)
-    counts = (numbers | missing).sum(axis=1) * ~is_comment
-    if not numbers[~is_comment].any():
+    is_comment = np.array([cell.startswith(("#", "sep=")) for cell in cells[:, 0]], bool)
+    counts = (numbers | missing).sum(axis=1) * [not cell.startswith("# ") for cell in cells[:, 0]]  # ##ing is a token
+    if not numbers[counts > 0].any():
         return None
 
     rows = np.flatnonzero(2 * counts > np.quantile(counts[counts > 0], 0.75))  # those with most of the usual numbers
@@ -71,7 +71,7 @@ def find_layout(head: NDArray[np.object_], hints: TableHints) -> Layout | None:
     numeric = filled[body].any(axis=0) & ((filled & ~numbers & ~missing)[body].sum(axis=0) <= numbers[body].sum(axis=0))
     # A damaged first sample must not pass for a title or a header.
     is_damaged = plain[:, used.argmax()] | (filled[:, used].all(axis=1) & (np.floor(values) < values).any(axis=1))
-    first = int(min([rows[0], *np.flatnonzero(is_damaged)]))
+    first = int(min([rows[0], *np.flatnonzero(is_damaged & ~is_comment)]))
     is_full = (2 * filled[:, used].sum(axis=1) > used.sum()) | filled[:, used][:, -1]
     headers = [row for row in range(first) if is_full[row] and not is_comment[row]]
     comments = [row for row in range(first) if is_comment[row] and np.array_equal(filled[row], used)]
@@ -89,7 +89,7 @@ def find_layout(head: NDArray[np.object_], hints: TableHints) -> Layout | None:
 
     # Of several header rows the last holds the names, unless it repeats itself as a row of units does.
     header = max(reversed(headers or comments), key=lambda row: distinct(cells[row, filled[row]]), default=None)
-    names = [""] * len(used) if header is None else [cell.removeprefix("# ") for cell in cells[header]]
+    names = [""] * len(used) if header is None else [cell.lstrip("# ") for cell in cells[header]]
     is_short = used.sum() > 2 and np.array_equal(np.flatnonzero(names), np.flatnonzero(used)[1:] - 1)
     if is_short and distinct(cells[body, 0]) and whole(values[body, 0]):
         names = ["", *names[:-1]]  # R gives its row names no header cell
@@ -125,11 +125,11 @@ def find_columns(names: list[str], head: Floats, numeric: Any, used: Any, hints:
     features: list[int] = []
     labels: list[int] = []
     start, end = np.flatnonzero(used | np.array(names, bool))[[0, -1]]  # a spreadsheet may have margins
-    chosen = {int(name) - 1 for name in hints.index_columns if name.isdecimal()}
-    chosen |= {j for j, name in enumerate(names) if name in hints.index_columns and not name.isdecimal()}
+    has_names, given = any(names), {key.lower() for key in hints.index_columns}
+    chosen = {j for j, name in enumerate(names) if given & {str(j + 1), name.isdecimal() or name.lower()}}
     for j in range(start, end + 1):
         values = head[~np.isnan(head[:, j]), j]
-        is_unnamed, counts = any(names) and not names[j], len(values) >= SHORTEST_RUN and _counts_up(values)
+        is_unnamed, counts = has_names and not names[j], len(values) >= SHORTEST_RUN and _counts_up(values)
         is_evident = is_unnamed and counts if features else counts or (is_unnamed and (not labels or whole(values)))
         is_index = not hints.no_index and (is_evident or (_INDEX_NAME.fullmatch(names[j]) and whole(values)))
         (labels if is_index or j in chosen or not numeric[j] else features).append(j)

@@ -15,8 +15,8 @@ from layersim._files.table_layout import SHORTEST_RUN, Layout, distinct, numbers
 from layersim._types import Floats
 
 _CLASS_NAME = re.compile(r"y|(.*[ _.-])?(label|class|target|category|condition|digit)(e?s)?([ _.-]\D*)?", re.IGNORECASE)
-_SUMMARY_NAME = re.compile(r"^$|\b(total|sum|mean|average|avg|median|std|sd\b)", re.IGNORECASE)
-_MOST_SUMMARY_ROWS, _MOST_LISTED_COLUMNS, _CHECKED_VALUES = 4, 10, 1 << 20
+_SUMMARY_NAME = re.compile(r"^$|\b(total|sum|mean|average|avg|median|count|std|sd\b)", re.IGNORECASE)
+_MOST_SUMMARY_ROWS, _SPREAD_ROWS, _MOST_LISTED_COLUMNS, _CHECKED_VALUES = 8, 1000, 10, 1 << 20
 
 
 @np.errstate(all="ignore")  # infinite and huge values are the measures' to judge
@@ -25,7 +25,7 @@ def read_samples(path: Path, blocks: Iterable[pd.DataFrame], layout: Layout, hin
     label_blocks = []
 
     def pieces() -> Iterator[bytes]:
-        for block in blocks:
+        for block in map(pd.DataFrame.copy, blocks):  # a copy joins the columns, and is then much quicker to index
             values, kept = _samples_in(block, layout, hints)
             label_blocks.append(block.iloc[kept, layout.labels].astype(str))
             yield values[kept].tobytes()
@@ -45,7 +45,7 @@ def read_samples(path: Path, blocks: Iterable[pd.DataFrame], layout: Layout, hin
     # Without labels of its own an axis gets missing ones, since numbers from 0 would be held against another file's.
     names = [layout.names[j] or None for j in layout.features]
     table = pd.DataFrame(values, _row_labels(labels, layout.names), names, copy=False)
-    table.attrs[LABEL_COLUMNS] = [key for j in layout.labels for key in (layout.names[j], str(j + 1))]
+    table.attrs[LABEL_COLUMNS] = [key for j in layout.labels for key in (layout.names[j].lower(), str(j + 1))]
     return table.squeeze("columns")
 
 
@@ -75,20 +75,20 @@ def _samples_in(block: pd.DataFrame, layout: Layout, hints: TableHints) -> tuple
 
 def _refuse_summaries(values: Floats, labels: pd.DataFrame) -> None:
     """A spreadsheet's row of totals would count as one more sample, and a huge one."""
-    varying = np.flatnonzero(np.ptp(values, axis=0) > 0)
+    total, varying = values.sum(axis=0), np.count_nonzero(np.ptp(values, axis=0) > 0)
     for row in range(max(2, len(values) - _MOST_SUMMARY_ROWS), len(values)):
-        label = " ".join(labels.iloc[row]).strip()
-        is_named = labels.shape[1] > 0 and _SUMMARY_NAME.search(label) and label not in labels.iloc[:1].to_numpy()
-        if not len(varying) or not (is_named or (row >= SHORTEST_RUN and (len(varying) > 2 or not whole(values[row])))):
+        last, label, above = values[row], " ".join(labels.iloc[row]).strip(), total - values[row:].sum(axis=0)
+        is_named = _SUMMARY_NAME.search(label) and label != " ".join(labels.iloc[0]).strip()
+        if not varying or not (is_named or (row >= SHORTEST_RUN and (varying > 2 or not whole(last)))):
             continue
-        # In mean deviations. The less else points to a summary, the closer the match must be to rule out chance.
-        tolerance = 0.05 if is_named else 1e-3 if len(varying) > 2 else 1e-9
-        for summary in (np.sum, np.mean, np.median, np.std) if is_named else (np.sum, np.mean):
-            slack = tolerance * (min(row, 100) ** 0.5 if summary is np.sum or summary is np.std else 1)
-            columns = ((values[:row, j], values[row, j]) for j in varying)
-            if all(abs(y - summary(x)) < slack * abs(x - x.mean()).mean() + 1e-12 * abs(y) for x, y in columns):
-                place = f"row {label!r}" if label else f"row {row + 1} of {len(values)}"
-                raise ValueError(f"its {place} sums up the others: remove it, or pass --no-totals if it is a sample")
+        # The less else points to a summary, the closer the match must be to rule out chance.
+        of_total, of_range = (0.05, 0.01) if is_named else (0.01, 1e-4) if varying > 2 else (1e-9, 1e-9)
+        slack = of_range * np.ptp(values[: min(row, _SPREAD_ROWS)], axis=0) + 1e-12 * abs(above / row)
+        others = [np.median(values[:row], axis=0), values[:row].std(axis=0, ddof=1), row] if is_named else []
+        is_total = abs(last - above).max() < of_total * abs(last).max()
+        if is_total or any((abs(last - summary) <= slack).all() for summary in (above / row, *others)):
+            place = f"row {label!r}" if label else f"row {row + 1} of {len(values)}"
+            raise ValueError(f"its {place} sums up the others: remove it, or pass --no-totals if it is a sample")
 
 
 def _refuse_classes(values: Floats, layout: Layout) -> None:
