@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     _allow_many_open_files()
+    arguments = Namespace()
     try:
         # Warnings wait, so that they stand below the table, and so that a failure is one line.
         with warnings.catch_warnings(record=True) as caught:
@@ -37,16 +39,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         return _FAILED
     except (ValueError, TypeError, MemoryError, ImportError) as error:
-        _report("error", str(error) or type(error).__name__)
+        _report("error", str(error) or type(error).__name__, arguments)
         return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        _report("warning", message)
+        _report("warning", message, arguments)
     return 0
 
 
-def _report(kind: str, message: object) -> None:
+def _report(kind: str, message: object, arguments: Namespace | None = None) -> None:
+    if arguments is not None:
+        from layersim._cli.wording import with_flags
+
+        message = with_flags(str(message), arguments)
     print(f"layersim: {kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
 
 
