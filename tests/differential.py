@@ -4,10 +4,12 @@
     LAYERSIM_ISA=avx2 python tests/differential.py --cases 100 --seed 2 --size tall
 
 It prints each measure's worst error, and each failing case as an expression that `evaluate` takes. Rows that start
-with ~ count the cases that miss the promise for a reason that docs/promises.md gives as a limit.
+with ~ count the cases that miss the promise for a reason that docs/promises.md gives as a limit. Each such
+excuse bounds the error, none covers a missing score, and a run fails if too many cases need one.
 """
 
 import argparse
+import dataclasses
 import json
 import math
 import random
@@ -72,6 +74,9 @@ FLOATS = ["float64", "float32", "float16"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
 
 STATUSES = ["scored", "undefined", "no promise", "failed"]
+# Of the cases of a run, beyond a few for chance. About half of this need one.
+MOST_EXCUSED_SHARE, EXCUSED_BY_CHANCE = 0.003, 3
+NARROW_TOLERANCE = 5e-6
 
 
 @dataclass(frozen=True)
@@ -244,42 +249,54 @@ def singular_values(x, *, unit_columns):
     return values / values[0] if len(values) else np.ones(1)
 
 
-def outside_the_promise(case, x, y, error):
-    """Why no accuracy is promised for this case, or None."""
-    measure = case.measure
-    if measure.options.get("metric") == "cosine":
-        return tie_among_parallel_rows(x, measure.options["k"]) or tie_among_parallel_rows(y, measure.options["k"])
-    if measure.options.get("method") == "spearman" and error <= 5e-6:
-        return gap_of_one_tie(x, measure.options["metric"]) or gap_of_one_tie(y, measure.options["metric"])
-    if measure.name == "distance_correlation" and error <= 1e-7 and measure.expected(x, y) < 1e-6:
-        return "a distance correlation is the root of next to nothing"
+@dataclass(frozen=True)
+class Excuse:
+    """A limit of accuracy that a case falls under, and the most error that it can account for."""
+
+    reason: str
+    most_error: float
+
+
+def excuses(case, x, y):
+    measure, options = case.measure, case.measure.options
+    for layer in (x, y):
+        if options.get("method") == "spearman" and gap_of_one_tie(layer, options["metric"]):
+            yield Excuse("two dissimilarities lie at the edge of a tie", NARROW_TOLERANCE)
+        if "debiased" in options and "bandwidth" in options and vanishing_kernel(layer, options):
+            yield Excuse("debiasing cancels five digits of an RBF kernel", 1e-8)
+    if options.get("metric") == "cosine":
+        # Each neighbour that could be another moves the score by one part in nk.
+        swaps = sum(ties_among_parallel_rows(layer, options["k"]) for layer in (x, y))
+        yield Excuse("cosines tie among nearly parallel rows", swaps / (len(x) * options["k"]) * (1 + 1e-9))
+    if measure.name == "distance_correlation" and measure.expected(x, y) < 1e-6:
+        yield Excuse("a distance correlation is the root of next to nothing", 1e-7)
     if measure.whitens:
-        return weak_directions(case, x, y, error)
-    if "debiased" in measure.options and "bandwidth" in measure.options and error <= 1e-8:
-        return vanishing_kernel(x, measure.options) or vanishing_kernel(y, measure.options)
-    return None
+        for layer in [y] if measure.name == "regression_r2" else [x, y]:
+            yield from (Excuse(reason, NARROW_TOLERANCE) for reason in weak_directions(measure, layer))
+    if measure.name == "pwcca" and undetermined_weights(x, y):
+        yield Excuse("two correlations lie at the edge of a tie", NARROW_TOLERANCE)
 
 
 def gap_of_one_tie(x, metric):
     """Rounding decides whether two dissimilarities tie, if their gap is the largest that does."""
     values = np.sort(_dissimilarities(x.astype(np.float64), "x", metric)[np.triu_indices(len(x), 1)])
     widest = np.maximum(1e-12 * values[1:], 1e-15 * (metric == "correlation"))
-    if (np.abs(np.diff(values) - widest) < 0.005 * widest).any():
-        return "two dissimilarities lie at the edge of a tie"
-    return None
+    return (np.abs(np.diff(values) - widest) < 0.005 * widest).any()
 
 
 def vanishing_kernel(x, options):
     """Rounding the kernel's entries to float64 already costs the promise, in the reference too."""
     entries = ls.reference.gram(x, kernel="rbf", bandwidth=options["bandwidth"], center=False)
     entries = entries[np.triu_indices(len(x), 1)]
-    if ls.reference.hsic(x, x, **options) < 1e-10 * min(np.mean(entries**2), np.mean((1 - entries) ** 2)):
-        return "debiasing cancels five digits of an RBF kernel"
-    return None
+    return ls.reference.hsic(x, x, **options) < 1e-10 * min(np.mean(entries**2), np.mean((1 - entries) ** 2))
 
 
-def too_weak_for_a_stream(case, x, y):
-    """Why a stream may decline to give a score, or None."""
+def too_weak_for_a_stream(case, x, y, refusal):
+    """Why a stream may decline to give a score, or None. It must say so, and its remedy must give the right one."""
+    if "pass whole arrays to compare" not in refusal:
+        return None
+    if evaluate(dataclasses.replace(case, interface="grid")).status not in ("scored", "no promise"):
+        return None
     for layer in (x, y):
         if case.measure.whitens:
             values = singular_values(layer, unit_columns=not case.measure.name.startswith("svcca"))
@@ -292,49 +309,37 @@ def too_weak_for_a_stream(case, x, y):
     return None
 
 
-def weak_directions(case, x, y, error):
-    measure = case.measure
+def weak_directions(measure, layer):
     principal = measure.name.startswith("svcca")
-    for layer in [y] if measure.name == "regression_r2" else [x, y]:
-        values = singular_values(layer, unit_columns=not principal)
-        kept = np.count_nonzero(values > 1e-6)
-        if principal:
-            held = np.cumsum(values**2) / np.sum(values**2)
-            variance = measure.options.get("variance", 0.99)
-            kept = min(kept, measure.options.get("components", 1 + np.count_nonzero(held < variance)))
-            gap = values[kept - 1] ** 2 - np.append(values, 0)[kept] ** 2
-            if gap < min(1e-7, values[kept - 1] ** 2 / 100) or np.abs(held - variance).min() < 1e-12:
-                return "the last principal component kept ties with the next"
-            values = values[: measure.options.get("components", kept)]
-        if ((values > 1e-6 / 3) & (values < 3e-6)).any():
-            return "a singular value lies within a factor of three of the cut"
-        if error <= 5e-6 and values[kept - 1] < 1e-4:
-            return "the condition number exceeds 1e4, in float64"
-    return undetermined_weights(x, y) if measure.name == "pwcca" else None
+    values = singular_values(layer, unit_columns=not principal)
+    kept = np.count_nonzero(values > 1e-6)
+    if principal:
+        kept = ls.reference.svcca(layer, layer, **measure.options).ranks[0]
+        if values[kept - 1] ** 2 - np.append(values, 0)[kept] ** 2 < min(1e-7, values[kept - 1] ** 2 / 100):
+            yield "the last principal component kept nearly ties with the next"
+        values = values[: kept + 1]
+    if ((values > 1e-6 / 3) & (values < 3e-6)).any():
+        yield "a singular value lies within a factor of three of the cut"
+    if values[kept - 1] < 1e-4:
+        yield "the condition number exceeds 1e4, in float64"
 
 
-def tie_among_parallel_rows(x, k):
-    """Scaling rows to unit length rounds them by 1e-16, which is more than 40 bits of a small angle can absorb."""
+def ties_among_parallel_rows(x, k):
+    """How many neighbours could be others. Scaling rows to unit length rounds them by 1e-16, which is more than 40
+    bits of a small angle can absorb."""
     x = x.astype(np.float64)
-    if k + 1 == len(x) or not x.any(axis=1).all() or (x == x[0]).all():
-        return None
     x /= np.linalg.norm(x, axis=1, keepdims=True)
+    swaps = 0
     for row in x:
-        last, following = np.sort(np.linalg.norm(x - row, axis=1))[k : k + 2]
-        if 1e-15 < last < 1e-2 and following - last < 1e-15:
-            return "the k-th cosine ties with the next among nearly parallel rows"
-    return None
+        _, *distances = np.sort(np.linalg.norm(x - row, axis=1))
+        tied = np.abs(distances - distances[k - 1]) < 1e-15
+        swaps += min(tied[:k].sum(), tied[k:].sum()) if 1e-15 < distances[k - 1] < 1e-2 else 0
+    return swaps
 
 
 def undetermined_weights(x, y):
-    try:
-        result = ls.reference.cca(x, y)
-    except ValueError:
-        return None
-    gaps = -np.diff(result.correlations, append=0)
-    if ((gaps > 1e-8 / 3) & (gaps < 3e-8)).any():
-        return "two correlations lie at the edge of a tie"
-    return None
+    gaps = -np.diff(ls.reference.cca(x, y).correlations, append=0)
+    return ((gaps > 1e-8 / 3) & (gaps < 3e-8)).any()
 
 
 @dataclass(frozen=True)
@@ -361,17 +366,26 @@ def evaluate(case):
             return math.nan, f" ({error})"
 
     (value, refusal), (expected, cause) = attempt(case.score), attempt(case.measure.expected)
-    if math.isnan(value) and math.isnan(expected) and (refusal or case.interface != "pair"):
-        return Outcome("undefined", tolerance)
-    error = math.nan if math.isnan(value + expected) else case.measure.error(value, x, y, expected)
-    in_range = case.measure.name in ("hsic", "imd") or abs(value) <= 1
-    if error <= tolerance and in_range:
-        return Outcome("scored", tolerance, error)
-    if "stream" in case.interface and refusal and (reason := too_weak_for_a_stream(case, x, y)):
-        return Outcome("no promise", tolerance, error, reason)
-    if (in_range or math.isnan(value)) and (reason := outside_the_promise(case, x, y, error)):
-        return Outcome("no promise", tolerance, error, reason)
-    return Outcome("failed", tolerance, error, f"got {value}{refusal}, expected {expected}{cause}")
+    failure = f"got {value}{refusal}, expected {expected}{cause}"
+    if math.isnan(value) or math.isnan(expected):
+        # A grid says why in a warning, and any other call in its error.
+        if math.isnan(value) and cause and (refusal or case.interface == "grid"):
+            return Outcome("undefined", tolerance)
+        if not cause and (reason := too_weak_for_a_stream(case, x, y, refusal)):
+            return Outcome("no promise", tolerance, detail=reason)
+        return Outcome("failed", tolerance, math.nan, failure)
+    error = case.measure.error(value, x, y, expected)
+    if case.measure.name in ("hsic", "imd") or abs(value) <= 1:
+        if error <= tolerance:
+            return Outcome("scored", tolerance, error)
+        for excuse in excuses(case, x, y):
+            if error <= excuse.most_error:
+                return Outcome("no promise", tolerance, error, excuse.reason)
+    return Outcome("failed", tolerance, error, failure)
+
+
+def too_many_excuses(excused, cases):
+    return excused > MOST_EXCUSED_SHARE * cases + EXCUSED_BY_CHANCE
 
 
 def label(case, outcome):
@@ -422,7 +436,10 @@ def main():
         arguments.totals.write_text(json.dumps(totals))
 
     print_report(totals)
-    return int(any(row["failed"] for row in totals.values()))
+    counts = {status: sum(row[status] for row in totals.values()) for status in STATUSES}
+    if excessive := too_many_excuses(counts["no promise"], sum(counts.values())):
+        print(f"FAILED: over {MOST_EXCUSED_SHARE:.1%} of the cases needed an excuse")
+    return int(excessive or counts["failed"] > 0)
 
 
 if __name__ == "__main__":

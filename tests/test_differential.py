@@ -1,10 +1,14 @@
 """The core against the reference on drawn cases. `differential.py` runs the same ones in any number."""
 
+import math
+import random
+
 import numpy as np
 import pytest
-from differential import draw_case, evaluate
+from differential import Case, Layer, draw_case, evaluate, excuses, too_many_excuses
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
+from support import Measure
 
 import layersim as ls
 from layersim import reference
@@ -39,3 +43,27 @@ def test_every_entry_of_a_matrix_keeps_its_promise(source):
         with ls.config(threads=case.threads):
             errors = np.abs(getattr(ls, name)(x, **options) - expected)
         assert (errors <= 1e-10 * np.outer(roots, roots)).all(), name
+
+
+def test_few_cases_need_an_excuse():
+    source = random.Random(0)
+    statuses = [evaluate(draw_case(source, "small")).status for _ in range(400)]
+    assert "failed" not in statuses
+    assert not too_many_excuses(statuses.count("no promise"), len(statuses))
+
+
+@pytest.mark.parametrize("interface", ["pair", "grid", "stream"])
+@pytest.mark.parametrize("fault", ["off", "NaN", "refusal"])
+def test_no_excuse_covers_a_fault(monkeypatch, interface, fault):
+    """These layers are ill-conditioned, so that they have an excuse for small errors."""
+    layer = Layer(20, "weak directions", "float64", "C", 0.0, 1.0, "row")
+    case = Case(Measure("cca"), 200, layer, layer, "shared factors", False, interface, 50, 1, None, seed=3)
+    assert list(excuses(case, *case.layers()))
+
+    def faulty(_case, x, y):
+        if fault == "refusal":
+            raise ValueError("x is constant")
+        return case.measure.expected(x, y) - 1e-5 if fault == "off" else math.nan
+
+    monkeypatch.setattr(Case, "score", faulty)
+    assert evaluate(case).status == "failed"

@@ -46,6 +46,8 @@ def test_the_warning_names_the_first_rows_at_any_text_length(length, options):
 def test_every_call_that_warns_takes_the_remedy(name):
     x, y, first = tokens(10, n=300)
     expected = MEASURES[name].reference(x[~first], y[~first])
+    assert MEASURES[name].reference(x, y, outliers="drop") == expected
+    assert ls.verify(x, y, measure=name, outliers="drop").reference == pytest.approx(expected, rel=1e-12)
 
     def pair(**options):
         result = getattr(ls, name.removesuffix("_r2") if name == "svcca_r2" else name)(x, y, **options)

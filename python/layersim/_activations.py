@@ -133,16 +133,21 @@ class Activations(dict[str, NDArray[Any]]):
         if not files:
             raise ValueError(f"the folder {path} holds no .npy file, so it is no saved capture")
         loaded = cls()
-        loaded.model, origins = path.resolve().name, {}
-        for file in sorted(files, key=lambda file: natural_key(file.stem)):
-            name = "" if file.stem == _UNNAMED else urllib.parse.unquote(file.stem)
+        loaded.model = path.resolve().name
+        files.sort(key=lambda file: natural_key(file.stem))
+        named = {"" if file.stem == _UNNAMED else urllib.parse.unquote(file.stem): file for file in files}
+        for name, file in named.items():
             loaded[name] = np.load(file, mmap_mode="r")
             if (gradients := path / GRADIENTS_FOLDER / file.name).exists():
                 loaded.gradients[name] = np.load(gradients, mmap_mode="r")
-            if origin_file(file).exists():
-                origins[name] = Origin.load(origin_file(file), len(loaded[name]))
-        loaded.origins = origins
+        loaded.origins = saved_origins(named, loaded)
         return loaded
+
+
+def saved_origins(files: Mapping[str, Path], layers: Mapping[str, Any]) -> dict[str, Origin]:
+    """Those that lie beside these layers' files."""
+    found = {name: origin_file(file) for name, file in files.items() if name in layers}
+    return {name: Origin.load(path, layers[name].shape[0]) for name, path in found.items() if path.exists()}
 
 
 def opened(side: Any) -> Any:

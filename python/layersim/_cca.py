@@ -123,7 +123,7 @@ class CCA:
 
 
 def analyse(request: Request, x: Any, y: Any, outliers: str | None = None) -> CCA:
-    layers = pair_layers(x, y) if outliers is None else screened_pair(request, x, y, outliers, ("x", "y"))
+    layers = pair_layers(x, y) if outliers is None else screened_pair(request, x, y, outliers)
     screened = outliers == "drop"
     check_pair(request, layers)
     if (found := direct.analysis(request.question, layers)) is None:

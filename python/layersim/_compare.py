@@ -25,6 +25,7 @@ from layersim._labelling import labelled
 from layersim._measures import direct
 from layersim._measures.request import Request, requests_for
 from layersim._measures.table import GRADIENTS
+from layersim._precomputed import prepared
 from layersim._types import Pair
 
 ONE_PAIR = [(0, 1)]
@@ -41,11 +42,9 @@ def check_pair(request: Request, layers: Sequence[Layer]) -> None:
 def _check_columns(request: Request, layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
     if request.measure.pairs_columns:
         check_same_columns(layers, pairs)
-    kinds = request.options.get("kernel") or request.options.get("metric")
-    if kinds and "precomputed" in kinds:
-        sides = [kinds] * 2 if isinstance(kinds, str) else kinds
-        used = dict.fromkeys(each for pair in pairs for each in zip(pair, sides, strict=True))
-        check_matrix_labels([layers[i] for i, _ in used], [layers[i] for i, kind in used if kind == "precomputed"])
+    if any(request.precomputed):
+        used = dict.fromkeys(each for pair in pairs for each in zip(pair, request.precomputed, strict=True))
+        check_matrix_labels([layers[i] for i, _ in used], [layers[i] for i, is_matrix in used if is_matrix])
 
 
 def pair_layers(x: Any, y: Any, gradients: Sequence[Any] = (), titles: tuple[str, str] = ("x", "y")) -> list[Layer]:
@@ -68,13 +67,20 @@ def screen(
     outliers: str | None,
 ) -> _outliers.Screened:
     """The layers without their outliers, once their rows are known to correspond."""
-    if _outliers.checked(outliers) == "drop" and any(request.takes_matrices for request in requests):
+    if _outliers.checked(outliers) == "drop" and any(any(request.precomputed) for request in requests):
         raise ValueError("outliers are rows of a layer, and a precomputed matrix has none: drop them before making it")
     return _outliers.screen(layers, origins, used, outliers, any(request.measure.paired for request in requests))
 
 
-def screened_pair(request: Request, x: Any, y: Any, outliers: str | None, titles: tuple[str, str]) -> list[Layer]:
-    layers = pair_layers(x, y, titles=titles)
+def screened_pair(
+    request: Request,
+    x: Any,
+    y: Any,
+    outliers: str | None,
+    gradients: Sequence[Any] = (),
+    titles: tuple[str, str] = ("x", "y"),
+) -> list[Layer]:
+    layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
     check_pair(request, layers)
     return screen([request], layers, [None, None], [0, 1], outliers).layers
 
@@ -91,7 +97,7 @@ def score_pair(
 ) -> Any:
     """A float, or an array of them for a sequence of bandwidths."""
     if outliers is not None:
-        x, y = screened_pair(request, x, y, outliers, titles)
+        x, y = screened_pair(request, x, y, outliers, gradients, titles)
     # The core sees only widths, so maps whose features must correspond have their shapes checked first.
     has_maps = request.measure.pairs_columns and getattr(x, "ndim", 0) > 2
     answer = None if has_maps else direct.of_pair(request.question, (x, y, *gradients))
@@ -100,7 +106,7 @@ def score_pair(
 
     screened = outliers == "drop"
     if answer is None:
-        layers = pair_layers(x, y, gradients, titles)
+        layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
         check_pair(request, layers)
         titles = layers[0].title, layers[1].title
         converted = has_maps or layers[0].data is not x or layers[1].data is not y
@@ -181,7 +187,7 @@ def layers_to_compare(
                 raise ValueError(f"{name} must hold the layers {list(side)}, but it holds {list(gradients)}")
             side.update({key: _with_gradient(layer, gradients[key]) for key, layer in side.items()})
 
-    layers = [layer for side in sides for layer in side.values()]
+    layers = prepared(requests, [layer for side in sides for layer in side.values()], layout.pairs)
     used = [layers[i] for i in layout.used]
     _check_gradients(requests, used)
     if any(request.measure.paired for request in requests):

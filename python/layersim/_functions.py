@@ -269,6 +269,7 @@ def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str,
     method : {"spearman", "pearson"}
         Spearman's ranks all n(n − 1)/2 dissimilarities, so it alone needs memory for them.
     metric : {"correlation", "euclidean", "precomputed"}, or a pair of those for x and y
-        "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix.
+        "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix, or a
+        vector of its n(n − 1)/2 entries above the diagonal.
     """
     return float(score_pair(request_for("rsa", method=method, metric=metric), x, y))

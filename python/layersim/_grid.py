@@ -16,7 +16,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from layersim import _grid_formats
 from layersim._atomic import replacing
-from layersim._errors import require
 from layersim._names import counterparts, position_of
 
 if TYPE_CHECKING:
@@ -152,7 +151,9 @@ class Grid:
 
     def to_pandas(self) -> pandas.DataFrame:
         """The scores as a DataFrame labelled with the layers' names."""
-        return require("pandas", "pandas").DataFrame(self.values.copy(), list(self.rows), list(self.columns))
+        import pandas
+
+        return pandas.DataFrame(self.values.copy(), list(self.rows), list(self.columns))
 
     def to_dict(self) -> dict[str, Any]:
         """The whole grid in JSON's types, with None for NaN."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from layersim._inputs import Layer, check_same_rows
+from layersim._measures.options import dissimilarity_sides
 from layersim._measures.request import Request
 from layersim._memory import reserve
 from layersim._types import Floats, Pair
@@ -46,13 +47,6 @@ def prepared(requests: Sequence[Request], layers: Sequence[Layer], pairs: Sequen
                 "entries: pass 1 minus a correlation matrix, or K[i, i] + K[j, j] - 2 K[i, j] of a kernel K",
             )
     return layers
-
-
-def dissimilarity_sides(options: Mapping[str, Any]) -> list[bool]:
-    """For each side, whether these options take it as precomputed dissimilarities."""
-    metric = options.get("metric")
-    metrics = metric if isinstance(metric, list | tuple) and len(metric) == 2 else [metric] * 2
-    return [each == "precomputed" for each in metrics]
 
 
 def _uses(pair: Pair, options: Mapping[str, Any]) -> list[tuple[int, bool]]:

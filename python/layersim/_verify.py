@@ -4,8 +4,9 @@ import dataclasses
 import math
 from typing import Any
 
-from layersim._compare import ONE_PAIR, gradients_in, pair_layers, score_pair
+from layersim._compare import ONE_PAIR, gradients_in, pair_layers, score_pair, screened_pair
 from layersim._measures.request import request_for
+from layersim._measures.table import GRADIENTS
 from layersim._memory import reserve
 from layersim._precomputed import prepared
 from layersim._routes import precision
@@ -35,12 +36,15 @@ class Verification:
         return self.ok
 
 
-def verify(x: Any, y: Any, /, *, measure: str = "cka", **options: Any) -> Verification:
+def verify(x: Any, y: Any, /, *, measure: str = "cka", outliers: str | None = None, **options: Any) -> Verification:
     """Compute a score twice: with the core, and with `layersim.reference`.
 
     The reference copies the layers as float64 and, for measures of pairs of samples, builds n × n matrices. If they do
     not fit, verify a subset of the rows. `measure` and the options are those of `compare`.
     """
+    if outliers is not None:
+        x, y = screened_pair(request_for(measure, **options), x, y, outliers, gradients_in(options))
+        options |= {name: each.gradient.values() for name, each in zip(GRADIENTS, (x, y), strict=True) if each.gradient}
     _admit(x, y, measure, options)
     value = score_pair(request_for(measure, **options), x, y, gradients_in(options), advise=False)
     return check(value, x, y, measure, **options)

@@ -1,6 +1,8 @@
 """Outlier tokens are left out by default, before any pooling, and a capture knows its groups and outliers."""
 
+import json
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from tiny_models import IMAGES, Calls, check_grid, convnet, named, noise, padded
 from torch import nn
 
 import layersim as ls
+from layersim._cli.program import main
 from layersim.torch import capture, compare_models
 
 pytestmark = pytest.mark.filterwarnings("error::layersim.InterpretationWarning")
@@ -240,3 +243,25 @@ def test_a_stream_of_captures_leaves_out_their_outliers(models):
     grid = pickle.loads(pickle.dumps(sum(streams))).compare(debiased=True)
     assert_allclose(grid.values, compare_models(*models, batches()).values, atol=5e-6)
     assert grid.dropped == ALL_SINKS.sum()
+
+
+def test_the_command_line_leaves_out_a_saved_captures_outliers(models, tmp_path, capsys):
+    for model, name in zip(models, "ab", strict=True):
+        capture(model, batches(), save=tmp_path / name)
+
+    def command(*arguments):
+        assert main(["compare", *map(str, arguments), "--debiased", "--json", "--verify"]) == 0
+        output = capsys.readouterr()
+        return json.loads(output.out)[0], output.err
+
+    expected, (grid, messages) = compare_models(*models, batches()), command(tmp_path / "a", tmp_path / "b")
+    assert_allclose(grid["values"], expected.values, atol=5e-6)
+    assert (grid["dropped"], "warning" in messages) == (expected.dropped, False)
+    assert command(tmp_path / "a" / "embed.npy", tmp_path / "b", "--layers-b", "late")[0]["n"] == expected.n
+    assert command(tmp_path / "a", "--outliers", "keep")[0]["n"] == len(GROUPS)
+
+    shutil.rmtree(tmp_path / "a" / "rows")  # as the first release saved it
+    grid, messages = command(tmp_path / "a")
+    assert (grid["dropped"], "--outliers drop" in messages) == (0, True)
+    grid, messages = command(tmp_path / "a", "--outliers", "drop")
+    assert (grid["dropped"], "warning" in messages) == (among(torch.cat(TEXTS), [3, 4]).sum(), False)

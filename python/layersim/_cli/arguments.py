@@ -14,6 +14,7 @@ from layersim._errors import unknown
 from layersim._features import HOWS
 from layersim._files import SUFFIXES as INPUT_SUFFIXES
 from layersim._measures.table import GRADIENTS, MEASURES
+from layersim._outliers import CHOICES as OUTLIER_CHOICES
 from layersim._version import __version__
 
 
@@ -126,6 +127,11 @@ def _add_layers(parser: argparse.ArgumentParser) -> None:
     add("--segments", "an array of word numbers, to pool tokens into words", type=Path, metavar="FILE")
     add("--size", "pool maps to this size first, as in 7 or 7,7", type=_literal)
     add("--split", "make a layer of each in a stack of precomputed dissimilarities", type=_literal, metavar="AXIS")
+    group.add_argument(
+        "--outliers",
+        choices=OUTLIER_CHOICES,
+        help="rows over 3 times the median length (default: drop a capture's outlier tokens, and keep any others)",
+    )
     cells = group.add_mutually_exclusive_group()
     cells.add_argument("--pairs", choices=("all", "matched"), help="matched: each layer with its counterpart only")
     cells.add_argument("--pair", nargs=2, action="append", metavar=("ROW", "COLUMN"), help="one cell; may be repeated")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from layersim._cli import inputs, output
-from layersim._compare import compare
+from layersim._compare import compare, layers_to_compare
 from layersim._config import config
 from layersim._grid import Grid
+from layersim._measures.request import requests_for
 
 _RESOURCES = ("threads", "memory", "precision", "progress")
 
@@ -24,7 +25,7 @@ def run(arguments: Namespace) -> None:
     with config(**{name: getattr(arguments, name) for name in _RESOURCES}):
         a, b = inputs.read_sides(arguments)
         options |= inputs.read_gradients(arguments, a, b)
-        grids = compare(a, b, measure=measures, pairs=pairs, **options)
+        grids = compare(a, b, measure=measures, pairs=pairs, outliers=arguments.outliers, **options)
         _require_a_score(grids)
         try:
             for path in arguments.out:
@@ -34,7 +35,8 @@ def run(arguments: Namespace) -> None:
         if arguments.verify:
             from layersim._cli.verification import verify_grids
 
-            verify_grids(grids, a, b, options)
+            layout, rest = layers_to_compare(requests_for(measures, options), a, b, pairs, arguments.outliers, options)
+            verify_grids(grids, layout, rest.layers)
 
 
 def _require_a_score(grids: Mapping[str, Grid]) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from layersim._activations import Activations, saved_origins
 from layersim._errors import unknown
 from layersim._features import features
-from layersim._files import LABEL_COLUMNS, TableHints, holds_tables, read_array, read_layers
+from layersim._files import LABEL_COLUMNS, TableHints, files_of, holds_tables, read_array, read_layers
+from layersim._measures.options import dissimilarity_sides
 from layersim._measures.table import GRADIENTS, MEASURES
-from layersim._precomputed import dissimilarity_sides
 
 MEASURE_OPTIONS = tuple(dict.fromkeys(option for measure in MEASURES.values() for option in measure.options))
 _RECIPE = ("channel_axis", "mask", "segments", "size")
@@ -42,7 +43,9 @@ def read_sides(arguments: Namespace) -> tuple[dict[str, Any], dict[str, Any] | N
     _check_index_columns(arguments.index_column, [layer for layers in sides.values() for layer in layers.values()])
     for side, path in paths.items():
         _check_index_columns(getattr(arguments, f"index_column_{side}"), sides[side].values())
-        sides[side] = _as_features(arguments, side, path, sides[side])
+        origins = saved_origins({file.stem: file for file in files_of(path) if file.suffix == ".npy"}, sides[side])
+        sides[side] = layers = Activations(_as_features(arguments, side, path, sides[side]))
+        layers.origins = origins
     return sides["a"], sides.get("b")
 
 

@@ -1,31 +1,29 @@
 """--verify: the very scores that were printed, against the reference."""
 
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from layersim._grid import Grid
-from layersim._measures.table import GRADIENTS
+from layersim._inputs import Layer, Layout
+from layersim._measures.table import GRADIENTS, MEASURES
 from layersim._progress import progress
 from layersim._verify import check
 
 
-def verify_grids(
-    grids: Mapping[str, Grid], a: Mapping[str, Any], b: Mapping[str, Any] | None, options: Mapping[str, Any]
-) -> None:
+def verify_grids(grids: Mapping[str, Grid], layout: Layout, layers: Sequence[Layer]) -> None:
     """Report each grid's largest error on standard error, and raise at the first score that is out of tolerance."""
-    of_rows, of_columns = GRADIENTS
     for key, grid in grids.items():
-        cells = [(grid.rows[i], grid.columns[j]) for i, j in np.argwhere(~np.isnan(grid.values))]
-        largest = 0.0
-        for row, column in progress(cells, total=len(cells), description=f"verifying {key}"):
-            given = dict(grid.options)
-            if grid.measure == "gradient_cka":
-                given[of_rows] = options[of_rows][row]
-                given[of_columns] = options[of_rows if b is None else of_columns][column]
-            result = check(grid[row, column], a[row], (b or a)[column], grid.measure, **given)
+        cells, largest = np.argwhere(~np.isnan(grid.values)).tolist(), 0.0
+        for i, j in progress(cells, total=len(cells), description=f"verifying {key}"):
+            row, column, pair = grid.rows[i], grid.columns[j], (layers[i], layers[layout.first_column + j])
+            gradients = {
+                name: layer.gradient.values()
+                for name, layer in zip(GRADIENTS, pair, strict=True)
+                if layer.gradient and name in MEASURES[grid.measure].options
+            }
+            result = check(grid[i, j], pair[0], pair[1], grid.measure, **grid.options, **gradients)
             if not result.ok:
                 raise ValueError(
                     f"verification failed: {key} of {row!r} and {column!r} is {result.value!r} but the reference gives "

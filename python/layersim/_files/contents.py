@@ -1,4 +1,4 @@
-"""What every reader returns, and the order of names where a format keeps none."""
+"""What every reader returns."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,13 +15,7 @@ Contents: TypeAlias = dict[str, Loader]
 LABEL_COLUMNS = "label columns"
 """In the `attrs` of a table: the names and positions of its columns that are no features."""
 
-NUMBER = re.compile(r"(\d+)")
 SHARD = re.compile(r"-(?P<place>\d{1,6})-of-(?P<count>\d{1,6})(?=\.safetensors$)", re.IGNORECASE)
-
-
-def natural_key(name: str) -> list[str | int]:
-    """Sorts layer2 before layer10."""
-    return [int(part) if place % 2 else part.casefold() for place, part in enumerate(NUMBER.split(name))]
 
 
 @dataclass

@@ -5,17 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from layersim._errors import require
-from layersim._files.contents import Absent, Contents, natural_key, nested_contents
+from layersim._files.contents import Absent, Contents, nested_contents
+from layersim._names import natural_if_alphabetical
 
 
 def contents(path: Path) -> Contents:
     return nested_contents(_tree(require("h5py", "files").File(path, "r"), ()))
-
-
-def names_in(group: Any) -> list[str]:
-    """A group's names in the order of their creation, if the file tracks that, and otherwise in natural order."""
-    names = list(group)
-    return sorted(names, key=natural_key) if names == sorted(names) else names
 
 
 def _tree(node: Any, ancestors: tuple[Any, ...]) -> Any:
@@ -23,7 +18,7 @@ def _tree(node: Any, ancestors: tuple[Any, ...]) -> Any:
         return partial(_readable, node) if hasattr(node, "shape") else None
     if node in ancestors:  # a link may lead back to a group above
         return {}
-    return {name: _member(node, name, (*ancestors, node)) for name in names_in(node)}
+    return {name: _member(node, name, (*ancestors, node)) for name in natural_if_alphabetical(node)}
 
 
 def _member(group: Any, name: str, ancestors: tuple[Any, ...]) -> Any:

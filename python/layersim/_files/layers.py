@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from layersim._errors import unknown, warn
-from layersim._files.contents import NUMBER, SHARD, Absent, Contents, Loader, TableHints, natural_key
+from layersim._files.contents import SHARD, Absent, Contents, Loader, TableHints
+from layersim._names import NUMBER, natural_key
 
 # Each format's module is imported only when a file needs it.
 _FORMATS = {

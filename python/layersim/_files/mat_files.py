@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from layersim._errors import require
 from layersim._files.contents import Contents, nested_contents
-from layersim._files.hdf5_files import names_in
+from layersim._names import natural_if_alphabetical
 
 _HDF5_VERSION = 2  # what MATLAB calls -v7.3
 _NUMERIC_CLASSES = {"double", "single", "logical", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
@@ -42,7 +42,7 @@ def _from_hdf5(node: Any) -> Any:
     if "MATLAB_sparse" in node.attrs:
         return partial(_refuse_sparse)
     if hasattr(node, "keys"):
-        fields = {name: node[name] for name in names_in(node) if not name.startswith("#")}
+        fields = {name: node[name] for name in natural_if_alphabetical(node) if not name.startswith("#")}
         trees = {name: _from_hdf5(member) for name, member in fields.items()}
         # In an array of structs each field is an array of references, which unlike a cell array has no class.
         for field in fields.values():

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._errors import require
-from layersim._files.contents import SHARD, Contents, natural_key
+from layersim._files.contents import SHARD, Contents
 from layersim._files.maps import Bytes, array_over, map_file
+from layersim._names import natural_key
 
 _DTYPES = {
     "BOOL": "?",

@@ -3,11 +3,12 @@
 import pickle
 import re
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from layersim._errors import require
-from layersim._files.contents import Contents, nested_contents
+from layersim._files.contents import Contents, Loader, nested_contents
 
 
 def contents(path: Path) -> Contents:
@@ -26,7 +27,13 @@ def contents(path: Path) -> Contents:
         raise ValueError(
             f"it {cause}, and a pickle can run code: save a tensor, or a dict or list of tensors"
         ) from error
-    return nested_contents(saved)
+    return {name: partial(_detached, load) for name, load in nested_contents(saved).items()}
+
+
+def _detached(load: Loader) -> Any:
+    """Saved parameters come back in need of a gradient."""
+    value = load()
+    return value.detach() if hasattr(value, "detach") else value
 
 
 def _plain_dict(factory: object = None) -> dict[Any, Any]:

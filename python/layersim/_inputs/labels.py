@@ -113,5 +113,5 @@ def _as_text(label: Any) -> str | None:
     if label is None or type(label).__name__ == "NAType" or label != label:
         return None
     if isinstance(label, datetime.datetime):
-        return str(label.astimezone(datetime.timezone.utc) if label.tzinfo else label).removesuffix(" 00:00:00")
+        return str(label.astimezone(datetime.UTC) if label.tzinfo else label).removesuffix(" 00:00:00")
     return str(int(label) if isinstance(label, float | np.floating) and label.is_integer() else label)

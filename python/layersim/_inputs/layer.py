@@ -113,10 +113,16 @@ class Layer:
         """Consecutive rows, in memory."""
         if self.rows is not None:
             return self.take(np.arange(start, min(stop, self.n)))
-        if not self.lazy:
-            data, bfloat16 = self.data[start:stop], self.bfloat16
-        else:
-            data, bfloat16 = to_array(self._reader.rows(start, stop), self.title)
+        return self._holding(self._reader.rows(start, stop) if self.lazy else self.data[start:stop], start)
+
+    def first_rows(self, count: int) -> Layer:
+        """A sample of up to so many rows, in memory."""
+        return self._holding(self._reader.first_rows(count), 0) if self.lazy else self.block(0, count)
+
+    def _holding(self, data: Any, start: int) -> Layer:
+        bfloat16 = self.bfloat16
+        if self.lazy:
+            data, bfloat16 = to_array(data, self.title)
             if data.dtype.type not in _READABLE:
                 data = data.astype(np.float32 if self.narrow else np.float64)
         block = Layer(data, self.title, bfloat16)

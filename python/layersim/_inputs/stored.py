@@ -19,6 +19,8 @@ LARGEST_BLOCK_BYTES = 2 * BLOCK_BYTES
 _TILE_BYTES = 2**20
 # Rows of a tile that are shorter than this would be scattered over the band, so it is stored by columns.
 _SHORT_ROW_BYTES = 1024
+# What is kept of the first rows, to advise on a score after the pass.
+_HEAD_BYTES, _FEWEST_HEAD_ROWS = 2**21, 128
 
 
 def temporary_space() -> tuple[str, int]:
@@ -55,11 +57,23 @@ class RowReader:
     def __init__(self, data: Any, title: str) -> None:
         self._data, self._title, self._chunk = data, title, chunk_shape(data)
         self._band: tuple[int, NDArray[Any]] | None = None  # its first row, and its values
+        self._head: NDArray[Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowReader, (self._data, self._title)
 
+    def first_rows(self, count: int) -> NDArray[Any]:
+        """Up to so many. Those that the last pass left will do, since reading them again could unpack every chunk."""
+        return self.rows(0, count) if self._head is None else self._head[:count]
+
     def rows(self, start: int, stop: int) -> NDArray[Any]:
+        values = self._read(start, stop)
+        if start == 0 and len(values):
+            count = workspace(_HEAD_BYTES) // max(1, values[:1].nbytes)
+            self._head = values[:count].copy() if min(count, len(values)) >= _FEWEST_HEAD_ROWS else None
+        return values
+
+    def _read(self, start: int, stop: int) -> NDArray[Any]:
         stop = min(stop, self._data.shape[0])
         if start == 0:  # the data may have changed since the last pass
             self._band = None

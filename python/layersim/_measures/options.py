@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,13 @@ def check_rsa(method: Any, metric: Any) -> dict[str, Any]:
     if isinstance(metric, list | tuple) and len(metric) == 2:
         return {"method": method, "metric": [choice("metric", each, _DISSIMILARITIES) for each in metric]}
     return {"method": method, "metric": choice("metric", metric, _DISSIMILARITIES)}
+
+
+def dissimilarity_sides(options: Mapping[str, Any]) -> list[bool]:
+    """For each side, whether these options take it as precomputed dissimilarities."""
+    metric = options.get("metric")
+    metrics = metric if isinstance(metric, list | tuple) and len(metric) == 2 else [metric] * 2
+    return [each == "precomputed" for each in metrics]
 
 
 def check_gradient_cka(debiased: Any, **_: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from layersim._errors import unknown
 from layersim._inputs import Layer
 from layersim._measures.direct import question_for
+from layersim._measures.options import dissimilarity_sides
 from layersim._measures.scores import Scores
 from layersim._measures.table import Measure, measure_named
 from layersim._native import core
@@ -40,9 +41,9 @@ class Request(NamedTuple):
         return self.measure.needs == "samples" or self.options.get("kernel", "linear") != "linear"
 
     @property
-    def takes_matrices(self) -> bool:
-        """Whether a side is a precomputed matrix, and not a layer."""
-        return any("precomputed" in self.options.get(name, ()) for name in ("kernel", "metric"))
+    def precomputed(self) -> list[bool]:
+        """For each side, whether it is a precomputed matrix, and not a layer."""
+        return [True, True] if self.options.get("kernel") == "precomputed" else dissimilarity_sides(self.options)
 
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
         """The key and the options of each result that `score` gives."""

@@ -88,11 +88,7 @@ def dominant_outliers(layers: Sequence[Layer], effective_rows: Mapping[int, floa
     found = {}
     for i, layer in enumerate(layers):
         search = functools.partial(_dominant_outliers, effective_rows.get(i, math.nan) / layer.n)
-        if (
-            rows := _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer])))
-            if layer.lazy
-            else search([layer])
-        ):
+        if rows := _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer]))):
             found[i] = rows
     return found
 
@@ -118,4 +114,7 @@ def _of_first_rows(layers: Sequence[Layer], function: Callable[[Sequence[Layer]]
 
         found: T = cluster.compute(cluster.on_parts("sample", layers, function)[0])
         return found
-    return function([layer.block(0, count) for layer in layers] if any(layer.lazy for layer in layers) else layers)
+    if not any(layer.lazy for layer in layers):
+        return function(layers)
+    heads = [layer.first_rows(count) for layer in layers]
+    return function([head.block(0, min(each.n for each in heads)) for head in heads])

@@ -10,6 +10,7 @@ from layersim._measures import advice
 from layersim._measures.request import Request
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study
+from layersim._precomputed import prepared
 from layersim._resampling.groups import Indices, number_labels
 
 
@@ -23,7 +24,8 @@ def sample_of(
     request: Request, x: Any, y: Any, options: Mapping[str, Any], outliers: str | None, groups: Any, strata: Any = None
 ) -> Sample:
     (x, x_origin), (y, y_origin) = _only_layer(x, "x"), _only_layer(y, "y")
-    layers = pair_layers(x, y, [_only_layer(each, "a gradient")[0] for each in gradients_in(options)])
+    gradients = [_only_layer(each, "a gradient")[0] for each in gradients_in(options)]
+    layers = prepared([request], pair_layers(x, y, gradients), ONE_PAIR)
     check_pair(request, layers)
     check_same_rows(layers, groups=groups, strata=strata)
     if groups is None:

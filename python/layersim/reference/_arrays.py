@@ -36,13 +36,24 @@ def matrix(layer: Any, name: str, *, min_rows: int = 2) -> Array:
     return x
 
 
-def matrices(*, min_rows: int = 2, **layers: Any) -> list[Array]:
+def matrices(*, min_rows: int = 2, outliers: str | None = None, **layers: Any) -> list[Array]:
     """Several layers of the same samples."""
     found = {name: matrix(layer, name, min_rows=min_rows) for name, layer in layers.items()}
     if len({len(x) for x in found.values()}) > 1:
         shapes = ", ".join(f"{name} has shape {x.shape}" for name, x in found.items())
         raise ValueError(f"the numbers of rows differ: {shapes}")
-    return list(found.values())
+    if outliers is not None:
+        check_choice("outliers", outliers, ("drop", "keep"))
+    if outliers != "drop":
+        return list(found.values())
+    kept = ~np.any([_is_outlier(x) for x in found.values()], axis=0)
+    return [matrix(x[kept], name, min_rows=min_rows) for name, x in found.items()]
+
+
+def _is_outlier(x: Array) -> NDArray[np.bool_]:
+    lengths = np.hypot.reduce(x, axis=1, initial=0)
+    median = np.quantile(lengths, 0.5, method="lower")
+    return np.asarray((lengths > 3 * median) & (median > 0))
 
 
 def check_choice(option: str, value: str, choices: Sequence[str]) -> None:

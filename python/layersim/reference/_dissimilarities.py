@@ -29,9 +29,9 @@ _RELATIVE_TIE = 1e-12
 _CORRELATION_TIE = 1e-15
 
 
-def distance_correlation(x: Any, y: Any) -> float:
+def distance_correlation(x: Any, y: Any, *, outliers: str | None = None) -> float:
     """The square root of the CKA of the two distance matrices. See `layersim.distance_correlation`."""
-    x, y = matrices(x=x, y=y)
+    x, y = matrices(x=x, y=y, outliers=outliers)
     check_varies(x=x, y=y)
     return math.sqrt(max(0.0, kernel_products(_euclidean(x), _euclidean(y), debiased=False).cka()))
 

@@ -37,17 +37,33 @@ class _Scaled(NamedTuple):
 
 @overload
 def cka(
-    x: Any, y: Any, *, kernel: str = ..., debiased: bool = ..., bandwidth: float | None = ..., sigma: float | None = ...
+    x: Any,
+    y: Any,
+    *,
+    kernel: str = ...,
+    debiased: bool = ...,
+    bandwidth: float | None = ...,
+    sigma: float | None = ...,
+    outliers: str | None = ...,
 ) -> float: ...
 @overload
-def cka(x: Any, y: Any, *, kernel: str, debiased: bool = ..., bandwidth: Widths) -> Array: ...
-@overload
-def cka(x: Any, y: Any, *, kernel: str, debiased: bool = ..., sigma: Widths) -> Array: ...
 def cka(
-    x: Any, y: Any, *, kernel: str = "linear", debiased: bool = False, bandwidth: Any = None, sigma: Any = None
+    x: Any, y: Any, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+) -> Array: ...
+@overload
+def cka(x: Any, y: Any, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...) -> Array: ...
+def cka(
+    x: Any,
+    y: Any,
+    *,
+    kernel: str = "linear",
+    debiased: bool = False,
+    bandwidth: Any = None,
+    sigma: Any = None,
+    outliers: str | None = None,
 ) -> float | Array:
     """tr(KHLH) / √(tr(KHKH) tr(LHLH)). See `layersim.cka`."""
-    x, y = matrices(x=x, y=y, min_rows=4 if debiased else 2)
+    x, y = matrices(x=x, y=y, min_rows=4 if debiased else 2, outliers=outliers)
     check_varies(x=x, y=y)
     scores = [_products(x, y, kernel, debiased, *width).products.cka() for width in _widths(kernel, bandwidth, sigma)]
     return np.array(scores) if np.ndim(bandwidth) or np.ndim(sigma) else scores[0]
@@ -55,17 +71,33 @@ def cka(
 
 @overload
 def hsic(
-    x: Any, y: Any, *, kernel: str = ..., debiased: bool = ..., bandwidth: float | None = ..., sigma: float | None = ...
+    x: Any,
+    y: Any,
+    *,
+    kernel: str = ...,
+    debiased: bool = ...,
+    bandwidth: float | None = ...,
+    sigma: float | None = ...,
+    outliers: str | None = ...,
 ) -> float: ...
 @overload
-def hsic(x: Any, y: Any, *, kernel: str, debiased: bool = ..., bandwidth: Widths) -> Array: ...
-@overload
-def hsic(x: Any, y: Any, *, kernel: str, debiased: bool = ..., sigma: Widths) -> Array: ...
 def hsic(
-    x: Any, y: Any, *, kernel: str = "linear", debiased: bool = False, bandwidth: Any = None, sigma: Any = None
+    x: Any, y: Any, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+) -> Array: ...
+@overload
+def hsic(x: Any, y: Any, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...) -> Array: ...
+def hsic(
+    x: Any,
+    y: Any,
+    *,
+    kernel: str = "linear",
+    debiased: bool = False,
+    bandwidth: Any = None,
+    sigma: Any = None,
+    outliers: str | None = None,
 ) -> float | Array:
     """tr(KHLH) / (n − 1)². See `layersim.hsic`."""
-    x, y = matrices(x=x, y=y, min_rows=4 if debiased else 2)
+    x, y = matrices(x=x, y=y, min_rows=4 if debiased else 2, outliers=outliers)
     n = len(x)
     divisor = n * (n - 3) if debiased else (n - 1) ** 2
 

@@ -39,9 +39,9 @@ def cosine(x: Any, y: Any) -> float:
     return alignment(inner(x, y), inner(x, x), inner(y, y))
 
 
-def procrustes(x: Any, y: Any) -> float:
+def procrustes(x: Any, y: Any, *, outliers: str | None = None) -> float:
     """‖ȲᵀX̄‖∗ / (‖X̄‖ ‖Ȳ‖). See `layersim.procrustes`."""
-    x, y = matrices(x=x, y=y)
+    x, y = matrices(x=x, y=y, outliers=outliers)
     check_varies(x=x, y=y)
     x, y = _narrowed(deviations(x)), _narrowed(deviations(y))
     return alignment(math.fsum(np.linalg.svd(y.T @ x, compute_uv=False)), inner(x, x), inner(y, y))

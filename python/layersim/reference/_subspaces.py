@@ -18,6 +18,7 @@ from layersim.reference._arrays import (
 )
 
 _TIED_CORRELATIONS = 1e-8
+_TIED_VARIANCES = 1e-6
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,17 @@ def cca(x: Any, y: Any, *, ridge: float = 0.0, rtol: float = 1e-6) -> Correlatio
     return _correlations(qx, qy, ranks)
 
 
-def svcca(x: Any, y: Any, *, variance: float = 0.99, components: int | None = None, rtol: float = 1e-6) -> Correlations:
+def svcca(
+    x: Any,
+    y: Any,
+    *,
+    variance: float = 0.99,
+    components: int | None = None,
+    rtol: float = 1e-6,
+    outliers: str | None = None,
+) -> Correlations:
     """`cca` of the leading principal components. See `layersim.svcca`."""
-    x, y = matrices(x=x, y=y)
+    x, y = matrices(x=x, y=y, outliers=outliers)
     check_varies(x=x, y=y)
     if not 0 < variance <= 1:
         raise ValueError(f"variance must be above 0 and at most 1, not {variance}")
@@ -93,9 +102,9 @@ def pwcca(x: Any, y: Any, *, rtol: float = 1e-6) -> float:
     return min(1.0, float(np.average([correlations[group].mean() for group in groups], weights=weights)))
 
 
-def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6) -> float:
+def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers: str | None = None) -> float:
     """‖Q_YᵀX̄‖² / ‖X̄‖². See `layersim.regression_r2`."""
-    target, predictors = matrices(target=target, predictors=predictors)
+    target, predictors = matrices(target=target, predictors=predictors, outliers=outliers)
     check_varies(target=target, predictors=predictors)
     basis = _basis(predictors, rtol)
     _check_unsaturated(predictors=basis)
@@ -116,7 +125,9 @@ def _principal_components(x: Array, variance: float, components: int | None, rto
     if components is None:
         held = np.cumsum(singular_values**2)
         components = 1 + int(np.count_nonzero(held < variance * held[-1]))
-    return np.asarray(u[:, : min(components, _rank(singular_values, rtol, len(x)))])
+    rank = _rank(singular_values, rtol, len(x))
+    drops = np.flatnonzero(singular_values[1:rank] ** 2 < (1 - _TIED_VARIANCES) * singular_values[: rank - 1] ** 2) + 1
+    return np.asarray(u[:, : min(drops[drops >= components], default=rank)])
 
 
 def _rank(singular_values: Array, rtol: float, n: int) -> int:
