@@ -13,7 +13,7 @@ import threadpoolctl
 
 import layersim as ls
 from layersim._measures.request import requests_for
-from layersim._resampling.functions import refusal, unvetted_bootstrap
+from layersim._resampling.functions import unvetted_bootstrap
 
 RATIOS = (0.1, 1, 10)
 # The correlation between each layer and what the two share. The weak ones are the hardest.
@@ -92,7 +92,8 @@ def main() -> None:
     threadpoolctl.threadpool_limits(1)
     print(f"Percent covered: overall (at strengths {STRENGTHS}). * marks those outside {LOWEST:.0%} to {HIGHEST:.0%}.")
     for name in options.measures or MEASURES:
-        line = f"{name:<22}{'refused' if refusal(*requests_for(*MEASURES[name])) else '':<8}"
+        (request,) = requests_for(*MEASURES[name])
+        line = f"{name:<22}{'refused' if request.measure.no_interval(request.options) else '':<8}"
         for ratio in options.ratios:
             shares = [coverage(name, ratio, s, options.samples, options.groups, options.trials) for s in STRENGTHS]
             if None in shares:

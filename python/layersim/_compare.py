@@ -227,7 +227,7 @@ def _with_gradient(layer: Layer, gradient: Layer) -> Layer:
 
 
 def _check_gradients(requests: Sequence[Request], layers: Sequence[Layer]) -> None:
-    if any(GRADIENTS[0] in request.measure.options for request in requests):
+    if any(request.measure.needs_gradients for request in requests):
         for layer in layers:
             if layer.gradient is None:
                 raise TypeError(f"gradient_cka needs the gradients of {layer.title}: pass grad_x and grad_y")

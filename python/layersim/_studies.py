@@ -90,7 +90,7 @@ def _fill(
     study = study_of(chosen, [(places[i], places[j]) for i, j in pairs])
     # Each measure may reuse the sums of a more demanding one.
     for request, totals in sorted(
-        work, key=lambda each: (each[0].measure.needs != "blocks", each[0].measure.name != "hsic")
+        work, key=lambda each: (each[0].measure.needs != "blocks", each[0].measure.normalised)
     ):
         try:
             results = request.score(study)

@@ -56,7 +56,7 @@ def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
         raise TypeError(f"verify takes one {request.varied}, not a sequence")
     layers = prepared([request], pair_layers(x, y, gradients_in(options)), ONE_PAIR)
     n, width = max(layer.n for layer in layers), sum(layer.width for layer in layers)
-    side = n if request.needs_samples and request.measure.name != "neighborhood_overlap" else min(n, width)
+    side = n if request.needs_samples and request.measure.shortcut != "overlaps" else min(n, width)
     reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
 
 
@@ -73,8 +73,8 @@ def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verific
     expected = reference(first, second)
     error = abs(value - expected)
     tolerance = entry.double_tolerance if precision.needs_double(layers) else precision.NARROW_TOLERANCE
-    if entry.name == "hsic":
+    if not entry.normalised:
         error /= math.sqrt(reference(first, first)) * math.sqrt(reference(second, second)) or 1.0
-    elif entry.name == "imd":
-        tolerance = 0.1 + 0.02 * expected
+    elif entry.own_tolerance:
+        tolerance = entry.own_tolerance(expected)
     return Verification(value, expected, error, tolerance, error <= tolerance)

@@ -21,7 +21,7 @@ def verify_grids(grids: Mapping[str, Grid], layout: Layout, layers: Sequence[Lay
             gradients = {
                 name: layer.gradient.values()
                 for name, layer in zip(GRADIENTS, pair, strict=True)
-                if layer.gradient and name in MEASURES[grid.measure].options
+                if layer.gradient and MEASURES[grid.measure].needs_gradients
             }
             result = check(grid[i, j], pair[0], pair[1], grid.measure, **grid.options, **gradients)
             if not result.ok:

@@ -4,19 +4,20 @@ import math
 from typing import Any
 
 from layersim._inputs import Undefined
+from layersim._measures import formulas
+from layersim._measures.formulas import Formula, Products
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study
 from layersim._routes import cross, gaussian, pairwise
 from layersim._routes.bases import CONSTANT
 from layersim._routes.centring import Alignment
 from layersim._routes.gaussian import Width
-from layersim._types import Pair
 
 # Normalising cancels part of the rounding error in a CKA, and none in an HSIC.
 _HSIC_SENSITIVITY = 3.2
 VANISHING = (
     "is constant, or has a U-centred kernel of zero within rounding (as the identity matrix has), so the debiased "
-    "score is undefined: check that the layer is alive, or use debiased=False"
+    "score is undefined: check that the layer is alive, and if it is, use debiased=False"
 )
 
 
@@ -38,7 +39,9 @@ def _alignments(study: Study, sensitivity: float, kernel: str, debiased: bool, *
     return study.cache[key]  # type: ignore[no-any-return]
 
 
-def cosines(study: Study, found: Alignment, debiased: bool, least: float = 0.0) -> Scores:
+def cosines(
+    study: Study, found: Alignment, debiased: bool, least: float = 0.0, formula: Formula = formulas.alignment
+) -> Scores:
     """`least` is the lowest that the biased score can be: 0 for positive semidefinite kernels."""
     products = found.products
     scores = Scores(effective_rows=found.effective_rows)
@@ -47,8 +50,10 @@ def cosines(study: Study, found: Alignment, debiased: bool, least: float = 0.0) 
     norms = {i: math.sqrt(max(products[i, i], 0.0)) for i in range(len(study.layers))}
     scores.undefined = {i: VANISHING if debiased else CONSTANT for i, norm in norms.items() if norm == 0}
     for i, j in study.defined_pairs(scores.undefined):
-        value = products[(i, j) if i < j else (j, i)] / norms[i] / norms[j] if i != j else 1.0
-        scores.values[i, j] = max(-1.0 if debiased else least, min(1.0, value))
+        value = (
+            float(formula(Products(products[min(i, j), max(i, j)], products[i, i], products[j, j]))) if i != j else 1.0
+        )
+        scores.values[i, j] = value if debiased else max(least, value)
         chance = 0.0 if debiased else found.traces[i] / norms[i] * found.traces[j] / norms[j] / (study.n - 1)
         scores.chance[i, j] = min(1.0, chance)
     return scores
@@ -67,28 +72,21 @@ def hsic(study: Study, kernel: str, debiased: bool, **width: Any) -> list[Scores
     for found in [crossed] if crossed else _alignments(study, _HSIC_SENSITIVITY, kernel, debiased, **width):
         scores = Scores(linear_chance={} if debiased or crossed else cosines(study, found, debiased).chance)
         for i, j in study.pairs:
-            value = found.products[min(i, j), max(i, j)] / (n * (n - 3) if debiased else (n - 1) ** 2)
-            if not debiased and kernel != "precomputed":
-                value = max(value, 0.0)
-            scores.values[i, j] = _rescaled(value, found.log_scales[i] + found.log_scales[j], study, (i, j))
+            log_scale = found.log_scales[i] + found.log_scales[j]
+            value = float(
+                formulas.hsic(Products(found.products[min(i, j), max(i, j)], None, None, n, log_scale, debiased))
+            )
+            if math.isinf(value):
+                first, second = study.layers[i].title, study.layers[j].title
+                raise ValueError(f"the HSIC of {first} and {second} is too large for float64: scale them down")
+            scores.values[i, j] = value if debiased or kernel == "precomputed" else max(value, 0.0)
         results.append(scores)
     return results
 
 
-def _rescaled(value: float, log_scale: float, study: Study, pair: Pair) -> float:
-    if not log_scale:
-        return value
-    whole = math.floor(max(log_scale, -1e4))
-    try:
-        return math.ldexp(value * 2 ** (log_scale - whole), whole)
-    except OverflowError:
-        first, second = (study.layers[i].title for i in pair)
-        raise ValueError(f"the HSIC of {first} and {second} is too large for float64: scale them down") from None
-
-
 def distance_correlation(study: Study) -> list[Scores]:
-    scores = cosines(study, pairwise.distances(study.layers, study.blocks), debiased=False)
-    return [Scores({pair: math.sqrt(value) for pair, value in scores.values.items()}, undefined=scores.undefined)]
+    scores = cosines(study, pairwise.distances(study.layers, study.blocks), False, formula=formulas.root_alignment)
+    return [Scores(scores.values, undefined=scores.undefined)]
 
 
 def gradient_cka(study: Study, debiased: bool) -> list[Scores]:

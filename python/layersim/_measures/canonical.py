@@ -39,7 +39,7 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
                 if reduction == (first, second)[side] and reduction.kind != "none":
                     ranks[side][i] = basis.rank
             if reduction.kind in ("span", "components") and basis.rank >= study.n - 1:
-                found.saturated[i, reduction] = _saturated(basis.rank, study.n, first.kind == "none")
+                found.saturated[i, reduction] = _saturated(basis.rank, study.n, first)
         found.cross_stand_ins(found.defined(study.pairs))
         study.cache[first, second] = found, ranks
     found, ranks = study.cache[first, second]
@@ -48,10 +48,9 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
     return found, Scores(ranks=ranks if second.kind != "none" else None, undefined=undefined, conditions=conditions)
 
 
-def _saturated(rank: int, n: int, regression: bool) -> str:
-    remedies = "cka(debiased=True), svcca(components=...) or " + (
-        "fewer predictors" if regression else "cca(ridge=...)"
-    )
+def _saturated(rank: int, n: int, first: Reduction) -> str:
+    own = {"none": "fewer predictors", "components": f"svcca(components=...) of at most {n - 2}"}
+    remedies = f"cka(debiased=True) or {own.get(first.kind, 'cca(ridge=...)')}"
     return f"has rank {rank} on {n} samples, so the score would be 1 whatever the data: use more samples, {remedies}"
 
 

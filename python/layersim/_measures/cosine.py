@@ -1,7 +1,7 @@
 """The cosine between two layers, feature for feature."""
 
-import math
 
+from layersim._measures.formulas import Products, alignment
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study
 
@@ -19,6 +19,5 @@ def cosine(study: Study) -> list[Scores]:
         undefined={i: "is all zeros, so it has no direction" for i, j in products if i == j and not products[i, i]}
     )
     for i, j in study.defined_pairs(scores.undefined):
-        value = products[min(i, j), max(i, j)] / math.sqrt(products[i, i] * products[j, j])
-        scores.values[i, j] = max(-1.0, min(1.0, value))
+        scores.values[i, j] = float(alignment(Products(products[min(i, j), max(i, j)], products[i, i], products[j, j])))
     return [scores]

@@ -1,5 +1,6 @@
 """Whether a measure will fit in memory, asked before its rows exist."""
 
+from layersim._measures import rsa
 from layersim._measures.request import Request
 from layersim._routes import bases, neighbors, subspaces
 
@@ -14,3 +15,5 @@ def admit(request: Request, n: int, widths: tuple[int, int], *, at_least: bool) 
         subspaces.admit(max(bases.dimensions(n, width) for width in widths), bases=2, pairs=1, rereadable=True)
     elif "k" in options:
         neighbors.admit(n, options["k"])
+    elif options.get("method") == "spearman":
+        rsa.admit_ranks(n, layers=2, divisible=False)

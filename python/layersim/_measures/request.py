@@ -41,6 +41,10 @@ class Request(NamedTuple):
         return self.measure.needs == "samples" or self.options.get("kernel", "linear") != "linear"
 
     @property
+    def takes_rough_totals(self) -> bool:
+        return self.measure.takes_rough_totals and not self.options.get("debiased")
+
+    @property
     def precomputed(self) -> list[bool]:
         """For each side, whether it is a precomputed matrix, and not a layer."""
         return [True, True] if self.options.get("kernel") == "precomputed" else dissimilarity_sides(self.options)

@@ -7,6 +7,7 @@ import numpy as np
 
 from layersim._config import threads
 from layersim._inputs import Layer
+from layersim._measures.formulas import Products, alignment
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study
 from layersim._memory import reserve
@@ -49,10 +50,13 @@ def ranks(layer: Layer, metric: str) -> Floats:
     return values
 
 
-def _spearman(sides: Sequence[tuple[Layer, str]], blocks: Sequence[Pair], divisible: bool) -> dict[Pair, float]:
-    n = sides[0][0].n
-    size = 4 * n * n * (len(sides) + 2)
+def admit_ranks(n: int, layers: int, divisible: bool) -> None:
+    size = 4 * n * n * (layers + 2)
     reserve(size, f"ranking all pairs of {n:,} samples", "use method='pearson', or fewer samples", divisible=divisible)
+
+
+def _spearman(sides: Sequence[tuple[Layer, str]], blocks: Sequence[Pair], divisible: bool) -> dict[Pair, float]:
+    admit_ranks(sides[0][0].n, len(sides), divisible)
     columns = [core.Source(ranks(*side)[None]) for side in sides]
     return dict(zip(blocks, core.inner_products(columns, blocks, "float64", threads()), strict=True))
 
@@ -97,5 +101,5 @@ def rsa(study: Study, method: str, metric: str | list[str]) -> list[Scores]:
     scores = Scores(undefined={i: _UNIFORM for place, (i, _) in enumerate(keys) if products[place, place] <= 0})
     for pair in study.defined_pairs(scores.undefined):
         a, b = sorted(places[pair])
-        scores.values[pair] = max(-1.0, min(1.0, products[a, b] / math.sqrt(products[a, a] * products[b, b])))
+        scores.values[pair] = float(alignment(Products(products[a, b], products[a, a], products[b, b])))
     return [scores]

@@ -6,8 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from layersim._errors import unknown
-from layersim._measures import options
+from layersim._measures import formulas, options
 from layersim._measures.scores import Scores
+
+
+def _unsimulated(_options: Mapping[str, Any]) -> str:
+    return "its coverage has not been simulated"
 
 
 class Measure(NamedTuple):
@@ -17,17 +21,37 @@ class Measure(NamedTuple):
     needs: Literal["norms", "blocks", "samples"]  # with the default options: norms of moments, moments, or all rows
     options: Mapping[str, Any] = {}  # with their defaults
     check: Callable[..., dict[str, Any]] = dict  # gives the options in a plain form, or raises
-    bounds: tuple[float, float | None] = (0.0, 1.0)
     in_reference: str = ""  # its name in layersim.reference, and the attribute to read, if that is not its own
+
+    # What it takes
     least_rows: int = 2
     paired: bool = True  # whether the layers' rows correspond
     pairs_columns: bool = False  # whether their columns do too
+    takes_rough_totals: bool = False  # whether, unless it is debiased, a stream in reduced precision serves it
+
+    # What it gives
+    bounds: tuple[float, float | None] = (0.0, 1.0)
     symmetric: bool = True  # whether swapping the layers leaves the score, given the same options for both
     own_score: float | None = 1.0  # of any layer with itself, unless there is a ridge
+    normalised: bool = True  # if not, its error is relative to the layers' scores with themselves
     reduces_first: bool = True  # whether the first layer has a rank, if the second has
-    inflates: bool = True  # whether to warn that many features raise the scores of unrelated layers
-    weighs_by_length: bool = False  # whether to warn that a few long rows decide the score
     double_tolerance: float = 1e-10
+    own_tolerance: Callable[[float], float] | None = None  # of an estimate, given the exact value
+    feels_gaps: bool = False  # whether close canonical correlations magnify its errors
+
+    # What to warn of
+    inflates: bool = True  # that many features raise the scores of unrelated layers
+    weighs_by_length: bool = False  # that a few long rows decide the score
+
+    # How it is resampled. Without a shortcut, each shuffle is scored afresh.
+    shortcut: Literal["kernels", "distances", "dissimilarities", "subspaces", "overlaps"] | None = None
+    formula: formulas.Formula | None = None  # for the first three, which are n × n matrices
+    #: Why it has no confidence interval under these options, if it has none. bench/coverage.py has the evidence.
+    no_interval: Callable[[Mapping[str, Any]], str | None] = _unsimulated
+
+    @property
+    def needs_gradients(self) -> bool:
+        return GRADIENTS[0] in self.options
 
     @property
     def streams(self) -> bool:
@@ -62,45 +86,69 @@ _KERNEL = {"kernel": "linear", "debiased": False, "bandwidth": None, "sigma": No
 _RTOL = {"rtol": 1e-6}
 _CCA = {"ridge": 0.0, **_RTOL}
 _SVCCA = {"variance": 0.99, "components": None, **_RTOL}
-_Canonical = functools.partial(Measure, needs="blocks", double_tolerance=1e-8)
 
+
+def _covers(_options: Mapping[str, Any]) -> None:
+    return None
+
+
+def _covers_without_a_ridge(given: Mapping[str, Any]) -> str | None:
+    return "with a ridge, 95% intervals cover unrelated layers' scores nearly every time" if given["ridge"] else None
+
+
+def _covers_if_debiased(given: Mapping[str, Any]) -> str | None:
+    cause = "without debiased=True, 95% intervals cover only 90% when features outnumber samples"
+    return None if given["debiased"] else cause
+
+
+_Alignment = functools.partial(Measure, shortcut="kernels", formula=formulas.alignment, no_interval=_covers)
+_Canonical = functools.partial(Measure, needs="blocks", double_tolerance=1e-8, shortcut="subspaces")
+_Cca = functools.partial(_Canonical, options=_CCA, check=options.check_cca, no_interval=_covers_without_a_ridge)
+_Svcca = functools.partial(
+    _Canonical,
+    options=_SVCCA,
+    check=options.check_svcca,
+    weighs_by_length=True,
+    no_interval=lambda _: "its components jump between samples, so 95% intervals cover anywhere from 83% to 100%",
+)
 
 # fmt: off
 MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
-    Measure("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka,
-            weighs_by_length=True),
-    Measure("hsic", "Hilbert–Schmidt independence criterion", "alignment.hsic", "norms", _KERNEL, options.check_cka,
-            bounds=(0.0, None), own_score=None, weighs_by_length=True),
-    Measure("cosine", "cosine between the uncentred layers", "cosine.cosine", "norms", bounds=(-1.0, 1.0),
-            pairs_columns=True, inflates=False),
-    _Canonical("cca", "mean canonical correlation", "canonical.mean",
-               options=_CCA, check=options.check_cca, in_reference="cca.mean"),
-    _Canonical("cca_r2", "mean squared canonical correlation", "canonical.mean_square",
-               options=_CCA, check=options.check_cca, in_reference="cca.r2"),
-    _Canonical("svcca", "mean canonical correlation of the leading principal components", "canonical.mean",
-               options=_SVCCA, check=options.check_svcca, in_reference="svcca.mean", weighs_by_length=True),
-    _Canonical("svcca_r2", "mean squared canonical correlation of the leading principal components",
-               "canonical.mean_square", options=_SVCCA, check=options.check_svcca, in_reference="svcca.r2",
-               weighs_by_length=True),
+    _Alignment("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka,
+               takes_rough_totals=True, weighs_by_length=True),
+    _Alignment("hsic", "Hilbert–Schmidt independence criterion", "alignment.hsic", "norms", _KERNEL, options.check_cka,
+               bounds=(0.0, None), own_score=None, normalised=False, weighs_by_length=True, formula=formulas.hsic),
+    Measure("cosine", "cosine between the uncentred layers", "cosine.cosine", "norms",
+            pairs_columns=True, bounds=(-1.0, 1.0), inflates=False, no_interval=_covers),
+    _Cca("cca", "mean canonical correlation", "canonical.mean", in_reference="cca.mean"),
+    _Cca("cca_r2", "mean squared canonical correlation", "canonical.mean_square", in_reference="cca.r2"),
+    _Svcca("svcca", "mean canonical correlation of the leading principal components", "canonical.mean",
+           in_reference="svcca.mean"),
+    _Svcca("svcca_r2", "mean squared canonical correlation of the leading principal components",
+           "canonical.mean_square", in_reference="svcca.r2"),
     _Canonical("pwcca", "projection-weighted mean canonical correlation", "canonical.pwcca",
-               options=_RTOL, check=options.check_rtol, symmetric=False),
+               options=_RTOL, check=options.check_rtol, symmetric=False, feels_gaps=True,
+               no_interval=lambda _: "its weights jump where correlations are close, so 95% intervals cover as little "
+                                     "as 86%"),
     _Canonical("regression_r2", "share of the first layer's variance that the second explains",
-               "canonical.regression_r2", options=_RTOL, check=options.check_rtol, symmetric=False,
-               own_score=None, reduces_first=False, weighs_by_length=True),
+               "canonical.regression_r2", options=_RTOL, check=options.check_rtol,
+               symmetric=False, own_score=None, reduces_first=False, weighs_by_length=True, no_interval=_covers),
     Measure("procrustes", "cosine between the layers after the best rotation", "canonical.procrustes", "blocks",
-            weighs_by_length=True),
-    Measure("gradient_cka", "CKA of the products of feature and gradient kernels", "alignment.gradient_cka", "samples",
-            {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka),
+            weighs_by_length=True, shortcut="subspaces",
+            no_interval=lambda _: "95% intervals cover only 91% when features outnumber samples"),
+    _Alignment("gradient_cka", "CKA of the products of feature and gradient kernels", "alignment.gradient_cka",
+               "samples", {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka,
+               no_interval=_covers_if_debiased),
     Measure("neighborhood_overlap", "share of nearest neighbours in common", "graphs.neighborhood_overlap", "samples",
-            {"k": 30, "metric": "euclidean"}, options.check_overlap),
+            {"k": 30, "metric": "euclidean"}, options.check_overlap, shortcut="overlaps", no_interval=_covers),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", "graphs.imd", "samples",
-            {"k": 5, "seed": 0}, options.check_imd, bounds=(0.0, None), own_score=0.0, paired=False,
-            inflates=False),
-    Measure("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples",
-            weighs_by_length=True),
-    Measure("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",
-            {"method": "spearman", "metric": "correlation"}, options.check_rsa, bounds=(-1.0, 1.0), least_rows=3,
-            inflates=False),
+            {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None), own_score=0.0,
+            own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
+    _Alignment("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples",
+               weighs_by_length=True, shortcut="distances", formula=formulas.root_alignment),
+    _Alignment("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",
+               {"method": "spearman", "metric": "correlation"}, options.check_rsa,
+               least_rows=3, bounds=(-1.0, 1.0), inflates=False, shortcut="dissimilarities"),
 )}
 # fmt: on
 

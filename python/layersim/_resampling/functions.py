@@ -192,25 +192,11 @@ def bootstrap(
     >>> interval.low, interval.high
     """
     request = _request(measure, options)
-    if reason := refusal(request):
-        raise ValueError(f"bootstrap refuses {reason}. Use permutation_test, or another measure")
+    if reason := request.measure.no_interval(request.options):
+        raise ValueError(
+            f"bootstrap refuses {request.measure.name}: {reason}. Use permutation_test, or another measure"
+        )
     return unvetted_bootstrap(x, y, request, confidence, groups, seed, options, outliers)
-
-
-def refusal(request: Request) -> str | None:
-    """Why a measure has no interval, if it has none. bench/coverage.py has the evidence."""
-    name, options = request.measure.name, request.options
-    if name in ("svcca", "svcca_r2"):
-        return f"{name}, whose kept components jump between samples: 95% intervals cover anywhere from 83% to 100%"
-    if name == "pwcca":
-        return "pwcca, whose weights jump where correlations are close: 95% intervals cover as little as 86%"
-    if name == "procrustes":
-        return "procrustes: 95% intervals cover only 91% when features outnumber samples"
-    if options.get("ridge"):
-        return f"{name} with a ridge: 95% intervals cover unrelated layers' scores nearly every time"
-    if name == "gradient_cka" and not options["debiased"]:
-        return "gradient_cka without debiased=True: 95% intervals cover only 90% when features outnumber samples"
-    return None
 
 
 def unvetted_bootstrap(

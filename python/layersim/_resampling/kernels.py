@@ -10,6 +10,7 @@ import numpy as np
 from layersim._config import threads
 from layersim._inputs import Layer, Undefined
 from layersim._measures import alignment, rsa
+from layersim._measures.formulas import Products
 from layersim._measures.request import Request
 from layersim._memory import reserve
 from layersim._native import core
@@ -29,13 +30,12 @@ _NUDGE = 1e-4  # of σ², for the score's derivative
 
 
 def serves(request: Request) -> bool:
-    return request.measure.name in ("cka", "hsic", "gradient_cka", "distance_correlation", "rsa")
+    return request.measure.formula is not None
 
 
 def is_the_only_way(request: Request) -> bool:
     """Whether the input or the ranks are n × n anyway."""
-    given = request.options
-    return "precomputed" in np.ravel([given.get("kernel", given.get("metric"))]) or given.get("method") == "spearman"
+    return any(request.precomputed) or request.options.get("method") == "spearman"
 
 
 def size(request: Request, n: int) -> int:
@@ -50,7 +50,8 @@ class Kernels:
     """Both layers' centred matrices, each in units of its own."""
 
     def __init__(self, request: Request, layers: Sequence[Layer]) -> None:
-        self._name, self._options, self._layers = request.measure.name, request.options, layers
+        self._measure, self._options, self._layers = request.measure, request.options, layers
+        self._of_dissimilarities = request.measure.shortcut == "dissimilarities"
         self._debiased = bool(self._options.get("debiased"))
         self._n = n = layers[0].n
         reserve(size(request, n), f"resampling all pairs of {n:,} samples", "use fewer samples")
@@ -63,7 +64,7 @@ class Kernels:
     def _build(self, side: int, layer: Layer) -> tuple[Floats, float]:
         """The matrix, and the binary logarithm of its unit where the measure is HSIC."""
         kernel = self._options.get("kernel")
-        if self._name == "rsa":
+        if self._of_dissimilarities:
             metric = str(np.broadcast_to(self._options["metric"], 2)[side])
             is_ranked = self._options["method"] == "spearman"
             triangle = rsa.ranks(layer, metric) if is_ranked else rsa.dissimilarities(layer, metric)[0]
@@ -78,15 +79,16 @@ class Kernels:
         if kernel == "rbf":
             self._gaussians.append(_Gaussian(grams, self._options))
             return self._gaussians[side].kernel()
-        return pairwise.matrix(grams, Kernel(kernel or "distance", 0)), 2 * grams.exponents[0]
+        kind = "distance" if self._measure.shortcut == "distances" else "linear"
+        return pairwise.matrix(grams, Kernel(kind, 0)), 2 * grams.exponents[0]
 
     def _centre(self, matrix: Floats) -> Floats:
-        n, hollow = self._n, self._debiased or self._name == "rsa"
+        n, hollow = self._n, self._debiased or self._of_dissimilarities
         # An outlying row leaves rounding errors as large as the other entries' digits, which a second round removes.
         for _ in range(2):
             if hollow:
                 np.fill_diagonal(matrix, 0)
-            if self._name == "rsa":
+            if self._of_dissimilarities:
                 matrix -= matrix.sum() / (n * (n - 1))
             else:
                 first, second = self._divisors(n)
@@ -102,11 +104,8 @@ class Kernels:
         return (n - 2, n - 1) if self._debiased else (n, n)
 
     def _scores(self, products: Any, norms: Sequence[Any], n: Any, log_scale: float) -> Any:
-        if self._name == "hsic":
-            root = np.exp2(log_scale / 2)
-            return products / (n * (n - 3) if self._debiased else (n - 1) ** 2) * root * root
-        cosines = np.clip(products / np.sqrt(norms[0] * norms[1]), -1, 1)
-        return np.sqrt(np.maximum(cosines, 0)) if self._name == "distance_correlation" else cosines
+        assert self._measure.formula is not None
+        return self._measure.formula(Products(products, norms[0], norms[1], n, log_scale, self._debiased))
 
     def shuffled(self, orders: Iterable[Indices]) -> Iterator[float]:
         (first, second), remaining = self._matrices, iter(orders)
@@ -137,13 +136,13 @@ class Kernels:
             centred = []
             for (i, j), total in zip(pairs, totals, strict=True):
                 grand = rows[i].sum(axis=1) * rows[j].sum(axis=1)
-                if self._name == "rsa":
+                if self._of_dissimilarities:
                     centred.append(over_kept(total) - grand / (n * (n - 1)))
                 else:
                     first, second = self._divisors(n)
                     centred.append(over_kept(total) - (2 * (rows[i] * rows[j]).sum(axis=1) - grand / second) / first)
             for layer, left, norm in zip(self._layers, centred[1:], self._norms, strict=True):
-                if self._name != "hsic" and left.min() < 1e-12 * norm:
+                if self._measure.normalised and left.min() < 1e-12 * norm:
                     raise Undefined(layer, "is as good as constant")
             found: Floats = self._scores(centred[0], centred[1:], n, sum(self._log_scales))
             return sum((over_kept(each) / n**2 for each in pulls), found)

@@ -46,12 +46,14 @@ def shuffled(request: Request, layers: Sequence[Layer], orders: Iterable[Indices
     cross_cycles = x.n * (x.width * y.width * CYCLES_PER_TERM["float64"] + x.width + y.width) + 1e5
     if _takes_kernels(request, layers, count * _SHUFFLE_CYCLES, count * cross_cycles):
         return kernels.Kernels(request, layers).shuffled(orders)
-    if request.measure.name == "neighborhood_overlap":
+    if request.measure.shortcut == "overlaps":
         return neighbors.shuffled(x, y, orders, **request.options)
-    if request.measure.needs == "blocks" and within_budget(24 * x.n * sum(min(x.n, each.width) for each in layers)):
+    if request.measure.shortcut == "subspaces" and within_budget(
+        24 * x.n * sum(min(x.n, each.width) for each in layers)
+    ):
         return second_moments.shuffled_bases(request, layers, orders)
     is_plain_linear = request.options.get("kernel") == "linear" and not request.options["debiased"]
-    if is_plain_linear and _has_small_moments(layers):
+    if is_plain_linear and kernels.serves(request) and _has_small_moments(layers):
         return second_moments.shuffled_covariance(request, layers, orders)
     return (afresh(request, [x, y.take(order)]) for order in orders)
 
@@ -62,13 +64,13 @@ def resampled(request: Request, layers: Sequence[Layer], blocks: Blocks) -> Call
     moment_cycles = entries * (3 * layers[0].n * CYCLES_PER_TERM["float64"] + _RESAMPLES * _DOWNDATE_CYCLES) + 1e8
     if _takes_kernels(request, layers, _INTERVAL_CYCLES, moment_cycles):
         return kernels.Kernels(request, layers).resampled(blocks)
-    if request.measure.name == "neighborhood_overlap":
+    if request.measure.shortcut == "overlaps":
         return neighbors.resampled(layers[0], layers[1], blocks, **request.options)
 
     score: Callable[[Kept], float]
     if (
         not request.needs_samples
-        and request.measure.name != "cosine"
+        and request.measure.shortcut is not None
         and not any(map(is_wide, layers))
         and within_budget(24 * entries)
     ):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._inputs import Layer, Undefined
+from layersim._measures.formulas import Products
 from layersim._measures.request import Request
 from layersim._measures.study import Study
 from layersim._resampling.groups import Indices
@@ -43,14 +44,14 @@ def shuffled_covariance(request: Request, layers: Sequence[Layer], orders: Itera
     """Biased linear CKA or HSIC."""
     x, y = layers
     own = linear.from_moments(moments.collect(layers, [(0, 0), (1, 1)]))
+    log_scale, formula = sum(own.log_scales.values()), request.measure.formula
+    assert formula is not None
     for order in orders:
         cross = moments.collect([x, y.take(order)], [_PAIR])
+        # This pass chose its own units.
         value, exponent = cross.squared_norm(*_PAIR), 2 * sum(margin.exponent for margin in cross.margins)
-        if request.measure.name == "hsic":
-            yield math.ldexp(value / (x.n - 1) ** 2, exponent)
-        else:
-            value /= math.sqrt(own.products[0, 0] * own.products[1, 1])
-            yield min(1.0, value * 2 ** (exponent - sum(own.log_scales.values())))
+        value *= 2 ** (exponent - log_scale)
+        yield formula(Products(value, own.products[0, 0], own.products[1, 1], x.n, log_scale))
 
 
 def _spelt_out(basis: Basis, layer: Layer) -> tuple[Basis, Layer]:

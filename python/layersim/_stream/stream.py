@@ -48,10 +48,7 @@ class Stream:
     """
 
     def __init__(self, measure: str | None = None, *, pairs: Cells = "all") -> None:
-        name = None if measure is None else measure_named(measure).name
-        if name:
-            _check_streams(name, {})
-        self._rough = name == "cka"
+        self._rough = measure is not None and _check_streams(measure_named(measure).name, {})[0].takes_rough_totals
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
             lay_out(["0"], None, pairs)
@@ -135,11 +132,12 @@ class Stream:
     def compare(self, measure: Any = "cka", **options: Any) -> Any:
         """The grid of all the rows so far. `measure` and the options are those of `layersim.compare`."""
         requests = _check_streams(measure, options)
-        if self._rough and any(each.measure.name != "cka" or each.options["debiased"] for each in requests):
+        if self._rough and not all(each.takes_rough_totals for each in requests):
             raise ValueError(
-                "Stream('cka') serves only biased CKA: use Stream(), which serves every second-moment measure"
+                "Stream('cka') serves only biased CKA: feed the batches to Stream(), which serves every measure of "
+                "second moments"
             )
-        if self._state and any(each.measure.name == "cosine" for each in requests):
+        if self._state and any(each.measure.pairs_columns for each in requests):
             _check_same_columns(self._state)
         several = isinstance(measure, (list, tuple))
         with self._lock:

@@ -30,13 +30,14 @@ _CANCELS = (
 )
 _ROUNDING = 4e-16  # of a moment, relative to its columns' lengths; a few times the usual
 _TRIALS = 4
-_LEAST_GAP = 1e-5  # PWCCA magnifies errors by the inverse of the gaps between correlations
+_LEAST_GAP, _USUAL_GAP = 1e-5, 0.1  # PWCCA magnifies errors by the inverse of the gaps between correlations
 
 
 def safe_conditioning(measure: str, double: bool) -> tuple[float, float]:
     """The tolerance of a measure that whitens, and the condition number up to which moments surely keep it."""
-    tolerance = MEASURES[measure].double_tolerance if double and measure == "pwcca" else precision.NARROW_TOLERANCE
-    return tolerance, math.sqrt(tolerance * (_LEAST_GAP if measure == "pwcca" else 0.1) / _ROUNDING)
+    entry = MEASURES[measure]
+    tolerance = entry.double_tolerance if double and entry.feels_gaps else precision.NARROW_TOLERANCE
+    return tolerance, math.sqrt(tolerance * (_LEAST_GAP if entry.feels_gaps else _USUAL_GAP) / _ROUNDING)
 
 
 def placeholder(title: str, n: int, width: int, narrow: bool) -> Layer:

@@ -155,7 +155,8 @@ def _gather(parts: Iterator[tuple[_Part, int]]) -> _Part:
         if store.nbytes + expected > limit:
             raise MemoryError(
                 f"the activations need about {format_size(store.nbytes + expected)}, and the memory setting allows "
-                f"{format_size(limit)}: pass save= to write them to a folder, or keep less with layers= or features="
+                f"{format_size(limit)}: pass save= to write them to a folder, or keep less with "
+                "layers=, or with features='mean' and channel_axis="
             )
         store.append(part)
     return store.finish()

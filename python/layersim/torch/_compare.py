@@ -167,10 +167,12 @@ def _requests(names: Sequence[str], options: Mapping[str, Any], loss: Any) -> li
         if option not in known:
             own = [field.name for field in dataclasses.fields(Choices)]
             raise UnknownOption(*unknown("option", option, [*known, *own, "measure", "pairs", "spill_dir"]).args)
-    if "gradient_cka" in names and None in _for_each_model("loss", loss):
-        raise TypeError("gradient_cka needs loss=, a function of (output, batch) that gives each sample's loss")
-    if "gradient_cka" not in names and loss is not None:
-        raise TypeError("loss= serves only measure='gradient_cka'")
+    with_gradients = [name for name, measure in MEASURES.items() if measure.needs_gradients]
+    asked = [name for name in names if name in with_gradients]
+    if asked and None in _for_each_model("loss", loss):
+        raise TypeError(f"{asked[0]} needs loss=, a function of (output, batch) that gives each sample's loss")
+    if not asked and loss is not None:
+        raise TypeError(f"loss= serves only measure={' or '.join(map(repr, with_gradients))}")
     return requests_for(exact, options) if exact or not names else []
 
 

@@ -60,7 +60,7 @@ class ExactScores:
             self._admit(layers, self._rows + rows * batches_ahead)
         self._rows += rows
         if not isinstance(self._kept, Stream) and self._stream_pays(layers, total):
-            rough = all(each.measure.name == "cka" and not each.options["debiased"] for each in self._requests)
+            rough = all(each.takes_rough_totals for each in self._requests)
             self._move_to(Stream("cka" if rough else None, pairs=self._cells()), 0)
         elif isinstance(self._kept, MemoryStore) and not (within_budget(2 * total) and 2 * total <= self._limit):
             self._move_to(self._files(layers), total)

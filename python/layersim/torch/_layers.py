@@ -42,10 +42,11 @@ class Selection:
         for label, group in self._groups.items():
             if names.isdisjoint(group):
                 listed = ", ".join(map(repr, list(group)[:5]))
-                raise ValueError(
-                    f"{label} chooses only layers that never ran ({listed}): a ModuleList is never called itself, "
-                    "and some modules run only in training or are read for their weights alone"
-                )
+                name, tap = next(iter(group.items()))
+                cause = "some modules run only in training, or are read for their weights alone"
+                if isinstance(tap.module, nn.ModuleList | nn.ModuleDict):
+                    cause = f"a list of modules is never called itself, so choose its members with '{name}.*'"
+                raise ValueError(f"{label} chooses only layers that never ran ({listed}): {cause}")
         places = {name: place for place, name in enumerate(self.taps)}
         return sorted(ran, key=lambda each: places[each[0]]) if self._all_named else list(ran)
 

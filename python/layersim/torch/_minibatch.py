@@ -1,6 +1,5 @@
 """The minibatch CKA of Nguyen, Raghu and Kornblith (2021): debiased HSIC within each batch, averaged over batches."""
 
-import math
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer, lay_out
 from layersim._labelling import grid_of
+from layersim._measures.formulas import Products, alignment
 from layersim._measures.request import request_for
 from layersim._measures.scores import Scores
 from layersim._routes.moments import with_diagonal
@@ -73,6 +73,6 @@ class MinibatchCKA:
             warn(f"some cells are NaN, because {names} {cause}", UndefinedScoreWarning)
         for i, j in self._layout.pairs:
             if scores.undefined.keys().isdisjoint((i, j)):
-                value = totals[min(i, j), max(i, j)] / math.sqrt(totals[i, i]) / math.sqrt(totals[j, j])
-                scores.values[i, j], scores.chance[i, j] = max(-1.0, min(1.0, value)), 0.0
+                value = alignment(Products(totals[min(i, j), max(i, j)], totals[i, i], totals[j, j]))
+                scores.values[i, j], scores.chance[i, j] = float(value), 0.0
         return grid_of(scores, self._layout, self._n, NAME, {})

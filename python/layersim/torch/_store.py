@@ -49,7 +49,8 @@ class FileStore(Generic[Key]):
             raise OSError(
                 errno.ENOSPC,
                 f"the activations need about {format_size(expected)} more in {folder}, which has "
-                f"{format_size(free)} free: {self._remedy}, or keep less with layers=, features= or size=",
+                f"{format_size(free)} free: {self._remedy}, or keep less with layers=, or with "
+                "features='mean' and channel_axis=",
             )
         for key, rows in layers.items():
             with self._drafts[key].open("ab" if key in self._headers else "xb") as file:
