@@ -74,7 +74,7 @@ FLOATS = ["float64", "float32", "float16"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
 
 STATUSES = ["scored", "undefined", "no promise", "failed"]
-# Of the cases of a run, beyond a few for chance. About half of this need one.
+# Of a run that draws all the measures, beyond a few cases for chance.
 MOST_EXCUSED_SHARE, EXCUSED_BY_CHANCE = 0.003, 3
 NARROW_TOLERANCE = 5e-6
 
@@ -437,7 +437,7 @@ def main():
 
     print_report(totals)
     counts = {status: sum(row[status] for row in totals.values()) for status in STATUSES}
-    if excessive := too_many_excuses(counts["no promise"], sum(counts.values())):
+    if excessive := not arguments.measures and too_many_excuses(counts["no promise"], sum(counts.values())):
         print(f"FAILED: over {MOST_EXCUSED_SHARE:.1%} of the cases needed an excuse")
     return int(excessive or counts["failed"] > 0)
 

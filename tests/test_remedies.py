@@ -30,7 +30,8 @@ def streamed(x, y, measure, kind=None, **options):
 CASES = {
     "saturated cca": (
         lambda: ls.cca(FEW, FEW_TOO),
-        r"use more samples, cka\(debiased=True\) or cca\(ridge=\.\.\.\)",
+        r"use more samples, cka\(debiased=True\), svcca\(components=\.\.\.\) .* or cca\(ridge=\.\.\.\)",
+        lambda: ls.svcca(FEW, FEW_TOO, components=2),
         lambda: ls.cca(X[:, :60], Y[:, :60]),
         lambda: ls.cka(FEW, FEW_TOO, debiased=True),
         lambda: ls.cca(FEW * np.geomspace(1, 1e-12, 60), FEW_TOO * np.geomspace(1, 1e-12, 60), ridge=0.1),

@@ -28,11 +28,13 @@ class Origin(NamedTuple):
     groups: NDArray[np.intp]  # each row's sample
     outliers: NDArray[np.bool_] | None = None  # None if the rows were not judged
     pooled_outliers: int = 0  # the tokens that were left out of rows which stand for whole samples
+    rounded_as: str | None = None  # the 16-bit or narrower float that the model gave, if the rows were widened
 
     @property
     def is_plain(self) -> bool:
         """Whether it says no more than that each row is a sample."""
-        return self.outliers is None and np.array_equal(self.groups, np.arange(len(self.groups)))
+        is_numbered = np.array_equal(self.groups, np.arange(len(self.groups)))
+        return is_numbered and self.outliers is None and self.rounded_as is None
 
     @property
     def is_grouped(self) -> bool:
@@ -49,7 +51,8 @@ class Origin(NamedTuple):
             with path.open("rb") as file, np.load(file) as saved:
                 if saved["format"] != FORMAT_VERSION:
                     raise ValueError(f"it has format {saved['format']}, and this release reads {FORMAT_VERSION}")
-                origin = cls(saved["groups"], saved.get("outliers"), int(saved["pooled_outliers"]))
+                rounded_as = str(saved["rounded_as"]) if "rounded_as" in saved else None
+                origin = cls(saved["groups"], saved.get("outliers"), int(saved["pooled_outliers"]), rounded_as)
         except Exception as error:  # zipfile and NumPy's header parser raise many kinds
             raise ValueError(f"cannot read {path}: {error}") from error
         if origin.groups.shape != (n,) or (origin.outliers is not None and origin.outliers.shape != (n,)):

@@ -126,7 +126,7 @@ def analyse(request: Request, x: Any, y: Any, outliers: str | None = None) -> CC
     layers = pair_layers(x, y) if outliers is None else screened_pair(request, x, y, outliers)
     screened = outliers == "drop"
     check_pair(request, layers)
-    if (found := direct.analysis(request.question, layers)) is None:
+    if (found := direct.analysis(request.question_about(layers), layers)) is None:
         return _analyse(request, Study(layers, ONE_PAIR), screened)
     fields, correlations, cosines, weights, margins = found
     direct.Answer(*fields).advise([layer.title for layer in layers], ONE_PAIR, request.measure.name, screened=screened)

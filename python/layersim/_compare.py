@@ -98,9 +98,9 @@ def score_pair(
     """A float, or an array of them for a sequence of bandwidths."""
     if outliers is not None:
         x, y = screened_pair(request, x, y, outliers, gradients, titles)
-    # The core sees only widths, so maps whose features must correspond have their shapes checked first.
-    has_maps = request.measure.pairs_columns and getattr(x, "ndim", 0) > 2
-    answer = None if has_maps else direct.of_pair(request.question, (x, y, *gradients))
+    # The core checks neither the shapes of maps whose features must correspond, nor how coarse a layer's rounding is.
+    needs_layers = request.finds_ranks or (request.measure.pairs_columns and getattr(x, "ndim", 0) > 2)
+    answer = None if needs_layers else direct.of_pair(request.question, (x, y, *gradients))
     if isinstance(answer, float):
         return answer
 
@@ -109,8 +109,8 @@ def score_pair(
         layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
         check_pair(request, layers)
         titles = layers[0].title, layers[1].title
-        converted = has_maps or layers[0].data is not x or layers[1].data is not y
-        answer = direct.of_layers(request.question, layers, ONE_PAIR) if converted else None
+        converted = needs_layers or layers[0].data is not x or layers[1].data is not y
+        answer = direct.of_layers(request.question_about(layers), layers, ONE_PAIR) if converted else None
     if answer is not None:
         if advise:
             answer.advise(titles, ONE_PAIR, request.measure.name, screened=screened)
@@ -203,7 +203,7 @@ def layers_to_compare(
 def score_grid(
     requests: Sequence[Request], layers: Sequence[Layer], layout: Layout, *, several: bool, screened: bool
 ) -> Grid | dict[str, Grid]:
-    if len(requests) == 1 and (answer := direct.of_layers(requests[0].question, layers, layout.pairs)):
+    if len(requests) == 1 and (answer := direct.of_layers(requests[0].question_about(layers), layers, layout.pairs)):
         titles = [layer.title for layer in layers]
         return answered(answer, titles, layout, requests[0], several=several, screened=screened)
     from layersim import _studies

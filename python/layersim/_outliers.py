@@ -51,6 +51,7 @@ def screen(
 ) -> Screened:
     """Leave out the outliers of the `used` layers: from them all if their rows are `paired`, or else each its own."""
     known = {i: origin for i in used if (origin := origins[i])}
+    layers = [_rounded_as(layer, origin) for layer, origin in zip(layers, origins, strict=True)]
     if paired:
         _check_same_groups([(layers[i], origin) for i, origin in known.items()])
     pooled = max((origin.pooled_outliers for origin in known.values()), default=0)
@@ -65,6 +66,13 @@ def screen(
     rest = [_without(layer, marks[i]) if i in marks else layer for i, layer in enumerate(layers)]
     dropped = max(int(each.sum()) for each in marks.values())
     return Screened(rest, ~marks[used[0]] if paired and dropped else None, dropped + pooled)
+
+
+def _rounded_as(layer: Layer, origin: Origin | None) -> Layer:
+    if origin and origin.rounded_as:
+        layer = layer.copy()
+        layer.rounded_as = origin.rounded_as
+    return layer
 
 
 def _check_same_groups(captured: Sequence[tuple[Layer, Origin]]) -> None:
@@ -106,5 +114,5 @@ def _without(layer: Layer, marks: Marks) -> Layer:
     if not layer.distributed:
         return layer.take(rows)
     rest = Layer(layer.data[rows], layer.title, layer.bfloat16)
-    rest.gradient = layer.gradient and _without(layer.gradient, marks)
+    rest.rounded_as, rest.gradient = layer.rounded_as, layer.gradient and _without(layer.gradient, marks)
     return rest

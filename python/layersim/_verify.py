@@ -2,9 +2,14 @@
 
 import dataclasses
 import math
+import sys
 from typing import Any
 
+import numpy as np
+
 from layersim._compare import ONE_PAIR, gradients_in, pair_layers, score_pair, screened_pair
+from layersim._errors import require
+from layersim._inputs import Layer
 from layersim._measures.request import request_for
 from layersim._measures.table import GRADIENTS
 from layersim._memory import reserve
@@ -60,12 +65,22 @@ def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
     reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
 
 
+def _for_reference(layer: Layer) -> Any:
+    """Its values, in the type that they were rounded to where that is coarse, since it bears on the rank."""
+    values = layer.values().reshape(layer.shape)
+    if layer.rounded_as in (None, "float16"):
+        return values.astype(layer.rounded_as or np.float64, copy=False)
+    if torch := sys.modules.get("torch"):
+        return torch.from_numpy(values).to(getattr(torch, str(layer.rounded_as)))
+    return values.astype(getattr(require("ml_dtypes", "files"), str(layer.rounded_as)))
+
+
 def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verification:
     """As `verify`, for a score that has been computed already."""
     _admit(x, y, measure, options)
     request = request_for(measure, **options)
     entry, layers = request.measure, pair_layers(x, y, gradients_in(options))
-    first, second = (layer.values().reshape(layer.shape) for layer in layers)
+    first, second = map(_for_reference, layers)
 
     def reference(a: Any, b: Any) -> float:
         return float(entry.reference(a, b, **options))

@@ -27,6 +27,23 @@ from layersim._system import format_size
 
 # The types that the core decodes by itself.
 _READABLE = frozenset(each.type for each in map(np.dtype, "?bBhHiIlLqQefdg") if each.itemsize <= 8)
+#: The floats whose rounding could pass for a direction of the data: their fraction's bits, and their least exponent.
+COARSE_FLOATS = {
+    "float16": (10, -14),
+    "bfloat16": (7, -126),
+    "float8_e4m3fn": (3, -6),
+    "float8_e4m3fnuz": (3, -7),
+    "float8_e5m2": (2, -14),
+    "float8_e5m2fnuz": (2, -15),
+}
+
+
+def coarse_float(dtype: Any) -> str | None:
+    """The name of a type of NumPy's or torch's, if it is one of those."""
+    if getattr(dtype, "itemsize", 8) > 2:
+        return None
+    name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+    return name if name in COARSE_FLOATS else None
 
 
 class Undefined(ValueError):
@@ -53,6 +70,7 @@ class Layer:
         "lazy",
         "n",
         "narrow",
+        "rounded_as",
         "rows",
         "title",
         "width",
@@ -70,6 +88,7 @@ class Layer:
         if self.lazy:
             self._reader = RowReader(data, title)
         self.rows: NDArray[np.intp] | None = None  # the chosen rows of the data
+        self.rounded_as: str | None = None  # the coarse float that its values once were, whatever they are now
         self.first_row = 0  # where a block starts in its layer, for messages
         self.labels: Axes = ()  # of each axis, if the container had any
         self.gradient: Layer | None = None  # of each sample's loss, for gradient_cka
@@ -97,7 +116,7 @@ class Layer:
     def copy(self) -> Layer:
         twin = Layer(self.data, self.title, self.bfloat16)
         twin.n, twin.rows, twin.first_row = self.n, self.rows, self.first_row
-        twin.labels, twin.gradient = self.labels, self.gradient
+        twin.labels, twin.gradient, twin.rounded_as = self.labels, self.gradient, self.rounded_as
         return twin
 
     def take(self, rows: NDArray[np.intp]) -> Layer:
@@ -143,7 +162,7 @@ class Layer:
         step = block_rows([self])
         first = self.block(0, step)
         whole = first if first.n == self.n else self._spilled(first)
-        whole.labels = self.labels
+        whole.labels, whole.rounded_as = self.labels, self.rounded_as
         return whole
 
     def _spilled(self, first: Layer) -> Layer:
@@ -216,6 +235,8 @@ def as_layer(value: Any, title: str) -> Layer:
     layer = Layer(data, title, bfloat16)
     if layer.width == 0:
         raise ValueError(f"{title} has shape {layer.shape}: it needs at least 1 column")
+    if layer.narrow:
+        layer.rounded_as = coarse_float(getattr(value, "dtype", data.dtype))
     if type(value) is not np.ndarray:
         layer.labels = axes_of(value)
     return layer

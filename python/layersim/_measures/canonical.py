@@ -31,7 +31,13 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
     """The bases, and scores that so far hold only the ranks and the undefined layers."""
     if (first, second) not in study.cache:
         found = Subspaces(
-            study.layers, study.pairs, (first, second), study.moments, rereadable=study.rereadable, double=study.double
+            study.layers,
+            study.pairs,
+            (first, second),
+            study.moments,
+            study.noise_squares,
+            rereadable=study.rereadable,
+            double=study.double,
         )
         ranks: tuple[dict[int, int], dict[int, int]] = ({}, {})
         for (i, reduction), basis in found.all_bases.items():
@@ -49,8 +55,9 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
 
 
 def _saturated(rank: int, n: int, first: Reduction) -> str:
-    own = {"none": "fewer predictors", "components": f"svcca(components=...) of at most {n - 2}"}
-    remedies = f"cka(debiased=True) or {own.get(first.kind, 'cca(ridge=...)')}"
+    fewer = f"svcca(components=...) of at most {n - 2}"
+    own = {"none": f"{fewer} or fewer predictors", "components": f"or {fewer}"}
+    remedies = f"cka(debiased=True), {own.get(first.kind, f'{fewer} or cca(ridge=...)')}"
     return f"has rank {rank} on {n} samples, so the score would be 1 whatever the data: use more samples, {remedies}"
 
 

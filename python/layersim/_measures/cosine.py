@@ -1,6 +1,5 @@
 """The cosine between two layers, feature for feature."""
 
-
 from layersim._measures.formulas import Products, alignment
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study

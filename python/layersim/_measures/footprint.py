@@ -10,7 +10,7 @@ def admit(request: Request, n: int, widths: tuple[int, int], *, at_least: bool) 
     options = request.options
     if request.measure.needs == "blocks":
         # Whitening all of a layer gives a score only if it has more rows than features.
-        whitens_all = "rtol" in options and not any(options.get(name) for name in ("ridge", "variance", "components"))
+        whitens_all = request.finds_ranks and not any(options.get(name) for name in ("ridge", "variance", "components"))
         n = max(n, *widths) if at_least and whitens_all else n
         subspaces.admit(max(bases.dimensions(n, width) for width in widths), bases=2, pairs=1, rereadable=True)
     elif "k" in options:

@@ -45,6 +45,14 @@ class Request(NamedTuple):
         return self.measure.takes_rough_totals and not self.options.get("debiased")
 
     @property
+    def finds_ranks(self) -> bool:
+        return "rtol" in self.options
+
+    def question_about(self, layers: Sequence[Layer]) -> core.Question | None:
+        """The direct route finds ranks by `rtol` alone, which is not enough for coarsely rounded layers."""
+        return None if self.finds_ranks and any(layer.rounded_as for layer in layers) else self.question
+
+    @property
     def precomputed(self) -> list[bool]:
         """For each side, whether it is a precomputed matrix, and not a layer."""
         return [True, True] if self.options.get("kernel") == "precomputed" else dissimilarity_sides(self.options)

@@ -12,10 +12,10 @@ from layersim._inputs import Layer
 from layersim._inputs.layer import block_rows
 from layersim._measures.scores import FirstOutliers, Scores
 from layersim._native import core
-from layersim._routes import inner, linear, moments, precision
+from layersim._routes import inner, linear, moments, precision, rounding
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments
-from layersim._types import Pair
+from layersim._types import Floats, Pair
 
 T = TypeVar("T")
 
@@ -62,6 +62,10 @@ class Study:
             found = linear.alignment(self.layers, self.blocks, debiased, sensitivity)
             self.cache["linear", debiased] = sensitivity, found
         return found  # type: ignore[no-any-return]
+
+    def noise_squares(self, layer: int) -> Floats | None:
+        """Each column's sum of squared rounding errors, if the layer is of 16-bit floats or narrower."""
+        return rounding.noise_squares(self.layers[layer])
 
     def inner_products(self) -> dict[Pair, float]:
         """⟨X, Y⟩ for each block, not centred, with each layer in units of its own."""

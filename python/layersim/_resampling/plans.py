@@ -71,6 +71,7 @@ def resampled(request: Request, layers: Sequence[Layer], blocks: Blocks) -> Call
     if (
         not request.needs_samples
         and request.measure.shortcut is not None
+        and not (request.finds_ranks and any(layer.rounded_as for layer in layers))
         and not any(map(is_wide, layers))
         and within_budget(24 * entries)
     ):

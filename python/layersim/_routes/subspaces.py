@@ -1,5 +1,6 @@
 """The bases of several layers, and the cosines between them: what the CCA family is made of."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from layersim import _parallel
 from layersim._config import thread_count
 from layersim._inputs import Layer, Undefined
 from layersim._memory import reserve
-from layersim._routes import moments
+from layersim._routes import moments, rounding
 from layersim._routes.bases import CONSTANT, Basis, Reduction, from_gram, from_moments, is_wide, refined
 from layersim._routes.linalg import product
 from layersim._routes.moments import Moments
@@ -32,12 +33,14 @@ class Subspaces:
         pairs: Sequence[Pair],
         reductions: tuple[Reduction, Reduction],
         own_moments: Callable[[Sequence[Pair]], Moments],
+        noise_squares: Callable[[int], Floats | None],
         *,
         rereadable: bool,
         double: bool,
     ) -> None:
         """The reductions are for the first and the second layer of each pair. `own_moments` gives those of the layers'
-        own features, which a stream has already, and several measures share."""
+        own features, which a stream has already, and several measures share. `noise_squares` gives a layer's
+        rounding errors."""
         self._layers, self.reductions = layers, reductions
         self.undefined: dict[int, str] = {}
         self.saturated: dict[tuple[int, Reduction], str] = {}  # bases that span all centred vectors, with the cause
@@ -57,7 +60,24 @@ class Subspaces:
         self.tolerances = TOLERANCES[double]
         accuracy = self.tolerances.basis
 
+        # With no more samples than features, noise is as strong in some directions as anything else.
+        whitened = dict.fromkeys(i for i, reduction in wanted if reduction.kind != "none")
+        noises = {i: noise_squares(i) for i in whitened if layers[i].n > layers[i].width}
+
         def reduce(key: tuple[int, Reduction]) -> Basis | Undefined:
+            i, reduction = key
+            if (noise := noises.get(i)) is None or reduction.kind == "none":
+                return by_rtol(key)
+            # A ridge needs no cut, but its rank says how many correlations there are.
+            basis = by_rtol((i, reduction._replace(kind="span") if reduction.kind == "ridge" else reduction))
+            if isinstance(basis, Undefined):
+                return basis
+            if not (basis := rounding.above_noise(basis, noise)).rank:
+                return Undefined(layers[i], rounding.ONLY_NOISE)
+            ridged = by_rtol(key) if reduction.kind == "ridge" else None
+            return dataclasses.replace(ridged, rank=basis.rank) if isinstance(ridged, Basis) else basis
+
+        def by_rtol(key: tuple[int, Reduction]) -> Basis | Undefined:
             i, reduction = key
             try:
                 if i in wide:

@@ -8,7 +8,7 @@ import numpy as np
 from layersim._inputs.columns import Columns
 from layersim._routes.moments import Moments
 from layersim._routes.summary import Summary
-from layersim._stream.state import Schema, State
+from layersim._stream.state import Schema, State, added
 from layersim._types import Pair
 
 
@@ -31,7 +31,10 @@ def merged(ours: State, theirs: State) -> State:
         totals = _rearranged(theirs.totals, places, schema.blocks).absorb(totals)
     columns = tuple(map(Columns.joined, ours.columns, their_columns))
     dropped, outliers = ours.dropped + theirs.dropped, ours.outliers or theirs.outliers
-    return State(schema, columns, totals, ours.narrow and theirs.narrow, dropped=dropped, outliers=outliers)
+    noise = added(ours.noise, [theirs.noise[place] for place in places] if theirs.noise else ())
+    return State(
+        schema, columns, totals, ours.narrow and theirs.narrow, noise=noise, dropped=dropped, outliers=outliers
+    )
 
 
 def _contents(schema: Schema) -> tuple[dict[str, int], set[tuple[str, str]]]:

@@ -17,8 +17,10 @@ from layersim._memory import reserve, workspace
 from layersim._native import core
 from layersim._routes import moments, precision
 from layersim._routes.moments import Moments
+from layersim._routes.rounding import noise_squares
 from layersim._routes.summary import Summary
 from layersim._stream.study import safe_conditioning, whole
+from layersim._types import Floats
 
 _INBOX_BYTES = 48 * 2**20
 _CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
@@ -90,6 +92,11 @@ def schema_for(
     return Schema(lay_out(rows, columns, pairs), widths, rough)
 
 
+def added(ours: Sequence[Floats], theirs: Sequence[Floats]) -> tuple[Floats, ...]:
+    """Each layer's noise, where either side may have none."""
+    return tuple(map(np.add, ours, theirs)) if ours and theirs else tuple(ours or theirs)
+
+
 class State(NamedTuple):
     schema: Schema
     columns: tuple[Columns, ...]  # all that batches have said of each layer that is used
@@ -97,6 +104,7 @@ class State(NamedTuple):
     narrow: bool = True  # whether every batch so far was float32 or narrower
     inbox: core.Inbox | None = None  # the one part that changes: it takes a small batch whole or not at all
     shapes: tuple[tuple[int, ...], ...] = ()  # of a sample of each layer, in the last batch that was checked in full
+    noise: tuple[Floats, ...] = ()  # each column's squared rounding errors, once a batch was of coarse floats
     dropped: int = 0  # outliers, of batches that were captures
     #: By a layer's title, the first outliers of the first batch, where they decide its scores.
     outliers: Mapping[str, list[int]] | None = None
@@ -112,7 +120,7 @@ class State(NamedTuple):
     def takes_plainly(self, a: Any, b: Any) -> bool:
         """Add the batch, if it is plain arrays that the inbox has room for."""
         current = settings()
-        if self.inbox is None or (self.narrow and current.precision == "double"):
+        if self.inbox is None or self.noise or (self.narrow and current.precision == "double"):
             return False
         layers = self.schema.plain_layers(a, b)
         # The inbox sees only widths, so maps may go straight to it only in a shape that has been checked.
@@ -135,7 +143,7 @@ class State(NamedTuple):
 
     def answer(self, requests: Sequence[Request]) -> direct.Answer | None:
         """To a single request by the direct route: from the totals if no row waits, or from the inbox if all do."""
-        if len(requests) > 1 or self.outliers:
+        if len(requests) > 1 or self.outliers or (self.noise and requests[0].finds_ranks):
             return None
         question, pairs, double = requests[0].question, self.schema.layout.pairs, not self.narrow
         _, most_condition = safe_conditioning(requests[0].measure.name, double)
@@ -149,6 +157,9 @@ class State(NamedTuple):
         columns, shapes = self._columns_with(layers), tuple([layer.shape[1:] for layer in layers])
         if layers[0].n == 0:
             return self._replace(columns=columns)
+        if not self.schema.rough and any(layer.rounded_as for layer in layers):
+            noise = [np.zeros(layer.width) if (each := noise_squares(layer)) is None else each for layer in layers]
+            self = self._replace(noise=added(self.noise, noise))
         narrow = self.narrow and not precision.needs_double(layers)
         inbox = self.inbox if narrow == self.narrow else None
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)

@@ -41,12 +41,14 @@ def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
             "widths": state.schema.widths,
             "features": state.columns,
             "narrow": state.narrow,
+            "coarse": bool(state.noise),
             "dropped": state.dropped,
             "outliers": state.outliers,
             "summed": bulk.n if bulk else 0,
             "held": len(held[0]) if held else 0,
         }
         arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
+        arrays |= {f"noise_{i}": squares for i, squares in enumerate(state.noise)}
         if bulk is not None:
             for i, margin in enumerate(bulk.margins):
                 arrays[f"exponents_{i}"] = np.append(margin.exponents, margin.exponent).astype(np.int32)
@@ -106,7 +108,12 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
     totals: Summary | Moments | None = bulk
     if not rough and summed + held:
         totals = Summary(schema.blocks, bulk, [get(f"held_{i}", held, width) for i, width in enumerate(widths)])
-    return rough, pairs, State(schema, columns, totals, bool(header["narrow"]), dropped=dropped, outliers=outliers)
+    noise = tuple(get(f"noise_{i}", width) for i, width in enumerate(widths)) if header.get("coarse") else ()
+    return (
+        rough,
+        pairs,
+        State(schema, columns, totals, bool(header["narrow"]), noise=noise, dropped=dropped, outliers=outliers),
+    )
 
 
 def write(path: str | os.PathLike[str], arrays: Arrays) -> None:

@@ -79,7 +79,7 @@ class Stream:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
                 state = self._updated(state, a, b)
-            if state.inbox and state.schema.is_one_pair:
+            if state.inbox and state.schema.is_one_pair and not state.noise:
                 self._shapes, self._offer, state.inbox.open = state.shapes, state.inbox.offer, True
 
     def _closed(self) -> State | None:
@@ -151,7 +151,7 @@ class Stream:
         state = self._settled()
         if state is None or state.totals is None:
             raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
-        schema, totals, outliers = state.schema, state.totals, state.outliers
+        schema, totals, outliers, noise = state.schema, state.totals, state.outliers, state.noise
         if answer := state.answer(requests):
             return annotated(
                 answered(answer, schema.titles, schema.layout, requests[0], several=several), state.dropped
@@ -162,7 +162,7 @@ class Stream:
         ]
 
         def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
-            return StreamStudy([layers[i] for i in chosen], among, totals, outliers)
+            return StreamStudy([layers[i] for i in chosen], among, totals, noise, outliers)
 
         return annotated(grids(layers, schema.layout, requests, study_of, several=several), state.dropped)
 

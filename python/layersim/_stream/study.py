@@ -18,7 +18,7 @@ from layersim._routes import linear, precision
 from layersim._routes.centring import Alignment
 from layersim._routes.moments import Moments, inner
 from layersim._routes.summary import Summary
-from layersim._types import Pair
+from layersim._types import Floats, Pair
 
 _ILL_CONDITIONED = (
     "has a condition number of {:.0e}, and a stream's moments cannot settle its {} to {:.0e}: "
@@ -57,11 +57,12 @@ class StreamStudy(Study):
         layers: Sequence[Layer],
         pairs: Sequence[Pair],
         totals: Summary | Moments,
+        noise: Sequence[Floats | None] = (),
         outliers: Mapping[str, list[int]] | None = None,
     ) -> None:
         """The `outliers` are those that the first batch showed, by their layers' titles."""
         super().__init__(layers, pairs)
-        self._totals, self._outliers = totals, outliers or {}
+        self._totals, self._noise, self._outliers = totals, noise, outliers or {}
         self._unsettled: dict[int, str] = {}
 
     def vetted(self, measure: str, score: Callable[[Study], list[Scores]]) -> list[Scores]:
@@ -89,7 +90,7 @@ class StreamStudy(Study):
         for trial in range(_TRIALS):
             if not limits:
                 return
-            twin = StreamStudy(self.layers, list(limits), _jittered(self.moments(), trial))
+            twin = StreamStudy(self.layers, list(limits), _jittered(self.moments(), trial), self._noise)
             (again,) = score(twin)
             moves = {pair: abs(again.values.get(pair, np.inf) - scores.values[pair]) for pair in limits}
             for pair in (pair for pair, move in moves.items() if move > limits[pair]):
@@ -130,6 +131,9 @@ class StreamStudy(Study):
             + found.n * inner(means[i], means[j])
             for i, j in self.blocks
         }
+
+    def noise_squares(self, layer: int) -> Floats | None:
+        return self._noise[layer] if self._noise else None
 
     def outliers(self, effective_rows: Mapping[int, float]) -> dict[int, FirstOutliers]:
         rows = {i: self._outliers[layer.title] for i, layer in enumerate(self.layers) if layer.title in self._outliers}

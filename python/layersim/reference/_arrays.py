@@ -1,7 +1,8 @@
 """Checked float64 copies of the inputs, and ways to scale and centre them that lose no accuracy."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,17 @@ from numpy.typing import NDArray
 from layersim._errors import unknown
 
 Array = NDArray[np.float64]
+Spacing = Callable[[Array], Array] | None
+
+
+def spacing(layer: Any) -> Spacing:
+    """For floats of 16 bits or fewer, the function that gives the distance from each value to the next larger one."""
+    dtype = getattr(layer, "dtype", None)
+    if "float" not in str(getattr(dtype, "name", dtype)) or dtype is None or dtype.itemsize > 2:
+        return None
+    home = sys.modules[(type(dtype) if hasattr(layer, "detach") else dtype.type).__module__]
+    limits = home.finfo(dtype)
+    return lambda x: float(limits.eps) * 2 ** np.floor(np.log2(np.maximum(np.abs(x), float(limits.tiny))))
 
 
 def real_array(layer: Any, name: str) -> NDArray[Any]:

@@ -8,12 +8,14 @@ import numpy as np
 
 from layersim.reference._arrays import (
     Array,
+    Spacing,
     centered,
     check_varies,
     deviations,
     inner,
     matrices,
     rescaled_columns,
+    spacing,
     unit_columns,
 )
 
@@ -49,11 +51,12 @@ class Correlations:
 
 def cca(x: Any, y: Any, *, ridge: float = 0.0, rtol: float = 1e-6) -> Correlations:
     """The singular values of Q_XᵀQ_Y. See `layersim.cca`."""
+    spacings = spacing(x), spacing(y)
     x, y = matrices(x=x, y=y)
     check_varies(x=x, y=y)
     if not 0 <= ridge < math.inf:
         raise ValueError(f"ridge must be finite and at least 0, not {ridge}")
-    qx, qy = _basis(x, rtol), _basis(y, rtol)
+    qx, qy = _basis(x, rtol, spacings[0]), _basis(y, rtol, spacings[1])
     ranks = qx.shape[1], qy.shape[1]
     if ridge:
         return _correlations(_ridge_whitened(x, ridge), _ridge_whitened(y, ridge), ranks)
@@ -71,22 +74,27 @@ def svcca(
     outliers: str | None = None,
 ) -> Correlations:
     """`cca` of the leading principal components. See `layersim.svcca`."""
+    spacings = spacing(x), spacing(y)
     x, y = matrices(x=x, y=y, outliers=outliers)
     check_varies(x=x, y=y)
     if not 0 < variance <= 1:
         raise ValueError(f"variance must be above 0 and at most 1, not {variance}")
     if components is not None and components < 1:
         raise ValueError(f"components must be at least 1, not {components}")
-    qx, qy = (_principal_components(layer, variance, components, rtol) for layer in (x, y))
+    qx, qy = (
+        _principal_components(layer, variance, components, rtol, ulp)
+        for layer, ulp in zip((x, y), spacings, strict=True)
+    )
     _check_unsaturated(x=qx, y=qy)
     return _correlations(qx, qy, (qx.shape[1], qy.shape[1]))
 
 
 def pwcca(x: Any, y: Any, *, rtol: float = 1e-6) -> float:
     """The canonical correlations, weighted by how much of X each accounts for. See `layersim.pwcca`."""
+    spacings = spacing(x), spacing(y)
     x, y = matrices(x=x, y=y)
     check_varies(x=x, y=y)
-    qx, qy = _basis(x, rtol), _basis(y, rtol)
+    qx, qy = _basis(x, rtol, spacings[0]), _basis(y, rtol, spacings[1])
     _check_unsaturated(x=qx, y=qy)
     rotation, correlations, _ = np.linalg.svd(qx.T @ qy)
     projections = (qx @ rotation).T @ deviations(x)
@@ -104,30 +112,48 @@ def pwcca(x: Any, y: Any, *, rtol: float = 1e-6) -> float:
 
 def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers: str | None = None) -> float:
     """‖Q_YᵀX̄‖² / ‖X̄‖². See `layersim.regression_r2`."""
+    ulp = spacing(predictors)
     target, predictors = matrices(target=target, predictors=predictors, outliers=outliers)
     check_varies(target=target, predictors=predictors)
-    basis = _basis(predictors, rtol)
+    basis = _basis(predictors, rtol, ulp)
     _check_unsaturated(predictors=basis)
     target = deviations(target)
     explained = basis.T @ target
     return min(1.0, inner(explained, explained) / inner(target, target))
 
 
-def _basis(x: Array, rtol: float) -> Array:
+def _basis(x: Array, rtol: float, ulp: Spacing) -> Array:
     """An orthonormal basis of the centred columns, without the directions that are too weak to count."""
     z = centered(rescaled_columns(x)[0])
-    u, singular_values, _ = np.linalg.svd(unit_columns(z[:, z.any(axis=0)]), full_matrices=False)
-    return np.asarray(u[:, : _rank(singular_values, rtol, len(x))])
+    live = z.any(axis=0)
+    u, singular_values, v = np.linalg.svd(unit_columns(z[:, live]), full_matrices=False)
+    rank = _rank(singular_values, rtol, len(x))
+    if ulp is None or len(x) <= x.shape[1]:
+        return np.asarray(u[:, :rank])
+    weights = v[:rank].T / singular_values[:rank] / np.linalg.norm(centered(x[:, live]), axis=0)[:, None]
+    return _above_noise(u[:, :rank], weights, ulp(x[:, live]))
 
 
-def _principal_components(x: Array, variance: float, components: int | None, rtol: float) -> Array:
-    u, singular_values, _ = np.linalg.svd(deviations(x), full_matrices=False)
+def _above_noise(basis: Array, weights: Array, ulps: Array) -> Array:
+    """Of a basis that is the centred layer times `weights`, the part whose variance is 4 times its rounding's."""
+    _, noise, rotation = np.linalg.svd(weights * np.sqrt((ulps**2).sum(axis=0) / 12)[:, None], full_matrices=False)
+    if noise[-1] > 1 / 2:
+        raise ValueError("a layer varies no more than its own rounding does")
+    return np.asarray(basis @ rotation[noise <= 1 / 2].T)
+
+
+def _principal_components(x: Array, variance: float, components: int | None, rtol: float, ulp: Spacing) -> Array:
+    u, singular_values, v = np.linalg.svd(deviations(x), full_matrices=False)
     if components is None:
         held = np.cumsum(singular_values**2)
         components = 1 + int(np.count_nonzero(held < variance * held[-1]))
     rank = _rank(singular_values, rtol, len(x))
     drops = np.flatnonzero(singular_values[1:rank] ** 2 < (1 - _TIED_VARIANCES) * singular_values[: rank - 1] ** 2) + 1
-    return np.asarray(u[:, : min(drops[drops >= components], default=rank)])
+    kept = min(drops[drops >= components], default=rank)
+    if ulp is None or len(x) <= x.shape[1]:
+        return np.asarray(u[:, :kept])
+    unit = np.linalg.norm(centered(x)) / np.linalg.norm(singular_values)
+    return _above_noise(u[:, :kept], v[:kept].T / (unit * singular_values[:kept]), ulp(x))
 
 
 def _rank(singular_values: Array, rtol: float, n: int) -> int:

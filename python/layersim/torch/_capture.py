@@ -131,9 +131,10 @@ class _Origins:
     def joined(self) -> dict[str, Origin]:
         origins = {}
         for name, parts in self._parts.items():
-            groups, marks, pooled = zip(*parts, strict=True)
+            groups, marks, pooled, rounded_as = zip(*parts, strict=True)
             judged = all(each is not None for each in marks)
-            origins[name] = Origin(np.concatenate(groups), np.concatenate(marks) if judged else None, sum(pooled))
+            outliers = np.concatenate(marks) if judged else None
+            origins[name] = Origin(np.concatenate(groups), outliers, sum(pooled), rounded_as[0])
         return origins
 
 

@@ -139,7 +139,9 @@ def compare_models(
                 if _minibatch.NAME in names:
                     minibatch = _minibatch.MinibatchCKA(layout, at_the_end)
                 if requests:
-                    plan = Plan(layout, requests, options, judged, at_the_end, _batches.count_of(batches) is None)
+                    open_ended = _batches.count_of(batches) is None
+                    rounded_as = [rows.rounded_as for side in sides for rows in side.values()]
+                    plan = Plan(layout, requests, options, judged, at_the_end, open_ended, rounded_as)
                     exact = ExactScores(plan, spill_dir, cleanup)
             numbered, left_out = _numbered(layout, sides, paired)
             dropped, pooled = dropped + left_out, pooled + [_pooled_outliers(sides[i]) for i in (0, -1)]

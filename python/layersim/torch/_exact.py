@@ -41,6 +41,7 @@ class Plan(NamedTuple):
     screened: bool  # whether the batches come without their outliers
     screens: bool  # whether outliers are to be found among all the rows
     open_ended: bool  # whether the number of batches is unknown
+    rounded_as: Sequence[str | None]  # for each layer
 
 
 class ExactScores:
@@ -137,4 +138,6 @@ class ExactScores:
         named = [
             (name, as_layer(layers.get(i, unused), prefix + title(layout, i))) for i, name in enumerate(layout.names)
         ]
+        for (_, layer), rounded_as in zip(named, self._plan.rounded_as, strict=True):
+            layer.rounded_as = layer.rounded_as or rounded_as
         return [dict(side) for side in (named[: len(layout.rows)], named[len(layout.rows) :]) if side]

@@ -1,6 +1,5 @@
 """The minibatch CKA of Nguyen, Raghu and Kornblith (2021): debiased HSIC within each batch, averaged over batches."""
 
-
 import numpy as np
 
 from layersim._compare import score_grid

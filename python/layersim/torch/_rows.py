@@ -13,6 +13,7 @@ from layersim import _outliers
 from layersim._activations import Origin
 from layersim._features import Recipe
 from layersim._features.checks import word_numbers
+from layersim._inputs.layer import coarse_float
 from layersim._outliers import Marks
 from layersim._types import Floats
 from layersim.torch._batches import on_host
@@ -27,12 +28,13 @@ class Rows(NamedTuple):
     values: NDArray[Any]
     gradients: NDArray[Any] | None
     counts: Indices  # of each sample's rows
+    rounded_as: str | None  # the model's coarse float, where the values were widened and not averaged
     outliers: Marks | None = None
     pooled_outliers: int = 0
 
     def origin(self, first_sample: int) -> Origin:
         groups = np.repeat(first_sample + np.arange(len(self.counts)), self.counts)
-        return Origin(groups, self.outliers, self.pooled_outliers)
+        return Origin(groups, self.outliers, self.pooled_outliers, self.rounded_as)
 
 
 @dataclasses.dataclass
@@ -56,7 +58,10 @@ class Positions:
     def rows(self, mask: NDArray[Any] | None) -> Rows:
         recipe = self.recipe(mask)
         gradients = None if self.gradient is None else as_rows(recipe, self.gradient)
-        return Rows(as_rows(recipe, self.values), gradients, np.diff(recipe.offsets))
+        as_given = self.how != "mean" and self.segments is None and self.size is None
+        widened = (as_given or self.values.ndim <= 2) and self.values.dtype != torch.float16
+        rounded_as = coarse_float(self.values.dtype) if widened else None
+        return Rows(as_rows(recipe, self.values), gradients, np.diff(recipe.offsets), rounded_as)
 
     def lengths(self) -> Floats:
         """Samples × positions. Only these leave the model's device."""
