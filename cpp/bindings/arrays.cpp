@@ -79,7 +79,7 @@ std::optional<View> view_of(const py::array& array, bool bfloat16, std::shared_p
   return view;
 }
 
-std::optional<View> plain_view(py::handle object, std::shared_ptr<const std::vector<Index>>& offsets) {
+std::optional<View> view_if_plain(py::handle object, std::shared_ptr<const std::vector<Index>>& offsets) {
   // Any other subclass may carry a mask or labels.
   const std::string_view name = Py_TYPE(object.ptr())->tp_name;
   if (name != "numpy.ndarray" && (name != "memmap" || !py::isinstance<py::array>(object))) return std::nullopt;
@@ -117,7 +117,7 @@ BoundSource bind_array(const py::array& array, const std::optional<Contiguous<In
 
 std::optional<View> plain_view(py::handle object) {
   std::shared_ptr<const std::vector<Index>> offsets;
-  const std::optional<View> view = plain_view(object, offsets);
+  const std::optional<View> view = view_if_plain(object, offsets);
   return offsets ? std::nullopt : view;
 }
 
@@ -125,7 +125,7 @@ Layers::Layers(const py::tuple& objects) {
   sources_.reserve(objects.size());
   for (const py::handle object : objects) {
     std::shared_ptr<const std::vector<Index>> offsets;
-    if (const std::optional<View> view = plain_view(object, offsets)) {
+    if (const std::optional<View> view = view_if_plain(object, offsets)) {
       sources_.push_back({*view});
       if (offsets) column_offsets_.push_back(std::move(offsets));
     } else if (py::isinstance<BoundSource>(object)) {

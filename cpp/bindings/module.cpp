@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "engine/cores.hpp"
 #include "engine/framing.hpp"
 #include "engine/panel.hpp"
 
@@ -58,6 +59,13 @@ PYBIND11_MODULE(LAYERSIM_MODULE, module) {
   module.attr("has_openmp") = has_openmp();
   module.attr("tile_side") = tile_side;
   module.def("default_threads", default_threads);
+  module.def("offered_threads", offered_threads);
+  module.def("set_offered_threads", set_offered_threads);
+  module.def("set_cpu_quota", set_cpu_quota);
+  module.def("take_part_of_cores", [](int part, int parts) {
+    require(within(part, parts), "there is no such part");
+    take_part_of_cores(part, parts);
+  });
   module.def("limit_kept_memory", limit_kept_memory);
 
   static const py::handle bad_value = py::exception<BadValue>(module, "BadValue", PyExc_ValueError).release();

@@ -3,6 +3,7 @@
 // - it cannot end until every thread has had a core, and another library's idle threads may be spinning on those;
 // - its own threads then spin for milliseconds, which slows that library's next call;
 // - after fork() it waits for ever for the parent's threads.
+// A build without OpenMP differs only in `open_region`, which then starts plain threads.
 #include "engine/crew.hpp"
 
 #include <algorithm>
@@ -14,15 +15,15 @@
 #include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
+
+#include "engine/cores.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>
 #endif
 #ifndef _WIN32
 #include <pthread.h>
-#endif
-#ifdef __linux__
-#include <sched.h>
 #endif
 
 namespace layersim {
@@ -42,31 +43,23 @@ bool soon(Condition condition) {
   return true;
 }
 
-#ifdef __linux__
-int current_core() { return sched_getcpu(); }
-
-// When no core is idle, Linux wakes a thread on its waker's, where the two could only take turns.
-void keep_off(int core) {
-  cpu_set_t allowed;
-  if (core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(core, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
-}
-#else
-int current_core() { return 0; }
-void keep_off(int /*core*/) {}
-#endif
-
 // Calls serve(1), ..., serve(threads − 1), each on a thread of its own.
-void open_region([[maybe_unused]] int threads, [[maybe_unused]] const std::function<void(int)>& serve) {
-#ifdef _OPENMP
-  threads = std::min(threads, omp_get_thread_limit());
+void open_region(int threads, const std::function<void(int)>& serve) {
+  threads = std::min(threads, thread_limit());
   if (threads < 2) return;
+#ifdef _OPENMP
   // Threads that are bound to cores leave the first to the caller.
-  const int first = omp_get_proc_bind() == omp_proc_bind_false ? 1 : 0;
+  const int first = threads_are_bound() ? 0 : 1;
 #pragma omp parallel num_threads(threads - first)
   if (const int number = omp_get_thread_num() + first; number > 0) serve(number);
+#else
+  std::vector<std::thread> others;
+  try {
+    for (int number = 2; number < threads; ++number) others.emplace_back(serve, number);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that did start do all the work
+  }
+  serve(1);
+  for (std::thread& other : others) other.join();
 #endif
 }
 
@@ -117,6 +110,7 @@ class Crew {
  private:
   void serve(int number) {
     own_number = number;
+    run_on(callers_cores_);
     bool wanted = true;  // one that is not does not spin, so that it keeps to a lowered limit
     for (unsigned seen = 0; (wanted && soon([&] { return posts_ != seen; })) || sleep_past(seen);) {
       seen = posts_;
@@ -144,6 +138,7 @@ class Crew {
   }
 
   int threads_ = 1;
+  std::vector<int> callers_cores_ = taken_cores();
   std::atomic<const Job*> job_ = nullptr;
   std::atomic<unsigned> posts_ = 0;
   std::atomic<int> core_ = -1, working_ = 0, sleeping_ = 0;
@@ -172,13 +167,5 @@ void work_together(int threads, const std::function<void()>& work, const std::fu
 }
 
 int thread_number() { return own_number; }
-
-#ifdef _OPENMP
-int default_threads() { return omp_get_max_threads(); }
-bool has_openmp() { return true; }
-#else
-int default_threads() { return 1; }
-bool has_openmp() { return false; }
-#endif
 
 }  // namespace layersim

@@ -1,4 +1,4 @@
-// The threads that help one calling thread. This is the only OpenMP.
+// The threads that help one calling thread.
 #pragma once
 
 #include <functional>
@@ -11,9 +11,5 @@ void work_together(int threads, const std::function<void()>& work, const std::fu
 
 // 0 on a calling thread, and from 1 on its helpers.
 int thread_number();
-
-// What OpenMP would use on this thread, which follows OMP_NUM_THREADS, threadpoolctl and CPU affinity.
-int default_threads();
-bool has_openmp();
 
 }  // namespace layersim

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "kernels/cpu.hpp"
+
 #ifdef __SSE2__
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -92,9 +94,9 @@ inline unsigned at_most(Doubles a, Doubles b) { return (a[0] <= b[0] ? 1U : 0U) 
 // share their ports. Before VNNI, an int16 product needs those adders for its own sums.
 inline bool folding_pays([[maybe_unused]] bool in_int16) {
 #if defined(__AVX512VNNI__)
-  return __builtin_cpu_is("amd");
+  return cpu::is_amd();
 #elif defined(__AVX2__)
-  return !in_int16 && __builtin_cpu_is("amd");
+  return !in_int16 && cpu::is_amd();
 #else
   return false;
 #endif

@@ -10,14 +10,14 @@ import numpy as np
 
 from layersim._errors import unknown
 from layersim._native import available_levels, core
-from layersim._system import format_size, free_memory
+from layersim._system import format_size, free_memory, total_memory, worker
 from layersim._version import __version__
 
 MAX_THREADS = 1024
 
 
 class Settings(NamedTuple):
-    threads: int = 0  # 0 follows OpenMP
+    threads: int = 0  # 0 is the core's default
     precision: str = "auto"
     memory: int | None = None
     progress: bool | None = None
@@ -33,11 +33,13 @@ class config:
     Parameters
     ----------
     threads : int, optional
-        By default, what OpenMP would use, which follows ``OMP_NUM_THREADS``, threadpoolctl and CPU affinity.
+        By default ``OMP_NUM_THREADS``, or else the cores that CPU affinity and the job's CPU quota allow. threadpoolctl
+        can lower that.
     precision : {"auto", "double"}, optional
         "auto" keeps scores of float32 and narrower input within 5e-6. "double" treats all input as float64.
     memory : int or str, optional
-        The most working memory, in bytes or as in "2GB" and "512MiB". By default, half of what is free.
+        The most working memory, in bytes or as in "2GB" and "512MiB". By default, half of what is free
+        within the limits of the job or the Dask worker.
     progress : bool, optional
         Whether long work shows a progress bar. By default it does on a terminal.
     """
@@ -95,7 +97,10 @@ def thread_count() -> int:
 
 def memory_limit() -> int:
     """The most working memory that a call may use now, in bytes."""
-    return settings().memory or free_memory() // 2
+    if allowed := settings().memory:
+        return min(allowed, total_memory())
+    # A worker's other tasks see the same free memory, and may all take their share of it at once.
+    return free_memory() // max(2, worker.current().tasks)
 
 
 def describe() -> dict[str, Any]:
@@ -103,7 +108,7 @@ def describe() -> dict[str, Any]:
         "layersim": __version__,
         "instruction set": core.level,
         "available instruction sets": available_levels(),
-        "threads": thread_count() if core.has_openmp else 1,
+        "threads": thread_count(),
         "OpenMP": core.has_openmp,
         "precision": settings().precision,
         "memory": format_size(memory_limit()),

@@ -14,7 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from layersim._config import config, thread_count
+from layersim._native import core
 from layersim._progress import abandoned
+from layersim._system import worker
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -25,14 +27,17 @@ _NOTICEABLE = 2e9
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas_libraries() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _BlasLimit:
-    """BLAS has one limit for the whole process. Of overlapping callers, the first sets it and the last lifts it."""
+    """BLAS has one limit for the whole process. Of overlapping callers, the first lowers it and the last restores it.
+
+    It is never raised, since a lower one is the user's choice.
+    """
 
     def __init__(self) -> None:
         self.reset()
@@ -45,7 +50,10 @@ class _BlasLimit:
     def held_at(self, threads: int) -> Iterator[None]:
         with self._lock:
             if self._holders == 0:
-                self._limiter = _blas().limit(limits=threads)
+                limits = [(library, library.num_threads) for library in _blas_libraries()]
+                self._lowered = [(library, limit) for library, limit in limits if limit and limit > threads]
+                for library, _ in self._lowered:
+                    library.set_num_threads(threads)
             self._holders += 1
         try:
             yield
@@ -53,7 +61,8 @@ class _BlasLimit:
             with self._lock:
                 self._holders -= 1
                 if self._holders == 0:
-                    self._limiter.restore_original_limits()
+                    for library, limit in self._lowered:
+                        library.set_num_threads(limit)
 
 
 _blas_limit = _BlasLimit()
@@ -91,8 +100,11 @@ def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, sh
     results: dict[int, R] = {}
     failures: dict[int, BaseException] = {}
     over = threading.Event()
+    host = worker.current()
 
-    def work() -> None:
+    def work(number: int) -> None:
+        core.take_part_of_cores(number, workers)
+        worker.assumed.set(host)
         abandoned.set(over)
         config(threads=share, progress=False)
         with contextlib.suppress(IndexError):  # nothing is left
@@ -104,7 +116,8 @@ def _on_threads(function: Callable[[T], R], items: Sequence[T], workers: int, sh
                     failures[index] = error
 
     threads = [
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True) for _ in range(workers)
+        threading.Thread(target=contextvars.copy_context().run, args=(work, number), daemon=True)
+        for number in range(workers)
     ]
     try:
         for thread in threads:

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "engine/cores.hpp"
 #include "engine/framing.hpp"
 #include "kernels/exp.hpp"
 #include "reductions/kernel_sums.hpp"
@@ -160,6 +161,29 @@ void test_failure_leaves_the_team() {
   expect(caught, "an exception in a task reaches the caller");
 }
 
+// No task ends until all have begun, which takes a thread for each.
+void test_threads_run_together() {
+  constexpr int threads = 4;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  std::atomic<int> begun = 0;
+  std::atomic<unsigned> numbers = 0;
+  Interruption interruption;
+  Team(threads, interruption).for_each(threads, [&](Index /*task*/) {
+    numbers |= 1U << thread_number();
+    for (++begun; begun < threads && std::chrono::steady_clock::now() < deadline;) std::this_thread::yield();
+  });
+  expect(numbers == (1U << threads) - 1, "four threads run together");
+}
+
+void test_default_threads() {
+  set_offered_threads(1000);
+  expect(default_threads() == 1000, "the threads on offer are the default");
+  set_cpu_quota(900);
+  expect(default_threads() == 900, "a quota lowers the default");
+  set_offered_threads(2);
+  expect(default_threads() == 2, "a quota never raises the default");
+}
+
 void test_all() {
   Interruption interruption;
   for (const int threads : {1, 3}) {
@@ -176,6 +200,8 @@ void test_all() {
   }
   test_exponential();
   test_failure_leaves_the_team();
+  test_threads_run_together();
+  test_default_threads();
 }
 
 }  // namespace

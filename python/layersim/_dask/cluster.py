@@ -4,30 +4,44 @@ import functools
 import itertools
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from layersim._config import config, settings
+from layersim._dask import workers
 from layersim._errors import require
 from layersim._inputs import Layer, as_layer
-from layersim._memory import workspace
+from layersim._memory import limit_kept_memory
+from layersim._routes.moments import Moments
+from layersim._routes.summary import Summary
+from layersim._system import worker
 
 dask, da, distributed = (require(module, "dask") for module in ("dask", "dask.array", "distributed"))
 
 T = TypeVar("T")
 
-PART_BYTES = 128 * 2**20
 # A part's moments cost as much to merge as a few hundred rows do to multiply.
 _FEWEST_ROWS = 2048
 _FAN_IN = 4
+_MOMENTS_FAN_IN = 2  # they are large, and a merge holds all of its inputs beside their total
+_MAPPED_ITEM_SIZE = 16  # a float64 result, and the float64 values that it is made from
+
+sizeof = require("dask.sizeof", "dask").sizeof
+# A worker moves results to disk by their size, and would take these for a few bytes.
+sizeof.register((Moments, Summary), lambda result: sum(map(sizeof, vars(result).values())))
 
 
 def _on_one_core(function: Callable[..., T], precision: Any, *arguments: Any) -> T:
-    # A worker runs one task for each of its cores already.
-    with config(threads=1, precision=precision, progress=False):
-        return function(*arguments)
+    limit_kept_memory()
+    token = worker.assumed.set(worker.PROVIDED_FOR)
+    try:
+        # A worker runs one task for each of its cores already.
+        with config(threads=1, precision=precision, progress=False):
+            return function(*arguments)
+    finally:
+        worker.assumed.reset(token)
 
 
 def confined(function: Callable[..., T]) -> Callable[..., T]:
@@ -48,14 +62,17 @@ def compute(tasks: Any) -> Any:
     return dask.compute(tasks)[0]
 
 
-def cores() -> int:
-    return max(1, sum(distributed.get_client().nthreads().values()))
+def as_finished(tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    """Each task's number and result. To send them all at once, a worker would have to hold them all."""
+    numbers = {future: number for number, future in enumerate(distributed.get_client().compute(tasks))}
+    for future in distributed.as_completed(numbers):
+        yield numbers.pop(future), future.result()
 
 
-def tree(tasks: Sequence[Any], merge: Callable[..., Any]) -> Any:
+def tree(tasks: Sequence[Any], merge: Callable[..., Any], fan_in: int = _FAN_IN) -> Any:
     """A task that merges the results of these, a few at a time and in a fixed order, so that the bits repeat."""
     while True:
-        tasks = [task("merge", merge, *tasks[start : start + _FAN_IN]) for start in range(0, len(tasks), _FAN_IN)]
+        tasks = [task("merge", merge, *tasks[start : start + fan_in]) for start in range(0, len(tasks), fan_in)]
         if len(tasks) == 1:
             return tasks[0]
 
@@ -70,13 +87,22 @@ def chunks(array: Any) -> list[Any]:
     return list(array.to_delayed().ravel())
 
 
-def part_rows(layers: Sequence[Layer]) -> int:
+def merging_bytes(moments: float) -> float:
+    """What a task takes to merge moments of this many bytes."""
+    return (_MOMENTS_FAN_IN + 1) * moments
+
+
+def part_rows(layers: Sequence[Layer], item_size: int = 4) -> int:
     """Whole chunks of the first Dask array where they fit, so that its rows stay on their workers."""
-    most = max(1, workspace(PART_BYTES) // sum(layer.width * max(layer.data.dtype.itemsize, 4) for layer in layers))
+    for layer in (layer for layer in layers if layer.distributed):
+        size = math.prod(layer.data.chunksize) * layer.data.dtype.itemsize
+        workers.reserve(2 * size, f"cutting a chunk of {layer.title} into parts", "make the array with smaller chunks")
+    row_bytes = sum(layer.width * max(layer.data.dtype.itemsize, item_size) for layer in layers)
+    most = max(1, workers.part_bytes() // row_bytes)
     chunk = max(1, *next(layer for layer in layers if layer.distributed).data.chunks[0])
     if chunk > most:
         return math.ceil(chunk / math.ceil(chunk / most))
-    wanted = min(_FEWEST_ROWS, layers[0].n // cores())
+    wanted = min(_FEWEST_ROWS, layers[0].n // workers.cores())
     return int(chunk * max(1, min(wanted, most) // chunk))
 
 
@@ -109,7 +135,7 @@ def _absorbed(first: Any, *others: Any) -> Any:
 
 def total(layers: Sequence[Layer], function: Callable[[list[Layer]], T]) -> T:
     """The moments, or the summary, of all the rows, given the function that makes those of some."""
-    found: T = compute(tree(on_parts("moments", layers, function), _absorbed))
+    found: T = compute(tree(on_parts("moments", layers, function), _absorbed, _MOMENTS_FAN_IN))
     return found
 
 
@@ -120,7 +146,7 @@ def each_part(layers: Sequence[Layer], function: Callable[[list[Layer]], T]) -> 
 
 def mapped(layer: Layer, function: Callable[[Layer], Any], width: int) -> Any:
     """The float64 Dask array that the function makes of each run of the layer's rows."""
-    array = in_rows(layer.data, part_rows([layer]))
+    array = in_rows(layer.data, part_rows([layer], _MAPPED_ITEM_SIZE))
     load = functools.partial(loaded, layer.title, layer.bfloat16, 0)
     return array.map_blocks(
         confined(lambda values: function(load(values))),

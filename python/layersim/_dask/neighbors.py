@@ -19,6 +19,7 @@ from layersim._types import Floats
 
 # The core's rule for ties: see cpp/reductions/neighbors.hpp.
 _SIGNIFICANT_BITS, _SAME_DIRECTION = 40, 1e-28
+_WORDS_A_CANDIDATE = 4  # of 8 bytes, in each copy of a band
 
 
 class _Candidates(NamedTuple):
@@ -75,10 +76,10 @@ def _settled(k: int, best: _Candidates) -> Neighbors:
 
 
 def find(layer: Layer, k: int, metric: str) -> Neighbors:
+    rows = band_rows(layer.n, layer.width + _WORDS_A_CANDIDATE * k, "pool the features or use a smaller k")
     margin = margin_of(layer, metric)
     if metric == "euclidean" and margin.trace == 0:
         raise Undefined(layer, neighbors.CONSTANT)
-    rows = band_rows(layer.n, layer.width)
     bands = cluster.chunks(cluster.in_rows(layer.data, rows))
     # One more than is wanted shows whether there is a tie at the k-th place.
     load = functools.partial(cluster.loaded, layer.title, layer.bfloat16, 0)

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layersim._dask import cluster
+from layersim._dask import cluster, workers
 from layersim._dask.cluster import dask
 from layersim._dask.sources import ClusterSource, read
-from layersim._memory import workspace
 from layersim._native import core
 from layersim._routes.grams import TILE, Census, Grams, Kernel, Sums, TooCoarse, Watch
 from layersim._routes.precision import CYCLES_PER_TERM
@@ -20,13 +19,17 @@ from layersim._types import Floats, Pair
 
 _TASKS_A_CORE = 4
 _MOST_ROWS = 64 * TILE
+_COPIES_OF_A_BAND = 3  # as it is given, joined to the other, and packed
 
 
-def band_rows(n: int, width: int) -> int:
+def band_rows(n: int, width: int, remedy: str = "pool the features") -> int:
     """Whole tiles: as many as fit in a task, but few enough to keep every core busy."""
-    bands = math.ceil(math.sqrt(2 * _TASKS_A_CORE * cluster.cores()))
-    rows = min(workspace(cluster.PART_BYTES) // (8 * width), _MOST_ROWS, math.ceil(n / bands) + TILE - 1)
-    return TILE * max(1, rows // TILE)
+    bands = math.ceil(math.sqrt(2 * _TASKS_A_CORE * workers.cores()))
+    rows = min(workers.part_bytes() // (8 * width), _MOST_ROWS, math.ceil(n / bands) + TILE - 1)
+    rows = TILE * max(1, rows // TILE)
+    size = _COPIES_OF_A_BAND * 8 * min(2 * rows, n) * width
+    workers.reserve(size, "comparing two bands of rows", remedy)
+    return rows
 
 
 class _Pass(NamedTuple):
@@ -151,6 +154,9 @@ class ClusterGrams:
     def unit(self, _layer: int) -> float:
         return 0.0
 
+    def workspace(self, wanted: int) -> int:
+        return workers.part_bytes(wanted)
+
     def sums(
         self,
         kernels: Sequence[Kernel] = (),
@@ -163,10 +169,13 @@ class ClusterGrams:
         watches = watches or [Watch()] * len(self)
         outs = {index: kernel.out for index, kernel in enumerate(kernels) if kernel.out is not None}
         bare = [dataclasses.replace(kernel, effects=None, out=None) for kernel in kernels]
-        job = _Pass(self.n, self._band, self.arithmetic, self._given, bare, list(outs), pairs, watches, row_sums, group)
+        rows = self._band
+        if outs:  # which grow with the square of the rows
+            rows = min(rows, TILE * max(1, math.isqrt(workers.part_bytes() // (8 * len(outs))) // TILE))
+        job = _Pass(self.n, rows, self.arithmetic, self._given, bare, list(outs), pairs, watches, row_sums, group)
         effects = dask.delayed([kernel.effects for kernel in kernels], traverse=False)
 
-        layers = [cluster.chunks(array) for array in self._held]
+        layers = [cluster.chunks(cluster.in_rows(array, rows)) for array in self._held]
         numbers = range(len(layers[0]))
         tiles = [*((band,) for band in numbers), *(() if group else itertools.combinations(numbers, 2))]
         call = functools.partial(_tile, job)
@@ -174,11 +183,12 @@ class ClusterGrams:
             cluster.task("tile", call, tile, effects, *([each[i] for i in tile] for each in layers)) for tile in tiles
         ]
         merged = cluster.tree([task[0] for task in tasks], functools.partial(_merged, watches))
-        total, pieces = cluster.compute((merged, [task[1] for task in tasks] if outs else []))
-
-        for tile, written in zip(tiles, pieces, strict=False):
-            for out, piece in zip(outs.values(), written, strict=True):
-                _place(out, self.n, tile[0] * self._band, tile[-1] * self._band, piece)
+        for number, result in cluster.as_finished([*(task[1] for task in tasks if outs), merged]):
+            if isinstance(result, _Partial):
+                total = result
+                continue
+            for out, piece in zip(outs.values(), result, strict=True):
+                _place(out, self.n, tiles[number][0] * rows, tiles[number][-1] * rows, piece)
         self._squares = total.squares
         # Arrays that come over the network may be read-only, and the search for a median reorders these.
         censuses = [census._replace(values=census.values.copy()) for census in total.sums.censuses]

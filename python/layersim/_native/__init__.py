@@ -1,4 +1,4 @@
-"""Imports the build of the C++ core that suits this CPU."""
+"""Imports the build of the C++ core that suits this CPU, and tells it how many cores the job may use."""
 
 import importlib
 import importlib.util
@@ -7,8 +7,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from layersim._native import _cpu
+from layersim._system import cgroups
 
 LEVELS = ("portable", "avx2", "avx512")
+_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 
 
 def available_levels() -> list[str]:
@@ -22,7 +24,16 @@ def _load() -> ModuleType:
     if level not in levels:
         cause = "this CPU or build lacks it" if level in LEVELS else "there is no such instruction set"
         raise ImportError(f"LAYERSIM_ISA is {level!r}, but {cause}: choose from {', '.join(levels)}")
-    return importlib.import_module(f"{__name__}._core_{level}")
+    if any(name in os.environ for name in _BINDING_VARIABLES):
+        # OpenMP binds this thread as it loads. A BLAS that loaded later would believe that there is one core.
+        importlib.import_module("numpy")
+    module = importlib.import_module(f"{__name__}._core_{level}")
+    module.set_cpu_quota(cgroups.cpu_quota() or 0)
+    if not module.has_openmp:
+        from layersim._native import threadpool
+
+        threadpool.register(module)
+    return module
 
 
 if TYPE_CHECKING:

@@ -166,6 +166,10 @@ class Grams:
     def unit(self, layer: int) -> float:
         return self._grams[layer].unit
 
+    def workspace(self, wanted: int) -> int:
+        """The bytes for what a pass collects, wherever it runs."""
+        return workspace(wanted)
+
     def sums(
         self,
         kernels: Sequence[Kernel] = (),

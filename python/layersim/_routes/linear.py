@@ -8,7 +8,7 @@ import numpy as np
 
 from layersim._config import memory_limit, threads
 from layersim._inputs import Layer
-from layersim._memory import reserve, within_budget
+from layersim._memory import within_budget
 from layersim._native import core
 from layersim._progress import tracked
 from layersim._routes import centring, moments, precision, summary
@@ -22,9 +22,12 @@ from layersim._types import Floats, Pair
 _FLOAT32_CANCELLATION = 2.0
 _PLANNING_CYCLES = 2e5  # that the sample route spends in Python
 _PILOT_ROWS = 64
+_FAR_SLOWER = 4  # times the feature route's cycles, beyond which saving memory is not worth the sample route
 
 
-def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], arithmetic: str = "float32") -> bool:
+def takes_feature_route(
+    n: int, widths: Sequence[int], blocks: Sequence[Pair], arithmetic: str = "float32", *, on_cluster: bool = False
+) -> bool:
     """The planner: whether multiplying over samples takes fewer cycles than over features, and fits."""
     if n > 4 * sum(widths) and sum(widths) < 512:
         return True
@@ -33,7 +36,13 @@ def takes_feature_route(n: int, widths: Sequence[int], blocks: Sequence[Pair], a
         return False
     # A grid can be done a few pairs at a time, but one pair's blocks must fit.
     size = 8 * 3 * max(widths) ** 2
-    return within_budget(size) or (over_features > 4 * over_samples and size <= memory_limit())
+    far_quicker = over_features > _FAR_SLOWER * over_samples
+    if on_cluster:
+        from layersim._dask import cluster, workers
+
+        if not workers.can_hold(cluster.merging_bytes(size)):
+            return far_quicker  # to be refused at once, since the other route's tasks grow as n²
+    return within_budget(size) or (far_quicker and size <= memory_limit())
 
 
 def alignment(
@@ -43,7 +52,8 @@ def alignment(
     n, widths = layers[0].n, [layer.width for layer in layers]
     double = precision.needs_double(layers)
     found = None
-    if takes_feature_route(n, widths, blocks, "float64" if double else "float32"):
+    on_cluster = any(layer.distributed for layer in layers)
+    if takes_feature_route(n, widths, blocks, "float64" if double else "float32", on_cluster=on_cluster):
         ladder = precision.linear_ladder(double, n, min(widths), sensitivity * (1.5 if debiased else 1), int16)
         found = _over_samples(layers, blocks, debiased, sensitivity, ladder)
     if found is None:
@@ -132,7 +142,7 @@ def _over_samples(
     lazy = any(layer.lazy for layer in layers)
     if lazy and not debiased:
         return from_moments(moments.collect(layers, blocks, rough=sensitivity == 1, divisible=divisible))
-    reserve(moments.working_bytes(layers, blocks), "the covariance of the layers", divisible=divisible)
+    moments.reserve_blocks(layers, blocks, divisible=divisible)
     tolerance = precision.tolerance(len(ladder) == 1)
 
     if not lazy:

@@ -270,23 +270,28 @@ def parts(layers: Sequence[Layer], description: str = "moments") -> Iterable[Seq
     return ([layer.block(start, start + step) for layer in layers] for start in starts)
 
 
+def reserve_blocks(layers: Sequence[Layer], blocks: Sequence[Pair], *, divisible: bool) -> None:
+    """Refuse moments that are too large for this process, or for the workers that are to find them."""
+    widths = [layer.width for layer in layers]
+    what, remedy = f"the covariance of layers with up to {max(widths):,} features", "pool the features"
+    reserve(working_bytes(layers, blocks), what, remedy, divisible=divisible)
+    if any(layer.distributed for layer in layers):
+        from layersim._dask import cluster, workers
+
+        workers.reserve(cluster.merging_bytes(8 * entries(widths, blocks)), what, remedy)
+
+
 def collect(
     layers: Sequence[Layer], blocks: Sequence[Pair], *, rough: bool = False, divisible: bool = False
 ) -> Moments:
     """The moments of any layers, from one pass: exact, or `rough` as in `extended_roughly`."""
-    widths = [layer.width for layer in layers]
-    reserve(
-        working_bytes(layers, blocks),
-        f"the covariance of layers with up to {max(widths):,} features",
-        "pool the features",
-        divisible=divisible,
-    )
+    reserve_blocks(layers, blocks, divisible=divisible)
     if any(layer.distributed for layer in layers):
         from layersim._dask import cluster
 
         return cluster.total(layers, lambda part: collect(part, blocks, rough=rough))
     total = None
-    with tracked(layers[0].n * terms(widths, blocks), "moments"):
+    with tracked(layers[0].n * terms([layer.width for layer in layers], blocks), "moments"):
         for part in parts(layers):
             total = extended_roughly(total, part, blocks) if rough else exact(part, blocks).absorb(total)
     assert total is not None
