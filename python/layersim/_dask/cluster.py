@@ -80,7 +80,9 @@ def tree(tasks: Sequence[Any], merge: Callable[..., Any], fan_in: int = _FAN_IN)
 def in_rows(array: Any, rows: int) -> Any:
     """The array in chunks of this many whole rows."""
     shape = (rows, *array.shape[1:])
-    return array.rechunk(shape) if isinstance(array, da.Array) else da.from_array(array, shape, name=False)
+    if not isinstance(array, da.Array):
+        return da.from_array(array, shape, name=False)
+    return array.rechunk(shape, **workers.rechunk_options())
 
 
 def chunks(array: Any) -> list[Any]:
@@ -90,6 +92,11 @@ def chunks(array: Any) -> list[Any]:
 def merging_bytes(moments: float) -> float:
     """What a task takes to merge moments of this many bytes."""
     return (_MOMENTS_FAN_IN + 1) * moments
+
+
+def reserve_moments(layers: Sequence[Layer], size: float, what: str, remedy: str) -> None:
+    workers.reserve(merging_bytes(size), what, remedy)
+    workers.reserve_for_graphs((layer.data for layer in layers), merging_bytes(size))
 
 
 def part_rows(layers: Sequence[Layer], item_size: int = 4) -> int:
@@ -122,20 +129,31 @@ def _with_layers(function: Callable[[list[Layer]], T], loaders: Sequence[Callabl
 def on_parts(name: str, layers: Sequence[Layer], function: Callable[[list[Layer]], Any]) -> list[Any]:
     """A task for each run of rows, which calls the function with those rows of every layer."""
     rows = part_rows(layers)
+    workers.reserve_for_graphs(layer.data for layer in layers)
     layers = [layer if layer.distributed else layer.resident() for layer in layers]
     call = functools.partial(_with_layers, function, [functools.partial(loaded, x.title, x.bfloat16) for x in layers])
     columns = [chunks(in_rows(layer.data, rows)) for layer in layers]
     return [task(name, call, *part) for part in zip(itertools.count(0, rows), *columns)]
 
 
-def _absorbed(first: Any, *others: Any) -> Any:
+def _moments_of(size: float, function: Callable[[list[Layer]], Any], part: list[Layer]) -> Any:
+    workers.make_room(merging_bytes(size))
+    # The core pads its rows. Dask would copy such arrays each time that it stores or sends them.
+    return function(part).copy()
+
+
+def _absorbed(size: float, first: Any, *others: Any) -> Any:
+    workers.make_room(merging_bytes(size))
     # Dask may need a task's inputs again, after losing a worker, so they are never written to.
     return functools.reduce(lambda total, other: total.absorb(other), others, first.copy())
 
 
-def total(layers: Sequence[Layer], function: Callable[[list[Layer]], T]) -> T:
+def total(layers: Sequence[Layer], function: Callable[[list[Layer]], T], *, products: bool = True) -> T:
     """The moments, or the summary, of all the rows, given the function that makes those of some."""
-    found: T = compute(tree(on_parts("moments", layers, function), _absorbed, _MOMENTS_FAN_IN))
+    pairs = itertools.combinations_with_replacement(layers, 2) if products else ()
+    size = 8 * sum(first.width * second.width for first, second in pairs)  # at most
+    parts = on_parts("moments", layers, functools.partial(_moments_of, size, function))
+    found: T = compute(tree(parts, functools.partial(_absorbed, size), _MOMENTS_FAN_IN))
     return found
 
 

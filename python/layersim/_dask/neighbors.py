@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._dask import cluster
+from layersim._dask import cluster, workers
 from layersim._dask.sources import margin_of, read
 from layersim._dask.tiles import band_rows
 from layersim._inputs import Layer, Undefined
@@ -76,7 +76,9 @@ def _settled(k: int, best: _Candidates) -> Neighbors:
 
 
 def find(layer: Layer, k: int, metric: str) -> Neighbors:
-    rows = band_rows(layer.n, layer.width + _WORDS_A_CANDIDATE * k, "pool the features or use a smaller k")
+    width = layer.width + _WORDS_A_CANDIDATE * k
+    workers.reserve_for_bands(layer.n, width, "pool the features" if 2 * layer.width > width else "use a smaller k")
+    rows = band_rows(layer.n, width)
     margin = margin_of(layer, metric)
     if metric == "euclidean" and margin.trace == 0:
         raise Undefined(layer, neighbors.CONSTANT)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layersim._config import threads
-from layersim._dask import cluster
+from layersim._dask import cluster, workers
 from layersim._inputs import Layer
 from layersim._routes import moments
 from layersim._routes.grams import framed, with_geometry
@@ -31,7 +31,7 @@ def _margin(geometry: str, part: list[Layer]) -> Moments:
 def margin_of(layer: Layer, geometry: str) -> Margin:
     """One pass, which also finds any value that the geometry cannot take."""
     if geometry != "uncentred":
-        return cluster.total([layer], functools.partial(_margin, geometry)).margins[0]
+        return cluster.total([layer], functools.partial(_margin, geometry), products=False).margins[0]
     found = margin_of(layer, "euclidean")
     with np.errstate(divide="ignore"):
         sizes = np.log2(np.abs(found.shift) + np.sqrt(found.squares / layer.n)) + found.exponents
@@ -56,6 +56,7 @@ class ClusterSource:
 
     @classmethod
     def of(cls, layer: Layer, geometry: str) -> "ClusterSource":
+        workers.reserve_for_bands(layer.n, layer.width)
         whole = Layer(layer.data, layer.title)
         margin = margin_of(whole, geometry)
         values = cluster.mapped(whole, functools.partial(_framed_values, geometry, margin), layer.width)

@@ -19,17 +19,13 @@ from layersim._types import Floats, Pair
 
 _TASKS_A_CORE = 4
 _MOST_ROWS = 64 * TILE
-_COPIES_OF_A_BAND = 3  # as it is given, joined to the other, and packed
 
 
-def band_rows(n: int, width: int, remedy: str = "pool the features") -> int:
+def band_rows(n: int, width: int) -> int:
     """Whole tiles: as many as fit in a task, but few enough to keep every core busy."""
     bands = math.ceil(math.sqrt(2 * _TASKS_A_CORE * workers.cores()))
     rows = min(workers.part_bytes() // (8 * width), _MOST_ROWS, math.ceil(n / bands) + TILE - 1)
-    rows = TILE * max(1, rows // TILE)
-    size = _COPIES_OF_A_BAND * 8 * min(2 * rows, n) * width
-    workers.reserve(size, "comparing two bands of rows", remedy)
-    return rows
+    return TILE * max(1, rows // TILE)
 
 
 class _Pass(NamedTuple):
@@ -139,8 +135,10 @@ class ClusterGrams:
         self._given = given or [False] * len(sources)
         width = sum(source.shape[1] for source in sources)
         self.cycles_per_pass = width * CYCLES_PER_TERM[self.arithmetic]
+        workers.reserve_for_bands(self.n, width)
         self._band = band_rows(self.n, width)
         arrays = [each.values if isinstance(each, ClusterSource) else read(each, 0, self.n) for each in sources]
+        workers.reserve_for_graphs(arrays)
         self._held = dask.persist(*(cluster.in_rows(array, self._band) for array in arrays))
         self._squares = np.empty((0, self.n))
 

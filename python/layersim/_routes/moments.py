@@ -276,9 +276,9 @@ def reserve_blocks(layers: Sequence[Layer], blocks: Sequence[Pair], *, divisible
     what, remedy = f"the covariance of layers with up to {max(widths):,} features", "pool the features"
     reserve(working_bytes(layers, blocks), what, remedy, divisible=divisible)
     if any(layer.distributed for layer in layers):
-        from layersim._dask import cluster, workers
+        from layersim._dask import cluster
 
-        workers.reserve(cluster.merging_bytes(8 * entries(widths, blocks)), what, remedy)
+        cluster.reserve_moments(layers, 8 * entries(widths, blocks), what, remedy)
 
 
 def collect(
