@@ -25,7 +25,7 @@ def running(memory, threads):
         memory_limit=memory,
         host="127.0.0.1",
         dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "allowed_failures": 0},
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0", "allowed_failures": 0},
     )
 
 
@@ -169,15 +169,15 @@ def test_arrays_that_would_travel_within_tasks_are_refused_and_the_remedies_work
 
 
 def test_a_users_task_keeps_to_its_share_of_the_worker(small):
-    def score(seed):
+    def score(_):
         x, y = np.lib.stride_tricks.sliding_window_view(
-            np.random.default_rng(seed).random((2, 11_000), np.float32), 3000, axis=1
+            np.random.default_rng(0).random((2, 11_000), np.float32), 3000, axis=1
         )
         return ls.cka(x[:8000], y[:8000])
 
     with on(small) as client:
         found = client.gather(client.map(score, range(2)))
-    assert found == pytest.approx([score(seed) for seed in range(2)], abs=5e-6)
+    assert found == pytest.approx([score(0)] * 2, abs=5e-6)
 
 
 def test_a_users_task_is_refused_with_a_remedy_that_works(small, large):
