@@ -1,6 +1,7 @@
 """The library inside a real process: forks, threads, interrupts, other libraries and limits on memory."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -346,6 +347,28 @@ def test_a_cap_on_memory_refuses_work_that_would_otherwise_run():
     with ls.config(memory="10MB"), pytest.raises(MemoryError, match=r"\d MB"):
         ls.gram(x)
     assert ls.gram(x).shape == (3000, 3000)
+
+
+@pytest.mark.parametrize(
+    ("measure", "shape", "remedy", "mended"),
+    [
+        (RBF_CKA, (3000, 2000), "use fewer samples", (40, 2000)),
+        (CKA, (40, 100_000), "pool the features", (40, 1000)),
+        (CKA, (9000, 200), "pool the features", (9000, 20)),
+    ],
+    ids=["pairs of samples", "pairs of wide samples", "moments"],
+)
+def test_both_remedies_of_a_refusal_work(measure, shape, remedy, mended, rng):
+    x = rng.random(shape, np.float32)
+    smaller = x[: mended[0], : mended[1]]
+    with ls.config(memory="2MB", threads=1):
+        with pytest.raises(MemoryError, match=rf"{remedy}, or allow more with config\(memory") as refusal:
+            measure.pair(x, x[::-1])
+        measure.check(smaller, smaller[::-1], measure.pair(smaller, smaller[::-1]))
+    needed = float(re.search(r"needs ([\d.]+) MB", str(refusal.value))[1])
+    with ls.config(memory=f"{needed + 0.1}MB", threads=1):
+        score = measure.pair(x, x[::-1])
+    assert score == pytest.approx(measure.pair(x, x[::-1]), abs=5e-6)
 
 
 @pytest.mark.parametrize(

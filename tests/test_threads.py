@@ -11,6 +11,7 @@ import layersim as ls
 from layersim import _parallel
 from layersim._config import describe
 from layersim._native import core
+from layersim._routes import linalg
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 LARGE = 1e12  # operations
@@ -62,8 +63,6 @@ def test_a_limit_on_blas_is_lowered_but_never_raised(users, ours, expected, monk
     def watched(*arguments, **options):
         seen.append(blas_threads())
         return decompose(*arguments, **options)
-
-    from layersim._routes import linalg
 
     monkeypatch.setattr(np.linalg, "svd", watched)
     monkeypatch.setattr(_parallel, "_NOTICEABLE", 1)

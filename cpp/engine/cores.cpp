@@ -20,7 +20,7 @@ namespace layersim {
 namespace {
 
 // The positive number that the variable's value starts with, or 0.
-int count_in(const char* variable) {
+int count_in(const char* variable) noexcept {
   const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): read while the library loads
   return value == nullptr ? 0 : static_cast<int>(std::clamp<long long>(std::strtoll(value, nullptr, 10), 0, INT_MAX));
 }
@@ -57,7 +57,7 @@ void take_part_of_cores(int part, int parts) {
 
 namespace {
 
-int usable_cores() {
+int usable_cores() noexcept {
 #ifdef __linux__
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
 #elif defined(_WIN32)

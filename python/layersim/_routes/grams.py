@@ -140,9 +140,10 @@ class Grams:
 
         modes, self._band, held = _plan(self.n, self._widths, ITEM_SIZE[arithmetic], revisited, room)
         scratch = 8 * min(TILE, self.n) * TILE * len(sources) * min(thread_count(), math.ceil(self.n / TILE) ** 2)
-        frames = 24 * sum(self._widths) + 32 * self.n * len(sources)
-        what = f"comparing all pairs of {self.n:,} samples"
-        reserve(held + scratch + frames + extra_bytes, what, "use fewer samples", divisible=divisible)
+        frames = 24 * sum(self._widths)
+        size = held + scratch + frames + 32 * self.n * len(sources) + extra_bytes
+        remedy = "pool the features" if 2 * frames > size else "use fewer samples"
+        reserve(size, f"comparing all pairs of {self.n:,} samples", remedy, divisible=divisible)
 
         kept = self._band >= self.n
         self.cycles_per_pass = sum(
