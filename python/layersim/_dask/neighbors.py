@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._dask import cluster
+from layersim._dask import cluster, workers
 from layersim._dask.sources import margin_of, read
 from layersim._dask.tiles import band_rows
 from layersim._inputs import Layer, Undefined
@@ -19,6 +19,7 @@ from layersim._types import Floats
 
 # The core's rule for ties: see cpp/reductions/neighbors.hpp.
 _SIGNIFICANT_BITS, _SAME_DIRECTION = 40, 1e-28
+_WORDS_A_CANDIDATE = 4  # of 8 bytes, in each copy of a band
 
 
 class _Candidates(NamedTuple):
@@ -75,10 +76,12 @@ def _settled(k: int, best: _Candidates) -> Neighbors:
 
 
 def find(layer: Layer, k: int, metric: str) -> Neighbors:
+    width = layer.width + _WORDS_A_CANDIDATE * k
+    workers.reserve_for_bands(layer.n, width, "pool the features" if 2 * layer.width > width else "use a smaller k")
+    rows = band_rows(layer.n, width)
     margin = margin_of(layer, metric)
     if metric == "euclidean" and margin.trace == 0:
         raise Undefined(layer, neighbors.CONSTANT)
-    rows = band_rows(layer.n, layer.width)
     bands = cluster.chunks(cluster.in_rows(layer.data, rows))
     # One more than is wanted shows whether there is a tie at the k-th place.
     load = functools.partial(cluster.loaded, layer.title, layer.bfloat16, 0)
