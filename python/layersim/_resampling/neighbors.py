@@ -67,7 +67,7 @@ def _lists_in_order(layer: Layer, k: int, metric: str) -> Callable[[Indices], Li
 
 def _standing(layer: Layer, row: int, candidates: Lists, k: int, metric: str) -> NDArray[np.int64]:
     """0, 1 or 2 for each candidate that is nearer than the row's k-th neighbour, tied with it, or further."""
-    points = layer.take(np.append(candidates, row)).values()
+    points = layer.take(np.append(candidates, np.intp(row))).values()
     points = np.ldexp(points, -np.frexp(np.abs(points).max(axis=1 if metric == "cosine" else None, keepdims=True))[1])
     if metric == "cosine":
         points /= np.linalg.norm(points, axis=1, keepdims=True)

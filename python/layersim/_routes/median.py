@@ -8,7 +8,6 @@ import itertools
 import math
 from typing import NamedTuple
 
-from layersim._memory import workspace
 from layersim._routes.grams import RELIABLE, TILE, Census, Grams, Watch
 from layersim._types import Floats
 
@@ -127,7 +126,7 @@ def _quantiles(values: Floats, shares: list[float], least: float, most: float) -
 def start(grams: Grams) -> list[Median]:
     """Bracket each layer's median from a sample of its distances. That works best if the rows are in random order."""
     n, layers = grams.n, range(len(grams))
-    capacity = max(workspace(200 * 2**20) // (24 * len(grams)), 2**16)
+    capacity = max(grams.workspace(200 * 2**20) // (24 * len(grams)), 2**16)
     groups = Groups.of_about(TILE, n)
     whole = groups.size >= n
     thinning = 1 if whole else _thinning(groups.pairs / min(capacity / 2, max(3e4, min(n * n / 300, 1e6))))

@@ -51,7 +51,7 @@ def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
         arrays |= {f"noise_{i}": squares for i, squares in enumerate(state.noise)}
         if bulk is not None:
             for i, margin in enumerate(bulk.margins):
-                arrays[f"exponents_{i}"] = np.append(margin.exponents, margin.exponent).astype(np.int32)
+                arrays[f"exponents_{i}"] = np.concatenate([margin.exponents, [margin.exponent]], dtype=np.int32)
                 arrays[f"margin_{i}"] = np.stack([margin.shift, margin.offset, margin.squares])
             arrays |= {f"block_{i}_{j}": block for (i, j), block in bulk.blocks.items()}
             arrays |= {f"cubic_{i}_{j}": cubic for (i, j), cubic in (bulk.cubics or {}).items()}
