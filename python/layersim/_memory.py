@@ -17,7 +17,7 @@ _KEPT_SHARE = 1 / 32
 
 
 class TooLarge(MemoryError):
-    """The work is refused. Fewer pairs of layers at a time might fit."""
+    """The work is beyond the plan's memory, whatever is free. Fewer pairs of layers at a time might fit."""
 
 
 def _budget() -> float:
@@ -25,6 +25,12 @@ def _budget() -> float:
     host = worker.current()
     total = min(total_memory(), host.memory)
     return min(settings().memory or _PLANNED_SHARE * total / host.tasks, total)
+
+
+def planned_limit() -> int:
+    """The most that a plan may take if it has no other choice: what an idle machine would allow."""
+    host = worker.current()
+    return settings().memory or int(min(total_memory(), host.memory) // max(2, host.tasks))
 
 
 def within_budget(size: float) -> bool:
@@ -51,7 +57,9 @@ def reserve(size: float, what: str, remedy: str = "", *, divisible: bool = False
         return
     limit = min(memory_limit(), attainable_memory()) if settings().memory else memory_limit()
     if size > limit or (divisible and not planned):
-        raise refusal(size, what, f"the limit of {format_size(limit)}", remedy, _way_to_more(size))
+        error = refusal(size, what, f"the limit of {format_size(limit)}", remedy, _way_to_more(size))
+        # Doing it in parts would change the bits, so a passing shortage must not bring that about.
+        raise error if size > planned_limit() or (divisible and not planned) else MemoryError(*error.args)
 
 
 def _way_to_more(size: float) -> str:

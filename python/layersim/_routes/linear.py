@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layersim._config import memory_limit, threads
+from layersim._config import threads
 from layersim._inputs import Layer
 from layersim._memory import within_budget
 from layersim._native import core
@@ -42,7 +42,7 @@ def takes_feature_route(
 
         if not workers.can_hold(cluster.merging_bytes(size)):
             return far_quicker  # to be refused at once, since the other route's tasks grow as n²
-    return within_budget(size) or (far_quicker and size <= memory_limit())
+    return within_budget(size) or (far_quicker and size <= planned_limit())
 
 
 def alignment(
