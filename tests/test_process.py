@@ -320,6 +320,17 @@ def test_the_bits_do_not_depend_on_how_much_memory_is_free(measure, monkeypatch)
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.parametrize("measure", ["cka", "cca"])
+def test_a_shortage_of_memory_refuses_a_grid_and_does_not_change_its_bits(measure, monkeypatch):
+    layers = np.split(related(6000, 13 * 400, 1, dtype=np.float32)[0], 13, axis=1)
+    monkeypatch.setattr("layersim._config.free_memory", lambda: 200 * 10**6)
+    with pytest.raises(MemoryError, match=r"over the limit of 100 MB.*config\(memory="):
+        ls.compare(layers, measure=measure)
+    with ls.config(memory="100MB"):
+        grid = ls.compare(layers, measure=measure)
+    Measure(measure).check(layers[0], layers[1], grid[0, 1])
+
+
 def unreadable(*shape):
     """A layer that takes no memory, and raises ValueError as soon as it is read."""
     return np.broadcast_to(np.float32("nan"), shape)

@@ -8,7 +8,7 @@ import numpy as np
 
 from layersim._config import threads
 from layersim._inputs import Layer
-from layersim._memory import within_budget
+from layersim._memory import planned_limit, within_budget
 from layersim._native import core
 from layersim._progress import tracked
 from layersim._routes import centring, moments, precision, summary

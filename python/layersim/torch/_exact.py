@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._compare import annotated, layers_to_compare, score_grid
-from layersim._config import config, memory_limit, settings
+from layersim._config import config, settings
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer
 from layersim._measures import footprint
 from layersim._measures.request import Request
 from layersim._measures.table import GRADIENTS
-from layersim._memory import TooLarge, within_budget, workspace
+from layersim._memory import TooLarge, planned_limit, within_budget, workspace
 from layersim._routes import moments
 from layersim._stream import Stream
 from layersim.torch._store import FileStore, MemoryStore, size_of
@@ -50,7 +50,7 @@ class ExactScores:
     def __init__(self, plan: Plan, spill_dir: str | os.PathLike[str] | None, cleanup: ExitStack) -> None:
         self._plan, self._layout, self._requests = plan, plan.layout, plan.requests
         self._spill_dir, self._cleanup = spill_dir, cleanup
-        self._limit = memory_limit()
+        self._limit = planned_limit()
         self._kept: MemoryStore[int] | FileStore[int] | Stream = MemoryStore()
         self._seen = self._rows = 0  # in bytes, and of the longest layer
 
