@@ -13,7 +13,18 @@ import numpy as np
 import psutil
 import pytest
 import threadpoolctl
-from support import CCA, CKA, DEBIASED_CKA, OVERLAP, RBF_CKA, SECOND_MOMENT_MEASURES, output_of, related, streamed
+from support import (
+    CCA,
+    CKA,
+    DEBIASED_CKA,
+    OVERLAP,
+    RBF_CKA,
+    SECOND_MOMENT_MEASURES,
+    Measure,
+    output_of,
+    related,
+    streamed,
+)
 
 import layersim as ls
 from layersim._config import describe

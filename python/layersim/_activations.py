@@ -29,12 +29,13 @@ class Origin(NamedTuple):
     outliers: NDArray[np.bool_] | None = None  # None if the rows were not judged
     pooled_outliers: int = 0  # the tokens that were left out of rows which stand for whole samples
     rounded_as: str | None = None  # the 16-bit or narrower float that the model gave, if the rows were widened
+    shuffle: int | None = None  # a checksum of the samples in their order, if a loader drew that at random
 
     @property
     def is_plain(self) -> bool:
         """Whether it says no more than that each row is a sample."""
         is_numbered = np.array_equal(self.groups, np.arange(len(self.groups)))
-        return is_numbered and self.outliers is None and self.rounded_as is None
+        return is_numbered and self.outliers is None and self.rounded_as is None and self.shuffle is None
 
     @property
     def is_grouped(self) -> bool:
@@ -51,8 +52,10 @@ class Origin(NamedTuple):
             with path.open("rb") as file, np.load(file) as saved:
                 if saved["format"] != FORMAT_VERSION:
                     raise ValueError(f"it has format {saved['format']}, and this release reads {FORMAT_VERSION}")
-                rounded_as = str(saved["rounded_as"]) if "rounded_as" in saved else None
-                origin = cls(saved["groups"], saved.get("outliers"), int(saved["pooled_outliers"]), rounded_as)
+                rounded_as, shuffle = (
+                    saved[name].item() if name in saved else None for name in ("rounded_as", "shuffle")
+                )
+                origin = cls(saved["groups"], saved.get("outliers"), int(saved["pooled_outliers"]), rounded_as, shuffle)
         except Exception as error:  # zipfile and NumPy's header parser raise many kinds
             raise ValueError(f"cannot read {path}: {error}") from error
         if origin.groups.shape != (n,) or (origin.outliers is not None and origin.outliers.shape != (n,)):

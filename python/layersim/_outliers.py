@@ -53,6 +53,7 @@ def screen(
     known = {i: origin for i in used if (origin := origins[i])}
     layers = [_rounded_as(layer, origin) for layer, origin in zip(layers, origins, strict=True)]
     if paired:
+        _check_same_shuffle([(layers[i], origins[i]) for i in used])
         _check_same_groups([(layers[i], origin) for i, origin in known.items()])
     pooled = max((origin.pooled_outliers for origin in known.values()), default=0)
     marks = {i: origin.outliers for i, origin in known.items() if origin.outliers is not None and choice != "keep"}
@@ -75,12 +76,24 @@ def _rounded_as(layer: Layer, origin: Origin | None) -> Layer:
     return layer
 
 
+def _check_same_shuffle(used: Sequence[tuple[Layer, Origin | None]]) -> None:
+    orders = {origin and origin.shuffle: layer for layer, origin in used}
+    if len(orders) > 1:
+        shuffled = next(layer for order, layer in orders.items() if order is not None)
+        other = next(layer for layer in orders.values() if layer is not shuffled)
+        raise ValueError(
+            f"{shuffled.title} was captured from a loader that shuffles, and {other.title} did not get the same "
+            "batches: capture with shuffle=False, or use compare_models; if the rows do correspond, pass dict() of each"
+        )
+
+
 def _check_same_groups(captured: Sequence[tuple[Layer, Origin]]) -> None:
     # Rows that are whole samples may be compared with any others, such as one token of each text.
     grouped = [(layer, origin.groups) for layer, origin in captured if origin.is_grouped]
     for (first, ours), (second, theirs) in itertools.pairwise(grouped):
-        if (differs := ours != theirs).any():
-            row = int(differs.argmax())
+        # Empty samples have no rows, and may have been skipped, so the numbers themselves can differ.
+        if (differs := (np.diff(ours) > 0) != (np.diff(theirs) > 0)).any():
+            row = int(differs.argmax()) + 1
             raise ValueError(
                 f"row {row} is from sample {ours[row]} in {first.title} but from sample {theirs[row]} in "
                 f"{second.title}: capture the same samples in the same order, and where the tokens differ, pool them "

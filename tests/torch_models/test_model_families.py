@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 hf = pytest.importorskip("transformers")
 
-from families import FAMILIES, LENGTHS, LONGEST, ON_THE_RIGHT, SAMPLES, T5, TARGET_LENGTHS  # noqa: E402
+from families import ENCODER, FAMILIES, LENGTHS, LONGEST, ON_THE_RIGHT, PAD, SAMPLES, T5, TARGET_LENGTHS, TOKENS  # noqa: E402
 
 import layersim as ls  # noqa: E402
 from layersim.torch import capture, compare_models  # noqa: E402
@@ -157,3 +157,95 @@ def test_a_random_model_matches_its_copy_and_says_so():
         grid = compare_models(model, model, batches)
     assert_allclose(grid.diagonal(), 1, atol=1e-5)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+
+def check_last_block(name, found):
+    assert_allclose(list(found.values())[-1], np.concatenate(list(alone(name).values())[-1]), atol=2e-5)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("name", ["T5", "BART"])
+def test_labels_may_be_padded_by_the_tokeniser(name, side):
+    batches = [
+        batch | {"labels": batch["labels"].where(batch["labels"] > 0, PAD)} for batch in batches_of(name, 3, side)
+    ]
+    check_last_block(name, capture(model_of(name), batches))
+
+
+def test_a_wrapped_decoder_has_its_own_mask_where_both_halves_are_as_long():
+    class Translator(Wrapper):
+        def forward(self, input_ids, attention_mask, labels):
+            return self.inner(input_ids, attention_mask, labels=labels)
+
+    check_last_block("T5", capture(Translator(model_of("T5")), batches_of("T5", SAMPLES)))
+
+
+FORMS = {
+    "arguments": lambda ids, mask: ((ids, mask), None),
+    "a row of a data set": lambda ids, mask: (ids, mask, torch.zeros(len(ids))),
+    "bare ids": lambda ids, mask: ids,
+    "another key": lambda ids, mask: {"input_ids": ids, "mask": mask},
+}
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["BERT", "Llama"])
+def test_padding_is_found_in_any_form_of_batch(name, form, side):
+    check_last_block(
+        name, capture(model_of(name), [FORMS[form](*batch.values()) for batch in batches_of(name, 4, side)])
+    )
+
+
+def test_left_padding_that_a_model_of_ones_own_mishandles_is_refused():
+    class Renaming(Wrapper):
+        def forward(self, ids, mask):
+            return self.inner(ids, attention_mask=mask)
+
+    def captured(side):
+        batches = [dict(zip(("ids", "mask"), batch.values(), strict=True)) for batch in batches_of("BERT", 4, side)]
+        return capture(Renaming(model_of("BERT")), batches)
+
+    with pytest.raises(ValueError, match=ON_THE_RIGHT):
+        captured("left")
+    check_last_block("BERT", captured("right"))
+
+
+def test_a_shared_block_and_shared_positions():
+    albert = hf.AlbertModel(hf.AlbertConfig(**TOKENS, **ENCODER, embedding_size=4))
+    batches, block = batches_of("BERT", LONGEST), "encoder.albert_layer_groups.0.albert_layers.0"
+    assert list(capture(albert, batches)) == [block, f"{block}#2"]
+    found = capture(albert, batches, layers="*.position_embeddings")["embeddings.position_embeddings"]
+    table = albert.embeddings.position_embeddings.weight.detach()
+    assert_array_equal(found, torch.cat([table[:length] for length in LENGTHS]))
+
+
+def test_a_batch_of_empty_texts_is_skipped():
+    nothing = {key: torch.zeros(1, 0, dtype=torch.long) for key in ("input_ids", "attention_mask")}
+    check_last_block("GPT-2", capture(model_of("GPT-2"), [nothing, *batches_of("GPT-2", 3)]))
+
+
+def test_the_padding_id_is_a_token_where_it_occurs_anywhere():
+    ids = torch.tensor([[5, PAD, 7, 8], [PAD, 6, 9, PAD]])
+    assert len(capture(model_of("BERT"), ids).groups) == ids.numel()
+
+
+def test_a_second_text_goes_by_its_own_mask():
+    class Siamese(Wrapper):
+        def forward(self, input_ids, attention_mask, other_ids, other_mask):
+            return self.inner(other_ids, other_mask), self.inner(input_ids=input_ids, attention_mask=attention_mask)
+
+    text = FAMILIES["BERT"].batch
+    ids, mask = text(list(range(SAMPLES)), "right").values()
+    found = capture(
+        Siamese(model_of("BERT")),
+        {"input_ids": ids, "attention_mask": mask, "other_ids": ids.flip(0), "other_mask": mask.flip(0)},
+    )
+    check_last_block("BERT", found)
+    assert_allclose(found["inner.encoder.layer.1"], np.concatenate(alone("BERT")["encoder.layer.1"][::-1]), atol=2e-5)

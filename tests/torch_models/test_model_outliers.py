@@ -265,3 +265,23 @@ def test_the_command_line_leaves_out_a_saved_captures_outliers(models, tmp_path,
     assert (grid["dropped"], "--outliers drop" in messages) == (0, True)
     grid, messages = command(tmp_path / "a", "--outliers", "drop")
     assert (grid["dropped"], "warning" in messages) == (among(torch.cat(TEXTS), [3, 4]).sum(), False)
+
+
+@pytest.mark.parametrize("features", [None, "mean"])
+@pytest.mark.parametrize("size", [1, 42])
+def test_a_text_of_one_token_is_judged_beside_the_others(models, features, size):
+    def grid(texts):
+        parts = [padded(texts[start : start + size]) for start in range(0, len(texts), size)]
+        return compare_models(*models, parts, features=features)
+
+    ordinary, huge = torch.tensor([9]), torch.tensor([3])
+    found, expected = grid([*TEXTS, ordinary, huge]), grid([*TEXTS, ordinary])
+    assert (found.n, found.dropped) == (expected.n, expected.dropped + 1)
+    assert_allclose(found.values, expected.values, atol=5e-6)
+
+
+def test_lone_tokens_that_came_too_early_to_judge_are_warned_of(models):
+    lone = padded([torch.tensor([3])])
+    with pytest.warns(ls.InterpretationWarning, match="only texts of one token.*put a longer text first"):
+        capture(models[0], [lone, *batches()])
+    assert capture(models[0], [*batches(), lone]).outliers[-1]

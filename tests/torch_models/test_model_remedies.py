@@ -134,3 +134,21 @@ def test_rows_move_to_disk_when_the_work_needs_their_room():
     model, x = named(wide=nn.Linear(6, 200)), torch.randn(1000, 6)
     with ls.config(memory="5MB"):
         assert compare_models(model, None, x.split(100), measure=["cca", "distance_correlation"])["cca"].n == 1000
+
+
+def test_a_shuffled_capture_goes_only_with_the_same_batches(tmp_path):
+    model = mlp()
+
+    def captured(seed, **options):
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        return capture(
+            model, DataLoader(TensorDataset(X), 16, shuffle=seed is not None, generator=generator), **options
+        )
+
+    shuffled = captured(1, save=tmp_path)
+    for ours in (shuffled, tmp_path):
+        for other in (captured(2), captured(None), X):
+            with pytest.raises(ValueError, match=r"a loader that shuffles.*shuffle=False.*dict\(\)"):
+                ls.compare(ours, other)
+    for pair in ((tmp_path, captured(1)), (shuffled, None), (captured(None), captured(None)), (dict(shuffled),) * 2):
+        assert np.allclose(ls.compare(*pair).diagonal(), 1)

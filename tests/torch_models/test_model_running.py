@@ -160,3 +160,8 @@ def test_work_that_cannot_fit_is_refused_after_the_first_batch(form):
     assert len(calls) == 1
     with ls.config(memory="80MB"):
         assert compare_models(model, None, form(batches), measure="cca")[0, 0] == pytest.approx(1)
+
+
+def test_a_convolution_with_as_many_channels_as_tokens_keeps_one_row_a_text():
+    model = Calls(lambda self, ids: self.conv(self.embed(ids).mT), embed=nn.Embedding(30, 4), conv=nn.Conv1d(4, 6, 1))
+    assert capture(model, torch.randint(30, (8, 6)))["conv"].shape == (8, 36)

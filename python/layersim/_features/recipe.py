@@ -101,7 +101,9 @@ class Recipe:
         if self.how == "positions":
             return counts
         if self.how != "flatten" and not counts.all():
-            raise ValueError(f"sample {counts.argmin()} has no position left for {self.how!r}: all are masked")
+            raise ValueError(
+                f"sample {counts.argmin()} has no position left for {self.how!r}: all are masked, so leave it out"
+            )
         return np.ones_like(counts)
 
     def run(self, layer: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeVar
 
@@ -9,12 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from layersim._progress import progress
 
 Result = TypeVar("Result")
 _LABEL_KEYS = ("label", "labels")
+_CHECKED_VALUES = 1024  # of each sample
 
 
 def as_batches(batches: Any) -> Iterable[Any]:
@@ -26,6 +28,23 @@ def as_batches(batches: Any) -> Iterable[Any]:
     if not isinstance(batches, Iterable) or isinstance(batches, str):
         raise TypeError(f"batches must be a DataLoader or another iterable of batches, not {type(batches).__name__}")
     return batches
+
+
+def shuffles(batches: Any) -> bool:
+    """Whether it is a loader that gives its samples in another order each time."""
+    sampler = getattr(getattr(batches, "batch_sampler", None), "sampler", None) or getattr(batches, "sampler", None)
+    random = RandomSampler | SubsetRandomSampler | WeightedRandomSampler
+    return isinstance(sampler, random) or getattr(sampler, "shuffle", False) is True
+
+
+def checksum(batch: Any, earlier: int) -> int:
+    """Of a batch as it came and of those before it, from a few values of each sample."""
+    tensor = next(tensors_in(batch), None)
+    if tensor is None:
+        texts = batch if isinstance(batch, tuple | list) else []
+        return zlib.crc32(repr([each for each in texts if isinstance(each, str | tuple | list)]).encode(), earlier)
+    values = tensor.data.reshape(len(tensor.data), tensor.data[:1].numel())
+    return zlib.crc32(on_host(values[:, :: 1 + values.shape[1] // _CHECKED_VALUES]).tobytes(), earlier)
 
 
 def count_of(batches: Iterable[Any]) -> int | None:
@@ -113,6 +132,16 @@ def input_of(batch: Any) -> Any:
             "(input, label) pairs or dicts of tensors, or become one of those through preprocess="
         )
     return given
+
+
+def by_name(model: torch.nn.Module, given: Any) -> Any:
+    """Several arguments under the names that the model gives them, which say what each is."""
+    if not _is_several(given):
+        return given
+    parameters = list(inspect.signature(model.forward).parameters.values())[: len(given)]
+    if len(parameters) < len(given) or any(each.kind is not each.POSITIONAL_OR_KEYWORD for each in parameters):
+        return given
+    return {each.name: item for each, item in zip(parameters, given, strict=True)}
 
 
 def call(model: torch.nn.Module, given: Any) -> Any:

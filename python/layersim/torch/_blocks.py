@@ -14,14 +14,17 @@ _PASSIVE = (nn.Identity, nn.Flatten, nn.Unflatten, nn.modules.dropout._DropoutNd
 _WEIGHT_HOLDERS = ("parametrizations", "_packed_params")
 # What the field calls a stage's row of blocks. Other rows, such as "experts" or "heads", run side by side.
 _ROW_NAMES = ("blocks", "layers")
-# The convolutions that cut a waveform into frames, each at a rate of its own, before a speech model's blocks.
-_FRONT_END = "feature_extractor.conv_layers."
+# What a Hugging Face model stacks before its blocks: embeddings, and the convolutions that cut a waveform into frames.
+_FRONT_ENDS = ("embed", "feature_extractor.conv_layers.")
 
 
 def default_layers(model: nn.Module) -> dict[str, nn.Module]:
     """The repeated blocks of a deep model; failing those, the innermost modules of a plain one."""
-    members = {name: module for name, module in _stack_members("", model) if _FRONT_END not in name}
-    if sum(map(is_block, members.values())) < 2 and not _is_one_block_deep(model, members):
+    members, is_configured = dict(_stack_members("", model)), configured_part(model) is not None
+    if is_configured:
+        members = {name: each for name, each in members.items() if not any(part in name for part in _FRONT_ENDS)}
+    # ALBERT runs one block many times, and a distilled model may have only one.
+    if sum(map(is_block, members.values())) < (1 if is_configured else 2):
         members = {name: module for name, module in descendants(model) if not _children("", module)}
     first_names = {module: name for name, module in reversed(members.items())}
     chosen = {
@@ -41,9 +44,17 @@ def descendants(model: nn.Module) -> Iterator[_Named]:
             yield name, module
 
 
-def _is_one_block_deep(model: nn.Module, members: dict[str, nn.Module]) -> bool:
-    """A distilled transformer may have a single block, whose parts are no more its layers than a deep one's are."""
-    return bool(members) and getattr(getattr(model, "config", None), "num_hidden_layers", None) == 1
+def configured_parts(model: nn.Module) -> Iterator[nn.Module]:
+    """The Hugging Face model that this is, or those that it wraps."""
+    if hasattr(getattr(model, "config", None), "model_type"):
+        yield model
+    else:
+        for child in model.children():
+            yield from configured_parts(child)
+
+
+def configured_part(model: nn.Module) -> nn.Module | None:
+    return next(configured_parts(model), None)
 
 
 def _stack_members(name: str, module: nn.Module) -> Iterator[_Named]:

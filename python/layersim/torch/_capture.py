@@ -18,7 +18,7 @@ from layersim.torch import _batches, _running
 from layersim.torch._choices import Choices, Loss, OfBatch
 from layersim.torch._layers import Layers
 from layersim.torch._recorder import Recorder
-from layersim.torch._rows import Rows
+from layersim.torch._rows import Record, Rows
 from layersim.torch._store import FileStore, MemoryStore, size_of
 
 _Key: TypeAlias = tuple[str, str]  # (subfolder, layer)
@@ -106,7 +106,11 @@ def capture(
         preprocess=preprocess,
         loss=loss,
     )
-    recorder, batches, origins = Recorder(model, choices, "model"), _batches.as_batches(batches), _Origins()
+    recorder, batches, origins = (
+        Recorder(model, choices, "model"),
+        _batches.as_batches(batches),
+        _Origins(_batches.shuffles(batches)),
+    )
     with _running.evaluating(recorder.model):
         parts = _parts(recorder, batches, origins)
         arrays = _gather(parts) if save is None else _save(parts, Path(save), origins)
@@ -119,9 +123,14 @@ def capture(
 class _Origins:
     """Those of each layer, batch by batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, shuffled: bool) -> None:
+        self._shuffle = 0 if shuffled else None
         self._parts: dict[str, list[Origin]] = {}
         self._samples = 0
+
+    def note(self, batch: Any) -> None:
+        if self._shuffle is not None:
+            self._shuffle = _batches.checksum(batch, self._shuffle)
 
     def add(self, layers: Mapping[str, Rows]) -> None:
         for name, rows in layers.items():
@@ -131,16 +140,21 @@ class _Origins:
     def joined(self) -> dict[str, Origin]:
         origins = {}
         for name, parts in self._parts.items():
-            groups, marks, pooled, rounded_as = zip(*parts, strict=True)
+            groups, marks, pooled, rounded_as, _ = zip(*parts, strict=True)
             judged = all(each is not None for each in marks)
             outliers = np.concatenate(marks) if judged else None
-            origins[name] = Origin(np.concatenate(groups), outliers, sum(pooled), rounded_as[0])
+            origins[name] = Origin(np.concatenate(groups), outliers, sum(pooled), rounded_as[0], self._shuffle)
         return origins
 
 
 def _parts(recorder: Recorder, batches: Iterable[Any], origins: _Origins) -> Iterator[tuple[_Part, int]]:
     """Each batch's rows, with the bytes expected from that batch to the end."""
-    for record, batches_left in _batches.results(recorder.record, batches):
+
+    def run(batch: Any) -> Record | None:
+        origins.note(batch)
+        return recorder.record(batch)
+
+    for record, batches_left in _batches.results(run, batches):
         layers = recorder.rows_of(record)
         origins.add(layers)
         part = {("", name): rows.values for name, rows in layers.items()}

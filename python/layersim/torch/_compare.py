@@ -242,5 +242,6 @@ def _mismatch(layout: Layout, counts: Mapping[int, Any]) -> str:
     return (
         f"a sample gives {ours[sample]} rows in {title(layout, i)} but {theirs[sample]} in {title(layout, j)}, so "
         "their rows do not correspond: choose layers= that run along the same positions, match maps with size= and "
-        "tokens with segments=, or take one row a sample with features='mean' and channel_axis=-1 (1 for maps)"
+        "tokens with segments=, or take one row a sample with features='mean' and channel_axis=-1 (1 for maps), or "
+        "with features='flatten'"
     )

@@ -43,7 +43,8 @@ class Selection:
             if names.isdisjoint(group):
                 listed = ", ".join(map(repr, list(group)[:5]))
                 name, tap = next(iter(group.items()))
-                cause = "some modules run only in training, or are read for their weights alone"
+                cause = "some modules run only in training, or are read for their weights alone; if their "
+                cause += f"parts run, choose those with layers='{name}.*'"
                 if isinstance(tap.module, nn.ModuleList | nn.ModuleDict):
                     cause = f"a list of modules is never called itself, so choose its members with '{name}.*'"
                 raise ValueError(f"{label} chooses only layers that never ran ({listed}): {cause}")

@@ -1,7 +1,6 @@
 """The sequences in a model's input: where they are padded, their tokens, and which of them each layer runs along."""
 
 import copy
-import dataclasses
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
@@ -12,11 +11,18 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from layersim.torch import _batches
+from layersim.torch._blocks import configured_part
 from layersim.torch._layers import ancestors
+from layersim.torch._sequences import (
+    IGNORED_LABEL,
+    Mask,
+    Sequences,
+    marks_of_padding,
+    unpadded_ids,
+    unpadded_labels,
+    up_to_the_last,
+)
 
-Mask = NDArray[np.bool_]
-
-IGNORED_LABEL = -100
 _MEDIA = ("pixel_values", "input_features", "input_values")
 # The masks of torch's own transformers are true at the padding.
 _KEY_PADDING = ("src_key_padding_mask", "key_padding_mask", "memory_key_padding_mask")
@@ -30,31 +36,13 @@ _SQUARE_MASKS = {
 }
 
 
-@dataclasses.dataclass
-class Sequences:
-    """One sequence for each sample: the model's main input, or its decoder's."""
-
-    mask: Mask  # samples × positions, true where there is no padding
-    ids: NDArray[Any] | None  # if they are of tokens
-    stated: bool  # whether the batch says where the padding is
-    order: NDArray[np.intp] | None = None  # where each position was before the padding was moved to the end
-
-    def aligned(self, values: NDArray[Any] | None) -> NDArray[Any] | None:
-        """Values for the positions of the batch as it came, put where the model saw them."""
-        if values is None or self.order is None or values.shape[1:] != self.order.shape[1:]:
-            return values
-        return np.take_along_axis(values, self.order, 1) if len(values) in (1, len(self.order)) else values
-
-    @property
-    def is_padded_at_the_end(self) -> bool:
-        return bool((self.mask[:, 1:] <= self.mask[:, :-1]).all())
-
-
 class Input:
     """What one model is given for one batch."""
 
-    def __init__(self, model: nn.Module, given: Any, sample_axis: int) -> None:
-        self._model, self._config, self.sample_axis = model, getattr(model, "config", None), sample_axis
+    def __init__(self, model: nn.Module, batch: Any, sample_axis: int) -> None:
+        self._model, self._inner, self.sample_axis = model, configured_part(model), sample_axis
+        self._config = getattr(self._inner, "config", None)
+        given = _batches.by_name(model, _batches.input_of(batch))
         self.given = copy.copy(given) if isinstance(given, MutableMapping) else given
         entries = given.items() if isinstance(given, Mapping) else ()
         self._entries = {key: item for key, item in entries if isinstance(item, torch.Tensor) and item.ndim}
@@ -64,21 +52,29 @@ class Input:
             self.samples = int(self.main.batch_sizes[0])
         else:
             self.samples = self.main.shape[sample_axis if self.main.ndim > 1 else 0]
-        self.has_decoder = getattr(self._config, "is_encoder_decoder", False) or "tgt" in self._entries
-        self.source = self._source()
+        self.is_empty = not self.samples or (self.main.data.ndim > 1 and 0 in self.main.data.shape[:2])
+        self.has_decoder = getattr(self._config, "is_encoder_decoder", False) or any(
+            key == "tgt" or key.startswith("decoder_") for key in self._entries
+        )
+        self._in_part: Sequences | None = None
+        self.source = self._source(batch)
         self.target = self._target() if self.has_decoder else None
 
-    def _source(self) -> Sequences | None:
+    def _source(self, batch: Any) -> Sequences | None:
         ids = self._tokens(self._entries.get("input_ids", self.main))
         if (mask := self._entries.get("attention_mask")) is not None:
             return self._stated(_batches.on_host(mask), ids)
         for key in _KEY_PADDING:
             if key in self._entries:
                 return self._stated(_batches.on_host(self._entries[key]) == 0, ids)
-        return None if ids is None else Sequences(np.ones(ids.shape, bool), ids, stated=False)
+        if ids is None:
+            return None
+        alike = (each for each in _batches.tensors_in(batch) if each.data.shape == self.main.data.shape)
+        others = (_batches.on_host(each.data.movedim(self.sample_axis, 0)) for each in alike)
+        return Sequences(unpadded_ids(ids, others, *self._special_ids()), ids, stated=self._config is not None)
 
     def _target(self) -> Sequences | None:
-        entries = self._entries
+        entries, (pad, ends) = self._entries, self._special_ids()
         ids = self._tokens(entries.get("decoder_input_ids", entries.get("tgt")))
         labels = self._tokens(entries.get("labels"))
         if "tgt" in entries:
@@ -87,13 +83,20 @@ class Input:
         if "decoder_attention_mask" in entries:
             return self._stated(_batches.on_host(entries["decoder_attention_mask"]), labels if ids is None else ids)
         if ids is None:  # without labels either, BART decodes its own input
-            return self.source if labels is None else Sequences(labels != IGNORED_LABEL, labels, stated=True)
-        # Ignored labels before the last that counts are a prompt, and a decoder may start from the padding token.
+            return self.source if labels is None else Sequences(unpadded_labels(labels, pad, ends), labels, stated=True)
         labelled = labels is not None and labels.shape == ids.shape
-        values, filler = (labels, IGNORED_LABEL) if labelled else (ids, getattr(self._config, "pad_token_id", None))
-        counts = np.asarray(values != filler)
-        mask = np.logical_or.accumulate(counts[:, ::-1], axis=1)[:, ::-1] | (np.arange(ids.shape[1]) == 0)
-        return Sequences(mask, ids, stated=labelled or bool(self.source and self.source.stated))
+        counts = (
+            unpadded_labels(labels, pad, ends) if labels is not None and labelled else ~marks_of_padding(ids, pad, ends)
+        )
+        return Sequences(up_to_the_last(counts), ids, stated=True)
+
+    def _special_ids(self) -> tuple[Any, list[Any]]:
+        """The id that pads, if it is known, and those that end or begin a text."""
+        if self._config is None:
+            embeddings = (each for each in self._model.modules() if isinstance(each, nn.Embedding))
+            return next((each.padding_idx for each in embeddings), None), []
+        pad, *ends = (getattr(self._config, f"{name}_token_id", None) for name in ("pad", "eos", "bos"))
+        return pad, [each for end in ends if end is not None for each in np.ravel(end).tolist()]
 
     def _tokens(self, values: Any) -> NDArray[Any] | None:
         if not isinstance(values, torch.Tensor) or values.ndim != 2 or values.dtype not in (torch.int32, torch.int64):
@@ -102,7 +105,8 @@ class Input:
 
     def _stated(self, mask: NDArray[Any], ids: NDArray[Any] | None) -> Sequences:
         if mask.ndim != 2 or len(mask) not in (1, self.samples) or mask.min(initial=0) < 0:
-            return Sequences(np.zeros((self.samples, 0), bool), None, stated=True)  # which fits no layer
+            whole = np.ones((self.samples, 0) if ids is None else ids.shape, bool)
+            return Sequences(whole, ids, stated=True, has_other_mask=True)
         mask = np.broadcast_to(mask != 0, (self.samples, mask.shape[1]))
         return Sequences(mask, ids if ids is not None and ids.shape == mask.shape else None, stated=True)
 
@@ -110,10 +114,21 @@ class Input:
 
     def align(self, *, may_move: bool) -> None:
         """Move the padding to the end if the model is known to expect it there, and otherwise number the positions."""
+        unpadded = self.source is None or self.source.mask.all()
+        if isinstance(self.given, torch.Tensor) and not unpadded:
+            self.given = _batches.by_name(self._model, (self.given,))
+            self._entries = dict(self.given) if isinstance(self.given, dict) else {}
         if not isinstance(self.given, MutableMapping):
             return
-        # XLNet's head reads the last position, so its padding belongs at the start.
-        movable = hasattr(self._config, "model_type") and getattr(self._config, "summary_type", None) != "last"
+        if (
+            self.source
+            and not unpadded
+            and "attention_mask" not in self._entries
+            and _batches.takes(self._model, "attention_mask")
+        ):
+            self._set("attention_mask", torch.tensor(self.source.mask, device=self.main.data.device).long())
+        # XLNet's head reads the last position, so its padding belongs at the start. So may a wrapper's.
+        movable = self._inner is self._model and getattr(self._config, "summary_type", None) != "last"
         for sequences, argument in self._distinct():
             if sequences.is_padded_at_the_end:
                 continue
@@ -122,7 +137,12 @@ class Input:
             elif argument not in self._entries and _numbers_positions_from_zero(self._model, argument):
                 positions = np.maximum(sequences.mask.cumsum(1) - 1, 0)
                 self._set(argument, torch.as_tensor(positions, device=self.main.data.device))
-        if self.target and "labels" in self._entries and not _batches.takes(self._model, "labels"):
+        if (
+            self.target
+            and self._inner is self._model
+            and "labels" in self._entries
+            and not _batches.takes(self._model, "labels")
+        ):
             self._decode_labels()
 
     def _distinct(self) -> list[tuple[Sequences, str]]:
@@ -175,6 +195,7 @@ class Input:
         return sample, int(padding[sample] * whole[sample])
 
     def alone(self, sample: int) -> Any:
+        """Only of input that is given by name."""
         given = copy.copy(self.given)
 
         def cut(values: torch.Tensor, axis: int, sequences: Sequences | None) -> torch.Tensor:
@@ -202,6 +223,8 @@ class Input:
         """Those that a layer runs along, if any."""
         if self.has_decoder and (after_encoder or "decoder" in name.split(".")):
             return self.target
+        if self._in_part:
+            return self._in_part
         if self.source and not self._entries.keys().isdisjoint(_MEDIA) and "input_ids" in self._entries:
             # Of a model with a tower for text and one for images or sound, only the first goes by the mask.
             for part in map(self._model.get_submodule, (name, *ancestors(name), "")):
@@ -211,6 +234,22 @@ class Input:
                     return None
         return self.source
 
+    def follow(self, part: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """A forward pre-hook for a wrapped model, which may be given another of the batch's texts, as in a Siamese one."""
+        named = _batches.by_name(part, arguments)
+        named = {**named, **keywords} if isinstance(named, dict) else keywords
+        mask, self._in_part = named.get("attention_mask"), None
+        if isinstance(mask, torch.Tensor) and mask.ndim == 2 and len(mask) == self.samples:
+            own = self._stated(_batches.on_host(mask), self._tokens(named.get("input_ids")))
+            if self.source is None or not np.array_equal(own.mask, self.source.mask):
+                if not own.is_padded_at_the_end:
+                    raise ValueError("a part of the model is given padding that is not at the end: pad on the right")
+                self._in_part = own
+
+    def is_padded(self, sequences: Sequences | None) -> bool:
+        """Whether the batch came with a mask, or shows padding."""
+        return any(key.endswith("mask") for key in self._entries) or not (sequences is None or sequences.mask.all())
+
     def mask_for(self, sequences: Sequences, length: int) -> Mask | None:
         """For a layer with so many positions, or for its first ones if the model has added padding of its own."""
         given = sequences.mask.shape[1]
@@ -218,17 +257,23 @@ class Input:
         if length == given or (length > given > 0 and pads_to_windows):
             return sequences.mask
         # A speech model has fewer frames than its input has steps, and knows how many.
-        frames = getattr(self._model, "_get_feat_extract_output_lengths", None)
-        if frames is None or not sequences.is_padded_at_the_end or int(frames(torch.tensor(given))) != length:
+        frames_of = getattr(self._inner, "_get_feat_extract_output_lengths", None)
+        if frames_of is None or not sequences.is_padded_at_the_end:
             return None
-        mask: Mask = np.arange(length) < _batches.on_host(frames(torch.as_tensor(sequences.mask.sum(1))))[:, None]
-        return mask
+        # An adapter after the blocks shortens them again.
+        for options in [{}, {"add_adapter": False}] if getattr(self._config, "add_adapter", False) else [{}]:
+            *frames, most = frames_of(torch.tensor([*sequences.mask.sum(1), given]), **options).tolist()
+            if most == length:
+                mask: Mask = np.arange(length) < np.array(frames)[:, None]
+                return mask
+        return None
 
 
 def encoder_of(model: nn.Module) -> nn.Module | None:
     """The half of an encoder-decoder that runs first."""
-    if getattr(getattr(model, "config", None), "is_encoder_decoder", False) and hasattr(model, "get_encoder"):
-        encoder: nn.Module = model.get_encoder()  # type: ignore[operator]
+    inner: Any = configured_part(model)
+    if inner is not None and getattr(inner.config, "is_encoder_decoder", False) and hasattr(inner, "get_encoder"):
+        encoder: nn.Module = inner.get_encoder()
         return encoder
     return next((module for module in model.modules() if isinstance(module, nn.TransformerEncoder)), None)
 

@@ -77,7 +77,8 @@ class Pass:
         if output is None:
             return self.reject(call, "its output holds no tensor")
         (name, _), given = call, self._given
-        tap, values = self._taps[name], self._for_each_sample(name, dense(output))
+        tap, returned = self._taps[name], dense(output)
+        values = self._for_each_sample(name, returned)
         packed = output if isinstance(output, PackedSequence) else None
         time_first = not packed and not tap.path and _axes.puts_time_first(tap.module)
         expected = 0 if packed or values.ndim < 3 else 1 if time_first else given.sample_axis
@@ -87,11 +88,11 @@ class Pass:
             cause = f"its output has shape {tuple(values.shape)}, whose {which} axis is not the {given.samples} samples"
             if time_first and len(values) == given.samples:
                 raise ValueError(f"{cause}: {_axes.TIME_FIRST}")
-            return self.reject(call, cause)
+            return self.reject(call, f"{cause}: if its part of the model has samples of its own, pass that part alone")
 
         # A module's own word is no proof while the batch is as long as a sequence, since the input may have time first.
         plain = candidates == [expected] and not (time_first and len(values) == given.samples)
-        axis = candidates[0] if plain or packed or given.samples == 1 else None
+        axis = candidates[0] if plain or packed or values is not returned or given.samples == 1 else None
         if self._known_axes.get(call) in candidates:
             axis = self._known_axes[call]
         module_name = name.rsplit(":", len(tap.path))[0]

@@ -15,9 +15,10 @@ from layersim._features import Recipe
 from layersim.torch._batches import on_host
 from layersim.torch._blocks import is_block
 from layersim.torch._choices import Choices
-from layersim.torch._padding import Input, Mask, Sequences
-from layersim.torch._rows import Positions, Record, Rows
+from layersim.torch._padding import Input
+from layersim.torch._rows import LoneTokens, Positions, Record, Rows
 from layersim.torch._running import Call
+from layersim.torch._sequences import Mask, Sequences
 
 
 @contextmanager
@@ -78,8 +79,9 @@ class Pooling:
 
     def lay_out(self, layers: Sequence[Seen]) -> None:
         waiting = [seen for seen in layers if seen.positions is None]
-        # Whole numbers that come without a mask may be a table of categories, unless every layer runs along them.
-        tokens_are_rows = len(waiting) == len(layers) and all(self._fitting_mask(seen) is not None for seen in layers)
+        # Whole numbers that come without a mask may be a table of categories, unless the blocks run along them.
+        telling = [seen for seen in layers if is_block(seen.module)] or layers
+        tokens_are_rows = all(self._fitting_mask(seen) is not None for seen in telling)
         for seen in waiting:
             with blaming(self._label, seen.call[0]):
                 self._lay_out(seen, tokens_are_rows)
@@ -96,7 +98,8 @@ class Pooling:
             lengths = on_host(pad_packed_sequence(seen.packed._replace(data=seen.packed.data[:, :1]))[1])
             mask: Mask = np.arange(lengths.max()) < lengths[:, None]
             return mask
-        if seen.sequences is None:
+        has_channels_first = isinstance(seen.module, nn.Conv1d | nn.BatchNorm1d) and self._position_axis == 1
+        if seen.sequences is None or has_channels_first:
             return None
         return self._given.mask_for(seen.sequences, seen.samples_first(seen.output).shape[self._position_axis])
 
@@ -118,7 +121,13 @@ class Pooling:
 
         fitting = self._fitting_mask(seen)
         stated = bool(seen.packed or (sequences and sequences.stated))
-        if fitting is None and stated and choices.mask is None:
+        is_known = fitting is not None and not (sequences and sequences.has_other_mask)
+        if (
+            not is_known
+            and stated
+            and choices.mask is None
+            and (fitting is not None or self._given.is_padded(sequences))
+        ):
             raise ValueError(
                 f"its output has shape {tuple(values.shape)}, which the batch's attention mask does not fit: pass "
                 "mask= with a function that gives this layer's own, or mask=False if the batches have no padding"
@@ -147,11 +156,12 @@ class Pooling:
         ids = sequences.ids if sequences and fitting is not None else None
         ids = None if ids is None else ids[:, : values.shape[self._position_axis]]
         seen.positions = Positions(values, how, axis, mask, segments, choices.size, gradient, ids=ids)
+        seen.positions.lone = None if fitting is None else fitting.sum(axis=1) == 1
         Recipe(tuple(values.shape), how, axis, mask, segments, choices.size)  # refuses now, under the layer's name
         if axis is not None and (choices.outliers == "drop" or (choices.outliers is None and ids is not None)):
             seen.positions.track = id(sequences), values.movedim(axis, -1).shape[:-1]
 
-    def record(self, layers: Mapping[str, Seen]) -> Record:
+    def record(self, layers: Mapping[str, Seen], lone_tokens: LoneTokens) -> Record:
         parts: dict[str, Rows | Positions] = {}
         for name, seen in layers.items():
             assert seen.positions is not None
@@ -160,7 +170,7 @@ class Pooling:
                     f"{self._label}: the loss does not depend on layer {name!r}, so leave it out of layers="
                 )
             parts[name] = seen.rows or seen.positions
-        return Record(parts, self._tokens(next(iter(parts.values()))))
+        return Record(parts, self._tokens(next(iter(parts.values()))), lone_tokens)
 
     def _tokens(self, layer: Rows | Positions) -> NDArray[Any] | None:
         if not isinstance(layer, Positions) or layer.ids is None or layer.mask is None:

@@ -1,7 +1,7 @@
 """One model run on batch after batch, with checks that its rows are those of the samples alone."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ from torch import nn
 
 from layersim._errors import warn
 from layersim.torch import _axes, _batches, _running
-from layersim.torch._blocks import descendants, is_block
+from layersim.torch._blocks import configured_parts, descendants, is_block
 from layersim.torch._choices import Choices
 from layersim.torch._layers import Selection, Tap
 from layersim.torch._padding import Input, encoder_of
 from layersim.torch._pass import Pass, dense
 from layersim.torch._pooling import Seen, blaming
-from layersim.torch._rows import Record, Rows
+from layersim.torch._rows import LoneTokens, Record, Rows
 from layersim.torch._running import Call, Dice
+
+_PLAINLY_NOT_NOISE = 10  # times the noise floor
 
 
 class Recorder:
@@ -36,11 +38,13 @@ class Recorder:
             witnesses = ((name, Tap(each)) for name, each in descendants(self.model) if _axes.puts_time_first(each))
             self._taps = dict(itertools.islice(witnesses, 1)) | self._taps
         self._devices, self._encoder = _running.devices_of(self.model), encoder_of(self.model)
+        self._wrapped = [part for part in configured_parts(self.model) if part is not self.model]
         self._seeds = itertools.count(torch.initial_seed())
         self._axes: dict[Call, int] = {}
         self._widths: dict[str, int] | None = None
         self._is_random: bool | None = None  # unknown until the model draws a random number
         self._padding_checked = 0
+        self._lone_tokens = LoneTokens(label)
 
     @property
     def name(self) -> str:
@@ -54,8 +58,8 @@ class Recorder:
         # Leaving inference mode lets gradients flow even where the caller has entered it.
         with torch.inference_mode(False), torch.no_grad():
             batch = _batches.prepared(batch, choices.preprocess, next(iter(self._devices), None))
-            given = Input(self.model, _batches.input_of(batch), self._sample_axis)
-            if not given.samples:
+            given = Input(self.model, batch, self._sample_axis)
+            if given.is_empty:
                 return None
             if choices.mask is not False:
                 given.align(may_move=choices.loss is None)  # a loss sees the batch as it came
@@ -69,7 +73,7 @@ class Recorder:
             layers = self._named(run)
             if choices.mask is not False and not self._is_random:
                 self._check_padding(layers.values(), given, dice)
-            return run.pooling.record(layers)
+            return run.pooling.record(layers, self._lone_tokens)
 
     def rows_of(self, record: Record) -> dict[str, Rows]:
         with blaming(self.label):
@@ -83,6 +87,8 @@ class Recorder:
             if loss is not None:
                 hooks.enter_context(_running.without_reentrant_checkpoints())
             hooks.enter_context(_running.watching(self._taps, run.visit))
+            for part in self._wrapped:
+                hooks.enter_context(part.register_forward_pre_hook(given.follow, with_kwargs=True))
             if self._encoder is not None:
                 hooks.enter_context(self._encoder.register_forward_hook(run.end_of_encoder))
             # Further passes need the input as it was, whatever the model does to it in place.
@@ -163,23 +169,33 @@ class Recorder:
     def _check_padding(self, layers: Iterable[Seen], given: Input, dice: Dice) -> None:
         """Run the most padded sample alone, and again whenever one has twice as much padding."""
         sample, padding = given.most_padded()
-        padded = {seen.call: seen for seen in layers if seen.padding is not None}
-        if not padded or padding <= 2 * self._padding_checked:
+        # Of a second text, which only a part of the model sees, it is not known how to cut the padding.
+        padded = {
+            seen.call: seen
+            for seen in layers
+            if seen.padding is not None
+            and (seen.packed or seen.sequences is given.source or seen.sequences is given.target)
+        }
+        if not padded or not isinstance(given.given, Mapping) or padding <= 2 * self._padding_checked:
             return
         self._padding_checked = padding
         try:
             alone = self._outputs(given.alone(sample), padded, dice)
         except (RuntimeError, ValueError, IndexError, AssertionError):  # the model takes one length only
             return
-        floor = _running.noise_floor(self.model)
-        for call, seen in padded.items():
-            if call in alone and (gap := _differ(*seen.beside(alone[call], sample))) > floor:
-                at_end = seen.sequences is None or seen.sequences.is_padded_at_the_end
-                raise ValueError(
-                    f"{self.label}: padding changes the other positions of layer {_name_of(call)!r} by {gap:.1%}, so "
-                    f"the scores would depend on the batching: {'' if at_end else 'pad on the right, or '}use batches "
-                    "that need no padding, such as of one sample each"
-                )
+        gaps = {call: _differ(*seen.beside(alone[call], sample)) for call, seen in padded.items() if call in alone}
+        floor, worst = _running.noise_floor(self.model), max(gaps, key=gaps.__getitem__, default=None)
+        if worst is None or gaps[worst] <= floor:
+            return
+        sequences = padded[worst].sequences
+        remedy = "" if sequences is None or sequences.is_padded_at_the_end else "pad on the right, or "
+        message = (
+            f"{self.label}: padding changes the other positions of layer {_name_of(worst)!r} by {gaps[worst]:.1%}, so "
+            f"the scores depend on the batching: {remedy}use batches that need no padding, such as of one sample each"
+        )
+        if gaps[worst] > _PLAINLY_NOT_NOISE * floor:
+            raise ValueError(message)
+        warn(message)
 
     def _check_widths(self, widths: dict[str, int]) -> None:
         self._widths = self._widths or widths

@@ -11,15 +11,19 @@ from numpy.typing import NDArray
 
 from layersim import _outliers
 from layersim._activations import Origin
+from layersim._errors import warn
 from layersim._features import Recipe
 from layersim._features.checks import word_numbers
 from layersim._inputs.layer import coarse_float
+from layersim._native import core
 from layersim._outliers import Marks
 from layersim._types import Floats
 from layersim.torch._batches import on_host
-from layersim.torch._padding import Mask
+from layersim.torch._sequences import Mask
 
 Indices = NDArray[np.intp]
+
+_ENOUGH_TOKENS = 1024  # for a median
 
 
 class Rows(NamedTuple):
@@ -51,6 +55,7 @@ class Positions:
     #: Layers with the same track run along the same positions, and share their outliers. None if it is not judged.
     track: Hashable = None
     ids: NDArray[Any] | None = None
+    lone: Marks | None = None  # for each sample, whether it has a single position, before any mask of the caller's
 
     def recipe(self, mask: NDArray[Any] | None) -> Recipe:
         return Recipe(tuple(self.values.shape), self.how, self.channel_axis, mask, self.segments, self.size)
@@ -69,16 +74,44 @@ class Positions:
         return on_host(torch.linalg.vector_norm(values, dim=self.channel_axis))
 
 
+class LoneTokens:
+    """A text of one token is its own median, so it is judged beside the tokens of the first longer texts."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._others: dict[str, Floats] = {}
+        self._longest_unjudged: dict[str, float] = {}
+
+    def outliers(self, layer: str, lengths: Floats, lone: Marks) -> Marks:
+        others = self._others.get(layer, np.empty(0))
+        if len(others) < _ENOUGH_TOKENS:
+            others = self._others[layer] = np.concatenate([others, lengths[~lone][: _ENOUGH_TOKENS - len(others)]])
+        if not len(others):
+            self._longest_unjudged[layer] = lengths.max(initial=self._longest_unjudged.get(layer, 0.0))
+        limit = core.outlier_limit(others) if lone.any() or self._longest_unjudged else np.inf
+        if len(others) and self._longest_unjudged.pop(layer, 0.0) > limit:
+            self._longest_unjudged.clear()
+            warn(
+                f"{self._label}: the first batches held only texts of one token, which were kept, and in layer "
+                f"{layer!r} they are outliers beside the later texts: put a longer text first"
+            )
+        return lone & (lengths > limit)
+
+
 class Track:
     """The positions that some layers share, in the order of their samples and without the masked ones."""
 
-    def __init__(self, layers: Sequence[Positions]) -> None:
-        first, lengths = layers[0], [layer.lengths() for layer in layers]
+    def __init__(self, layers: Mapping[str, Positions], lone_tokens: LoneTokens) -> None:
+        first, lengths = next(iter(layers.values())), [layer.lengths() for layer in layers.values()]
         mask = first.recipe(first.mask).mask  # which is checked by then
         self._mask: Mask = np.ones(lengths[0].shape, bool) if mask is None else mask
         self.counts = self._mask.reshape(len(self._mask), -1).sum(1)
         self.ids = None if first.ids is None else first.ids[self._mask]
         self.outliers = _outliers.of_any(_outliers.among(each[self._mask], self.counts) for each in lengths)
+        if first.lone is not None:
+            lone = np.repeat(first.lone, self.counts)
+            for name, each in zip(layers, lengths, strict=True):
+                self.outliers |= lone_tokens.outliers(name, each[self._mask], lone)
 
         self._samples = np.repeat(np.arange(len(self.counts)), self.counts)
         self.words: Indices | None = None  # each position's, through the batch; -1 if it is in none
@@ -131,15 +164,17 @@ class Track:
 class Record:
     """What one model gave for one batch."""
 
-    def __init__(self, layers: Mapping[str, Rows | Positions], tokens: NDArray[Any] | None) -> None:
+    def __init__(
+        self, layers: Mapping[str, Rows | Positions], tokens: NDArray[Any] | None, lone_tokens: LoneTokens
+    ) -> None:
         self._layers = dict(layers)
         #: The token that each row stands for, when the rows are tokens by default.
         self.tokens = tokens
-        judged = [layer for layer in layers.values() if isinstance(layer, Positions) and layer.track is not None]
-        self._tracks = {
-            track: Track([layer for layer in judged if layer.track == track])
-            for track in dict.fromkeys(layer.track for layer in judged)
-        }
+        tracks: dict[Hashable, dict[str, Positions]] = {}
+        for name, layer in layers.items():
+            if isinstance(layer, Positions) and layer.track is not None:
+                tracks.setdefault(layer.track, {})[name] = layer
+        self._tracks = {key: Track(members, lone_tokens) for key, members in tracks.items()}
 
     def share_outliers_with(self, other: "Record") -> None:
         for ours, theirs in itertools.product(self._tracks.values(), other._tracks.values()):

@@ -24,6 +24,10 @@ Output: TypeAlias = torch.Tensor | PackedSequence
 #: Sees each output, or None if there is no tensor, and may return a tensor for the model to use in its place.
 Visit: TypeAlias = Callable[[Call, Output | None], torch.Tensor | None]
 
+# Two runs on the same sample differ by up to so many roundings of the model's coarsest type, since the shape of a batch
+# changes the order of its sums. In float32 that is far below what could move a score, so a larger share is let pass.
+_ROUNDINGS, _LEAST_NOISE = 6, 1e-3
+
 
 def unwrapped(model: nn.Module, label: str) -> nn.Module:
     """The module within wrappers that would skip its hooks, or call them on parts of a batch."""
@@ -55,7 +59,7 @@ def noise_floor(model: nn.Module) -> float:
             dtypes.add(torch.get_autocast_dtype(kind))
         if kind != "cpu":  # a GPU may round float32's products to the digits of float16
             dtypes.add(torch.float16)
-    return float(3 * max(torch.finfo(dtype).eps for dtype in {*dtypes, torch.float32}) ** 0.5)
+    return max(_LEAST_NOISE, _ROUNDINGS * max(torch.finfo(dtype).eps for dtype in dtypes))
 
 
 @contextmanager
