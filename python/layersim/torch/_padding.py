@@ -235,7 +235,7 @@ class Input:
         return self.source
 
     def follow(self, part: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        """A forward pre-hook for a wrapped model, which may be given another of the batch's texts, as in a Siamese one."""
+        """A forward pre-hook for a wrapped model, which may be given another text, as in a Siamese one."""
         named = _batches.by_name(part, arguments)
         named = {**named, **keywords} if isinstance(named, dict) else keywords
         mask, self._in_part = named.get("attention_mask"), None
