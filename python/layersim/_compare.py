@@ -99,7 +99,9 @@ def score_pair(
     if outliers is not None:
         x, y = screened_pair(request, x, y, outliers, gradients, titles)
     # The core checks neither the shapes of maps whose features must correspond, nor how coarse a layer's rounding is.
-    needs_layers = request.finds_ranks or (request.measure.pairs_columns and getattr(x, "ndim", 0) > 2)
+    needs_layers = (request.measure.pairs_columns and getattr(x, "ndim", 0) > 2) or (
+        request.finds_ranks and min(getattr(x, "itemsize", 0), getattr(y, "itemsize", 0)) <= 2
+    )
     answer = None if needs_layers else direct.of_pair(request.question, (x, y, *gradients))
     if isinstance(answer, float):
         return answer

@@ -4,13 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from layersim._grid import Grid
 from layersim._inputs import Layout
 from layersim._measures.scores import Scores
-from layersim._measures.table import MEASURES
-from layersim._types import Floats
+from layersim._measures.table import MEASURES, Measure
+from layersim._types import Pair
 
 
 def grid_of(scores: Scores, layout: Layout, n: int, measure: str, options: Mapping[str, Any]) -> Grid:
@@ -29,9 +27,9 @@ def labelled(
     options: Mapping[str, Any],
 ) -> Grid:
     """The figures are in the order of the layout's pairs. `ranks` are of the layers as rows, and as columns."""
-    matrix, first = layout.matrix(values), layout.first_column
+    first = layout.first_column
     if layout.one_sided and measure in MEASURES:
-        _restore_symmetry(matrix, measure, options)
+        values = _symmetric(dict(zip(layout.pairs, values, strict=True)), MEASURES[measure], options)
     causes: dict[str, str] = {}
     for i, cause in sorted(undefined.items()):
         name = layout.names[i]
@@ -40,7 +38,7 @@ def labelled(
         causes[name] = f"{causes[name]}; {cause}" if name in causes else cause
     rows, columns = range(len(layout.rows)), range(first, first + len(layout.columns))
     return Grid(
-        values=matrix,
+        values=layout.matrix(values),
         rows=layout.rows,
         columns=layout.columns,
         chance=layout.matrix(chance),
@@ -52,12 +50,16 @@ def labelled(
     )
 
 
-def _restore_symmetry(matrix: Floats, measure: str, options: Mapping[str, Any]) -> None:
+def _symmetric(values: Mapping[Pair, float], measure: Measure, options: Mapping[str, Any]) -> list[float]:
     """Rounding may part a cell from its mirror image, or the diagonal from 1, and SciPy takes no such distances."""
-    entry, metric = MEASURES[measure], options.get("metric")
+    metric = options.get("metric")
     if isinstance(metric, list) and metric[0] != metric[1]:
-        return
-    if entry.symmetric:
-        np.copyto(matrix, np.minimum(matrix, matrix.T), where=~np.isnan(matrix.T))
-    if entry.own_score is not None and not options.get("ridge"):
-        np.fill_diagonal(matrix, np.where(np.isnan(matrix.diagonal()), np.nan, entry.own_score))
+        return list(values.values())
+    own = None if options.get("ridge") else measure.own_score
+
+    def restored(i: int, j: int, value: float) -> float:
+        if i == j:
+            return value if own is None or math.isnan(value) else own
+        return values.get((j, i), value) if measure.symmetric and i > j else value
+
+    return [restored(i, j, value) for (i, j), value in values.items()]

@@ -27,6 +27,7 @@ class Request(NamedTuple):
     options: dict[str, Any]  # shared between calls, so never changed
     varied: str | None  # the option that was given a sequence of values
     weighs_by_length: bool  # whether outliers can decide the score, under these options
+    finds_ranks: bool
     question: core.Question | None  # for the direct route
 
     @classmethod
@@ -34,7 +35,9 @@ class Request(NamedTuple):
         options = measure.checked(given)
         varied = next((name for name in ("bandwidth", "sigma") if isinstance(options.get(name), list)), None)
         by_length = measure.weighs_by_length and options.get("kernel", "linear") == "linear"
-        return cls(measure, options, varied, by_length, question_for(measure.name, options, by_length))
+        return cls(
+            measure, options, varied, by_length, "rtol" in options, question_for(measure.name, options, by_length)
+        )
 
     @property
     def needs_samples(self) -> bool:
@@ -43,10 +46,6 @@ class Request(NamedTuple):
     @property
     def takes_rough_totals(self) -> bool:
         return self.measure.takes_rough_totals and not self.options.get("debiased")
-
-    @property
-    def finds_ranks(self) -> bool:
-        return "rtol" in self.options
 
     def question_about(self, layers: Sequence[Layer]) -> core.Question | None:
         """The direct route finds ranks by `rtol` alone, which is not enough for coarsely rounded layers."""

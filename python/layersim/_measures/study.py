@@ -91,8 +91,13 @@ def dominant_outliers(layers: Sequence[Layer], effective_rows: Mapping[int, floa
     """The first few outliers of each layer in which they hold most of the sum of squares."""
     found = {}
     for i, layer in enumerate(layers):
-        search = functools.partial(_dominant_outliers, effective_rows.get(i, math.nan) / layer.n)
-        if rows := _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer]))):
+        share = effective_rows.get(i, math.nan) / layer.n
+        if layer.lazy:
+            search = functools.partial(_dominant_outliers, share)
+            rows = _of_first_rows([layer], search, min(_ROWS_TO_SEARCH, block_rows([layer])))
+        else:
+            rows = _dominant_outliers(share, [layer])
+        if rows:
             found[i] = rows
     return found
 

@@ -108,9 +108,8 @@ class Stream:
         try:
             if not state.has_room(layers):
                 self._state = state = state.drained()
-            self._state = state = state._replace(dropped=state.dropped + (dropped or 0), outliers=outliers).with_batch(
-                layers
-            )
+            noted = state._replace(dropped=state.dropped + (dropped or 0), outliers=outliers)
+            self._state = state = noted.with_batch(layers)
         except Undefined as error:
             raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
         return state
