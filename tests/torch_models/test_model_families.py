@@ -1,5 +1,6 @@
 """With defaults, every architecture gives the rows that its samples give alone, however they are batched."""
 
+import copy
 import functools
 import inspect
 
@@ -249,3 +250,9 @@ def test_a_second_text_goes_by_its_own_mask():
     )
     check_last_block("BERT", found)
     assert_allclose(found["inner.encoder.layer.1"], np.concatenate(alone("BERT")["encoder.layer.1"][::-1]), atol=2e-5)
+
+
+def test_time_first_blocks_are_told_from_samples_after_padding_has_moved():
+    model = copy.deepcopy(model_of("XLNet"))
+    model.config.summary_type = "first"
+    check_last_block("XLNet", capture(model, batches_of("XLNet", LONGEST, "left")))

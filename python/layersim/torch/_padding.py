@@ -1,33 +1,19 @@
-"""The sequences in a model's input: where they are padded, their tokens, and which of them each layer runs along."""
+"""Undoing padding: each token gets the position that it would have without any, and a sample can be run alone."""
 
 import copy
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
-from torch.nn.utils.rnn import PackedSequence
 
 from layersim.torch import _batches
-from layersim.torch._blocks import configured_part
-from layersim.torch._layers import ancestors
-from layersim.torch._sequences import (
-    IGNORED_LABEL,
-    Mask,
-    Sequences,
-    marks_of_padding,
-    unpadded_ids,
-    unpadded_labels,
-    up_to_the_last,
-)
+from layersim.torch._input import Input
+from layersim.torch._sequences import IGNORED_LABEL, Sequences
 
-_MEDIA = ("pixel_values", "input_features", "input_values")
-# The masks of torch's own transformers are true at the padding.
-_KEY_PADDING = ("src_key_padding_mask", "key_padding_mask", "memory_key_padding_mask")
-_DECODER_KEYS = ("labels", "tgt", "tgt_key_padding_mask")
-# Their other masks have an axis for the attending positions and one for the attended: whether each is the decoder's.
+# These masks of torch's transformers have an axis for the attending positions and one for the attended: whether each
+# is the decoder's.
 _SQUARE_MASKS = {
     "mask": (False, False),
     "src_mask": (False, False),
@@ -36,246 +22,91 @@ _SQUARE_MASKS = {
 }
 
 
-class Input:
-    """What one model is given for one batch."""
-
-    def __init__(self, model: nn.Module, batch: Any, sample_axis: int) -> None:
-        self._model, self._inner, self.sample_axis = model, configured_part(model), sample_axis
-        self._config = getattr(self._inner, "config", None)
-        given = _batches.by_name(model, _batches.input_of(batch))
-        self.given = copy.copy(given) if isinstance(given, MutableMapping) else given
-        entries = given.items() if isinstance(given, Mapping) else ()
-        self._entries = {key: item for key, item in entries if isinstance(item, torch.Tensor) and item.ndim}
-        named = (getattr(model, "main_input_name", None), "input_ids", "inputs_embeds", "src", "tgt")
-        self.main = next(_batches.tensors_in([*map(self._entries.get, named), given]))
-        if isinstance(self.main, PackedSequence):
-            self.samples = int(self.main.batch_sizes[0])
-        else:
-            self.samples = self.main.shape[sample_axis if self.main.ndim > 1 else 0]
-        self.is_empty = not self.samples or (self.main.data.ndim > 1 and 0 in self.main.data.shape[:2])
-        self.has_decoder = getattr(self._config, "is_encoder_decoder", False) or any(
-            key == "tgt" or key.startswith("decoder_") for key in self._entries
-        )
-        self._in_part: Sequences | None = None
-        self.source = self._source(batch)
-        self.target = self._target() if self.has_decoder else None
-
-    def _source(self, batch: Any) -> Sequences | None:
-        ids = self._tokens(self._entries.get("input_ids", self.main))
-        if (mask := self._entries.get("attention_mask")) is not None:
-            return self._stated(_batches.on_host(mask), ids)
-        for key in _KEY_PADDING:
-            if key in self._entries:
-                return self._stated(_batches.on_host(self._entries[key]) == 0, ids)
-        if ids is None:
-            return None
-        alike = (each for each in _batches.tensors_in(batch) if each.data.shape == self.main.data.shape)
-        others = (_batches.on_host(each.data.movedim(self.sample_axis, 0)) for each in alike)
-        return Sequences(unpadded_ids(ids, others, *self._special_ids()), ids, stated=self._config is not None)
-
-    def _target(self) -> Sequences | None:
-        entries, (pad, ends) = self._entries, self._special_ids()
-        ids = self._tokens(entries.get("decoder_input_ids", entries.get("tgt")))
-        labels = self._tokens(entries.get("labels"))
-        if "tgt" in entries:
-            padding = entries.get("tgt_key_padding_mask")
-            return None if padding is None else self._stated(_batches.on_host(padding) == 0, ids)
-        if "decoder_attention_mask" in entries:
-            return self._stated(_batches.on_host(entries["decoder_attention_mask"]), labels if ids is None else ids)
-        if ids is None:  # without labels either, BART decodes its own input
-            return self.source if labels is None else Sequences(unpadded_labels(labels, pad, ends), labels, stated=True)
-        labelled = labels is not None and labels.shape == ids.shape
-        counts = (
-            unpadded_labels(labels, pad, ends) if labels is not None and labelled else ~marks_of_padding(ids, pad, ends)
-        )
-        return Sequences(up_to_the_last(counts), ids, stated=True)
-
-    def _special_ids(self) -> tuple[Any, list[Any]]:
-        """The id that pads, if it is known, and those that end or begin a text."""
-        if self._config is None:
-            embeddings = (each for each in self._model.modules() if isinstance(each, nn.Embedding))
-            return next((each.padding_idx for each in embeddings), None), []
-        pad, *ends = (getattr(self._config, f"{name}_token_id", None) for name in ("pad", "eos", "bos"))
-        return pad, [each for end in ends if end is not None for each in np.ravel(end).tolist()]
-
-    def _tokens(self, values: Any) -> NDArray[Any] | None:
-        if not isinstance(values, torch.Tensor) or values.ndim != 2 or values.dtype not in (torch.int32, torch.int64):
-            return None
-        return _batches.on_host(values.movedim(self.sample_axis, 0))
-
-    def _stated(self, mask: NDArray[Any], ids: NDArray[Any] | None) -> Sequences:
-        if mask.ndim != 2 or len(mask) not in (1, self.samples) or mask.min(initial=0) < 0:
-            whole = np.ones((self.samples, 0) if ids is None else ids.shape, bool)
-            return Sequences(whole, ids, stated=True, has_other_mask=True)
-        mask = np.broadcast_to(mask != 0, (self.samples, mask.shape[1]))
-        return Sequences(mask, ids if ids is not None and ids.shape == mask.shape else None, stated=True)
-
-    # Giving each token the position that it would have without padding
-
-    def align(self, *, may_move: bool) -> None:
-        """Move the padding to the end if the model is known to expect it there, and otherwise number the positions."""
-        unpadded = self.source is None or self.source.mask.all()
-        if isinstance(self.given, torch.Tensor) and not unpadded:
-            self.given = _batches.by_name(self._model, (self.given,))
-            self._entries = dict(self.given) if isinstance(self.given, dict) else {}
-        if not isinstance(self.given, MutableMapping):
-            return
-        if (
-            self.source
-            and not unpadded
-            and "attention_mask" not in self._entries
-            and _batches.takes(self._model, "attention_mask")
-        ):
-            self._set("attention_mask", torch.tensor(self.source.mask, device=self.main.data.device).long())
-        # XLNet's head reads the last position, so its padding belongs at the start. So may a wrapper's.
-        movable = self._inner is self._model and getattr(self._config, "summary_type", None) != "last"
-        for sequences, argument in self._distinct():
-            if sequences.is_padded_at_the_end:
-                continue
-            if may_move and movable:
-                self._move_padding(sequences)
-            elif argument not in self._entries and _numbers_positions_from_zero(self._model, argument):
-                positions = np.maximum(sequences.mask.cumsum(1) - 1, 0)
-                self._set(argument, torch.as_tensor(positions, device=self.main.data.device))
-        if (
-            self.target
-            and self._inner is self._model
-            and "labels" in self._entries
-            and not _batches.takes(self._model, "labels")
-        ):
-            self._decode_labels()
-
-    def _distinct(self) -> list[tuple[Sequences, str]]:
-        """Each with the name of the argument that numbers its positions."""
-        both = [
-            (self.source, "position_ids"),
-            (None if self.target is self.source else self.target, "decoder_position_ids"),
-        ]
-        return [(sequences, argument) for sequences, argument in both if sequences]
-
-    def _set(self, key: str, values: torch.Tensor) -> None:
-        self.given[key] = self._entries[key] = values
-
-    def _move_padding(self, sequences: Sequences) -> None:
-        order = sequences.order = np.argsort(~sequences.mask, axis=1, kind="stable")
-        for key, values in self._entries.items():
-            if self._sequences_of(key) is sequences and (axis := self._time_axis(key, sequences)):
-                shape = [len(order), *(-1 if each == axis else 1 for each in range(1, values.ndim))]
-                self._set(key, values.take_along_dim(torch.as_tensor(order, device=values.device).reshape(shape), axis))
-        sequences.mask, sequences.ids = np.take_along_axis(sequences.mask, order, 1), sequences.aligned(sequences.ids)
-
-    def _decode_labels(self) -> None:
-        """A model without a head takes no labels, so its decoder gets them as one with a head would give them."""
-        labels, start = self._entries["labels"], getattr(self._config, "decoder_start_token_id", None)
-        if labels.ndim == 2 and start is not None and "decoder_input_ids" not in self._entries:
-            shifted = nn.functional.pad(labels[:, :-1], (1, 0), value=start)
-            self._set("decoder_input_ids", shifted.masked_fill(shifted == IGNORED_LABEL, start))
-
-    def _sequences_of(self, key: str) -> Sequences | None:
-        return self.target if self.has_decoder and (key.startswith("decoder_") or key in _DECODER_KEYS) else self.source
-
-    def _sample_axis_of(self, key: str) -> int:
-        return 0 if key.endswith("mask") or self._entries[key].ndim == 1 else self.sample_axis
-
-    def _time_axis(self, key: str, sequences: Sequences) -> int | None:
-        values, sample_axis, (samples, length) = self._entries[key], self._sample_axis_of(key), sequences.mask.shape
-        if values.ndim < 2 or values.shape[sample_axis] != samples or key.startswith("pixel_"):
-            return None
-        axes = (1, values.ndim - 1) if key == "input_features" else (1 - sample_axis,)  # a spectrogram has time last
-        return next((axis for axis in axes if values.shape[axis] == length), None)
-
-    # One sample without its padding
-
-    def most_padded(self) -> tuple[int, int]:
-        """The sample with the most padding, of those that are not all padding, and how much that is."""
-        padding, whole = np.zeros(self.samples, int), np.ones(self.samples, bool)
-        for sequences, _ in self._distinct():
-            padding, whole = padding + (~sequences.mask).sum(1), whole & sequences.mask.any(1)
-        sample = int((padding * whole).argmax())
-        return sample, int(padding[sample] * whole[sample])
-
-    def alone(self, sample: int) -> Any:
-        """Only of input that is given by name."""
-        given = copy.copy(self.given)
-
-        def cut(values: torch.Tensor, axis: int, sequences: Sequences | None) -> torch.Tensor:
-            if sequences is None or values.shape[axis] != sequences.mask.shape[1]:
-                return values
-            kept = np.flatnonzero(sequences.mask[sample])
-            return values.index_select(axis, torch.as_tensor(kept, device=values.device))
-
-        for key, values in self._entries.items():
-            sequences, sample_axis = self._sequences_of(key), self._sample_axis_of(key)
-            if key in _SQUARE_MASKS and values.ndim == 2:
-                for axis, of_decoder in enumerate(_SQUARE_MASKS[key]):
-                    values = cut(values, axis, self.target if of_decoder else self.source)
-            elif values.shape[sample_axis] == self.samples:
-                # Whisper takes spectrograms of one length only, so their padding is part of the sample.
-                if sequences and self._time_axis(key, sequences) == 1 - sample_axis:
-                    values = cut(values, 1 - sample_axis, sequences)
-                values = values.narrow(sample_axis, sample, 1)
-            given[key] = values
-        return given
-
-    # The mask that fits a layer
-
-    def sequences_for(self, name: str, after_encoder: bool) -> Sequences | None:
-        """Those that a layer runs along, if any."""
-        if self.has_decoder and (after_encoder or "decoder" in name.split(".")):
-            return self.target
-        if self._in_part:
-            return self._in_part
-        if self.source and not self._entries.keys().isdisjoint(_MEDIA) and "input_ids" in self._entries:
-            # Of a model with a tower for text and one for images or sound, only the first goes by the mask.
-            for part in map(self._model.get_submodule, (name, *ancestors(name), "")):
-                if _batches.takes(part, "input_ids"):
-                    break
-                if any(_batches.takes(part, key) for key in _MEDIA):
-                    return None
-        return self.source
-
-    def follow(self, part: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        """A forward pre-hook for a wrapped model, which may be given another text, as in a Siamese one."""
-        named = _batches.by_name(part, arguments)
-        named = {**named, **keywords} if isinstance(named, dict) else keywords
-        mask, self._in_part = named.get("attention_mask"), None
-        if isinstance(mask, torch.Tensor) and mask.ndim == 2 and len(mask) == self.samples:
-            own = self._stated(_batches.on_host(mask), self._tokens(named.get("input_ids")))
-            if self.source is None or not np.array_equal(own.mask, self.source.mask):
-                if not own.is_padded_at_the_end:
-                    raise ValueError("a part of the model is given padding that is not at the end: pad on the right")
-                self._in_part = own
-
-    def is_padded(self, sequences: Sequences | None) -> bool:
-        """Whether the batch came with a mask, or shows padding."""
-        return any(key.endswith("mask") for key in self._entries) or not (sequences is None or sequences.mask.all())
-
-    def mask_for(self, sequences: Sequences, length: int) -> Mask | None:
-        """For a layer with so many positions, or for its first ones if the model has added padding of its own."""
-        given = sequences.mask.shape[1]
-        pads_to_windows = any(hasattr(self._config, name) for name in ("attention_window", "num_random_blocks"))
-        if length == given or (length > given > 0 and pads_to_windows):
-            return sequences.mask
-        # A speech model has fewer frames than its input has steps, and knows how many.
-        frames_of = getattr(self._inner, "_get_feat_extract_output_lengths", None)
-        if frames_of is None or not sequences.is_padded_at_the_end:
-            return None
-        # An adapter after the blocks shortens them again.
-        for options in [{}, {"add_adapter": False}] if getattr(self._config, "add_adapter", False) else [{}]:
-            *frames, most = frames_of(torch.tensor([*sequences.mask.sum(1), given]), **options).tolist()
-            if most == length:
-                mask: Mask = np.arange(length) < np.array(frames)[:, None]
-                return mask
-        return None
+def align(given: Input, *, may_move: bool) -> None:
+    """Move the padding to the end if the model is known to expect it there, and otherwise number the positions."""
+    model, source = given.model, given.source
+    if source and not source.mask.all():
+        _state_mask(given, source)
+    if not isinstance(given.given, MutableMapping):
+        return
+    # XLNet's head reads the last position, so its padding belongs at the start. So may a wrapper's.
+    movable = given.inner is model and getattr(given.config, "summary_type", None) != "last"
+    for argument, sequences in _distinct(given).items():
+        if sequences.is_padded_at_the_end:
+            continue
+        if may_move and movable:
+            _move_padding(given, sequences)
+        elif argument not in given.entries and _numbers_positions_from_zero(model, argument):
+            positions = np.maximum(sequences.mask.cumsum(1) - 1, 0)
+            given.replace(argument, torch.as_tensor(positions, device=given.main.data.device))
+    if given.target and given.inner is model and "labels" in given.entries and not _batches.takes(model, "labels"):
+        _decode_labels(given)
 
 
-def encoder_of(model: nn.Module) -> nn.Module | None:
-    """The half of an encoder-decoder that runs first."""
-    inner: Any = configured_part(model)
-    if inner is not None and getattr(inner.config, "is_encoder_decoder", False) and hasattr(inner, "get_encoder"):
-        encoder: nn.Module = inner.get_encoder()
-        return encoder
-    return next((module for module in model.modules() if isinstance(module, nn.TransformerEncoder)), None)
+def most_padded(given: Input) -> tuple[int, int]:
+    """The sample with the most padding, of those that are not all padding, and how much that is."""
+    padding, whole = np.zeros(given.samples, int), np.ones(given.samples, bool)
+    for sequences in _distinct(given).values():
+        padding, whole = padding + (~sequences.mask).sum(1), whole & sequences.mask.any(1)
+    sample = int((padding * whole).argmax())
+    return sample, int(padding[sample] * whole[sample])
+
+
+def alone(given: Input, sample: int) -> Any:
+    """One sample without its padding, of input that is given by name."""
+    arguments, is_torchs = copy.copy(given.given), not given.entries.keys().isdisjoint(("src", "tgt"))
+
+    def cut(values: torch.Tensor, axis: int, sequences: Sequences | None) -> torch.Tensor:
+        if sequences is None or values.shape[axis] != sequences.mask.shape[1]:
+            return values
+        return values.index_select(axis, torch.as_tensor(np.flatnonzero(sequences.mask[sample]), device=values.device))
+
+    for key, values in given.entries.items():
+        sequences, sample_axis = given.sequences_of(key), given.sample_axis_of(key)
+        if is_torchs and key in _SQUARE_MASKS and values.ndim == 2:
+            for axis, of_decoder in enumerate(_SQUARE_MASKS[key]):
+                values = cut(values, axis, given.target if of_decoder else given.source)
+        elif values.shape[sample_axis] == given.samples:
+            # Whisper takes spectrograms of one length only, so their padding is part of the sample.
+            if sequences and given.time_axis_of(key, sequences) == 1 - sample_axis:
+                values = cut(values, 1 - sample_axis, sequences)
+            values = values.narrow(sample_axis, sample, 1)
+        arguments[key] = values
+    return arguments
+
+
+def _distinct(given: Input) -> dict[str, Sequences]:
+    """Each under the name of the argument that numbers its positions."""
+    both = {"position_ids": given.source, "decoder_position_ids": given.target is not given.source and given.target}
+    return {argument: sequences for argument, sequences in both.items() if sequences}
+
+
+def _state_mask(given: Input, source: Sequences) -> None:
+    """Tell the model of padding that the batch only shows."""
+    if isinstance(given.given, torch.Tensor) and isinstance(
+        named := _batches.by_name(given.model, (given.given,)), dict
+    ):
+        given.given, given.entries = named, dict(named)
+    unstated = isinstance(given.given, MutableMapping) and "attention_mask" not in given.entries
+    if unstated and _batches.takes(given.model, "attention_mask"):
+        given.replace("attention_mask", torch.tensor(source.mask, device=given.main.data.device).long())
+
+
+def _move_padding(given: Input, sequences: Sequences) -> None:
+    order = sequences.order = np.argsort(~sequences.mask, axis=1, kind="stable")
+    for key, values in given.entries.items():
+        if given.sequences_of(key) is sequences and (axis := given.time_axis_of(key, sequences)):
+            shape = [len(order), *(-1 if each == axis else 1 for each in range(1, values.ndim))]
+            given.replace(key, values.take_along_dim(torch.as_tensor(order, device=values.device).reshape(shape), axis))
+    sequences.mask, sequences.ids = np.take_along_axis(sequences.mask, order, 1), sequences.aligned(sequences.ids)
+
+
+def _decode_labels(given: Input) -> None:
+    """A model without a head takes no labels, so its decoder gets them as one with a head would give them."""
+    labels, start = given.entries["labels"], getattr(given.config, "decoder_start_token_id", None)
+    if labels.ndim == 2 and start is not None and "decoder_input_ids" not in given.entries:
+        shifted = nn.functional.pad(labels[:, :-1], (1, 0), value=start)
+        given.replace("decoder_input_ids", shifted.masked_fill(shifted == IGNORED_LABEL, start))
 
 
 def _numbers_positions_from_zero(model: nn.Module, argument: str) -> bool:

@@ -9,8 +9,8 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from layersim.torch import _axes
 from layersim.torch._choices import Choices
+from layersim.torch._input import Input
 from layersim.torch._layers import Selection, Tap
-from layersim.torch._padding import Input
 from layersim.torch._pooling import Pooling, Seen, blaming
 from layersim.torch._running import Call, Output
 

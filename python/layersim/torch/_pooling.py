@@ -15,7 +15,7 @@ from layersim._features import Recipe
 from layersim.torch._batches import on_host
 from layersim.torch._blocks import is_block
 from layersim.torch._choices import Choices
-from layersim.torch._padding import Input
+from layersim.torch._input import Input
 from layersim.torch._rows import LoneTokens, Positions, Record, Rows
 from layersim.torch._running import Call
 from layersim.torch._sequences import Mask, Sequences

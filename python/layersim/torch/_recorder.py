@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from layersim._errors import warn
-from layersim.torch import _axes, _batches, _running
+from layersim.torch import _axes, _batches, _padding, _running
 from layersim.torch._blocks import configured_parts, descendants, is_block
 from layersim.torch._choices import Choices
+from layersim.torch._input import Input, encoder_of
 from layersim.torch._layers import Selection, Tap
-from layersim.torch._padding import Input, encoder_of
 from layersim.torch._pass import Pass, dense
 from layersim.torch._pooling import Seen, blaming
 from layersim.torch._rows import LoneTokens, Record, Rows
@@ -62,7 +62,7 @@ class Recorder:
             if given.is_empty:
                 return None
             if choices.mask is not False:
-                given.align(may_move=choices.loss is None)  # a loss sees the batch as it came
+                _padding.align(given, may_move=choices.loss is None)  # a loss sees the batch as it came
 
             run = Pass(self._selection, self._taps, choices, self.label, given, batch, self._axes)
             with dice.cast() as drew:
@@ -168,7 +168,7 @@ class Recorder:
 
     def _check_padding(self, layers: Iterable[Seen], given: Input, dice: Dice) -> None:
         """Run the most padded sample alone, and again whenever one has twice as much padding."""
-        sample, padding = given.most_padded()
+        sample, padding = _padding.most_padded(given)
         # Of a second text, which only a part of the model sees, it is not known how to cut the padding.
         padded = {
             seen.call: seen
@@ -180,7 +180,7 @@ class Recorder:
             return
         self._padding_checked = padding
         try:
-            alone = self._outputs(given.alone(sample), padded, dice)
+            alone = self._outputs(_padding.alone(given, sample), padded, dice)
         except (RuntimeError, ValueError, IndexError, AssertionError):  # the model takes one length only
             return
         gaps = {call: _differ(*seen.beside(alone[call], sample)) for call, seen in padded.items() if call in alone}
