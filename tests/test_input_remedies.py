@@ -123,7 +123,7 @@ def test_a_stream_that_does_not_fit_is_never_told_what_it_has_done():
 
 def test_a_stream_that_cannot_serve():
     refused("call update first", ls.Stream().compare)
-    refused(r"use Stream\(\)", streamed(X, Y, N, "cka").compare, "cca")
+    refused(r"feed the batches to Stream\(\)", streamed(X, Y, N, "cka").compare, "cca")
     assert streamed(X, Y, N).compare("cca")[0, 0] == pytest.approx(reference.cca(X, Y).mean, abs=1e-8)
     refused("pass them to compare", streamed(X, Y, N).compare, "rsa")
     assert ls.compare(X, Y, measure="rsa")[0, 0] == pytest.approx(reference.rsa(X, Y), abs=1e-10)

@@ -13,7 +13,7 @@ CENTRED = [measure for measure in SECOND_MOMENT_MEASURES if measure.name != "cos
 @pytest.fixture(params=["feature route", "sample route"])
 def _forced_route(request, monkeypatch, general_routes):
     over_samples, asked = request.param == "feature route", []
-    monkeypatch.setattr(linear, "takes_feature_route", lambda *_: asked.append(True) or over_samples)
+    monkeypatch.setattr(linear, "takes_feature_route", lambda *_, **__: asked.append(True) or over_samples)
     monkeypatch.setattr(subspaces, "is_wide", lambda _: asked.append(True) or not over_samples)
     yield
     assert asked, "the planner was never consulted, so no route was forced"
