@@ -67,3 +67,43 @@ def test_no_excuse_covers_a_fault(monkeypatch, interface, fault):
 
     monkeypatch.setattr(Case, "score", faulty)
     assert evaluate(case).status == "failed"
+
+
+# PWCCA of float32 layers whose correlations are 1e-8 apart, and a ridge beside directions that are only rounding.
+ONCE_WRONG = [
+    Case(
+        measure=Measure(name="pwcca", options={}),
+        n=59,
+        x=Layer(width=25, kind="weak directions", dtype="float32", layout="C", offset=0.0, scale=1.0, outlier=None),
+        y=Layer(
+            width=25, kind="graded columns", dtype="float32", layout="unaligned", offset=1.0, scale=1.0, outlier="rows"
+        ),
+        relation="same noise",
+        sort=False,
+        interface="grid",
+        batch=1,
+        threads=8,
+        precision=None,
+        seed=346977244,
+        direct=False,
+    ),
+    Case(
+        measure=Measure(name="cca_r2", options={"ridge": 0.001}),
+        n=19,
+        x=Layer(width=7, kind="repeated rows", dtype="float16", layout="C", offset=1.0, scale=1.0, outlier="row"),
+        y=Layer(width=18, kind="sparse", dtype="float16", layout="C", offset=0.0, scale=1.0, outlier="row"),
+        relation="independent",
+        sort=False,
+        interface="merged streams",
+        batch=3,
+        threads=1,
+        precision=None,
+        seed=212311231,
+        direct=False,
+    ),
+]
+
+
+@pytest.mark.parametrize("case", ONCE_WRONG, ids=lambda case: case.measure.name)
+def test_rare_cases_need_no_excuse(case):
+    assert evaluate(case).status == "scored"

@@ -80,12 +80,13 @@ def test_gpt2_and_its_student_show_their_diagonal(pretrained):
 
 
 @no_warning
-def test_smollm2_shows_a_smooth_band(pretrained):
+@pytest.mark.parametrize("mask", [None, lambda batch: batch["attention_mask"].cumsum(1) > 1], ids=["all", "later"])
+def test_smollm2_shows_a_smooth_band(pretrained, mask):
     from layersim.torch import compare_models
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    grid = compare_models(pretrained(name).float(), None, sentences(name, 48))
-    assert grid.dropped > 48
+    grid = compare_models(pretrained(name).float(), None, sentences(name, 48), mask=mask)
+    assert grid.dropped > (0 if mask else 48)
     assert grid.values.diagonal(1).min() > 0.69
     assert grid[11, 27] < 0.9
 
@@ -117,3 +118,21 @@ def test_plain_tokens_warn_for_gpt2_and_not_for_bert(pretrained):
     ):
         ls.cka(gpt2["h.2"], gpt2["h.4"])
     assert ls.compare(dict(bert), debiased=True, outliers="keep").n == ls.compare(bert, debiased=True).n
+
+
+@no_warning
+def test_image_models_get_the_debiased_score(pretrained):
+    from layersim.torch import capture, compare_models
+
+    photograph = pytest.importorskip("sklearn.datasets").load_sample_image("china.jpg").transpose(2, 0, 1)
+    corners = np.random.default_rng(0).integers((200, 400), size=(24, 2))
+    crops = np.array([photograph[:, top : top + 224, left : left + 224] for top, left in corners], np.float32) / 64 - 2
+    models = pretrained("microsoft/resnet-50"), pretrained("facebook/dinov2-small")
+    grid = compare_models(*models, np.split(crops, 3))
+    x, y = (
+        capture(model, crops, layers=name)[name]
+        for model, name in zip(models, (grid.rows[0], grid.columns[-1]), strict=True)
+    )
+    assert (grid.shape, grid.dropped) == ((16, 12), 0)
+    assert grid[0, -1] == pytest.approx(ls.reference.cka(x, y, debiased=True), abs=1e-4)
+    assert grid[0, -1] != pytest.approx(ls.reference.cka(x, y), abs=1e-4)

@@ -47,8 +47,9 @@ std::optional<Study> small_study(const Question& question, std::span<const Sourc
   const std::size_t count = sources.size() / (question.measure == Measure::gradient_cka ? 2 : 1);
   if (!cover(pairs, static_cast<Index>(count))) return std::nullopt;
   const auto narrow = [](const Source& source) { return source.view.fits_float(); };
+  // PWCCA magnifies its bases' errors, so it always takes the finer tolerances.
   const Study study{sources.first(count), sources.subspan(count), pairs, sources[0].rows(),
-                    in_double || !std::ranges::all_of(sources, narrow)};
+                    in_double || question.measure == Measure::pwcca || !std::ranges::all_of(sources, narrow)};
   const bool alike = study.gradients.empty() ||
                      std::ranges::equal(study.layers, study.gradients, {}, &Source::columns, &Source::columns);
   return alike && is_small(question, study) ? std::optional(study) : std::nullopt;

@@ -27,9 +27,11 @@ def reduction_of(
     return Reduction("ridge" if ridge else "span", rtol, ridge)
 
 
-def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspaces, Scores]:
-    """The bases, and scores that so far hold only the ranks and the undefined layers."""
-    if (first, second) not in study.cache:
+def subspaces(study: Study, first: Reduction, second: Reduction, *, double: bool = False) -> tuple[Subspaces, Scores]:
+    """The bases, and scores that so far hold only the ranks and the undefined layers. `double` asks for the bases that
+    float64 input would get."""
+    double = double or study.double
+    if (first, second, double) not in study.cache:
         found = Subspaces(
             study.layers,
             study.pairs,
@@ -37,7 +39,7 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
             study.moments,
             study.noise_squares,
             rereadable=study.rereadable,
-            double=study.double,
+            double=double,
         )
         ranks: tuple[dict[int, int], dict[int, int]] = ({}, {})
         for (i, reduction), basis in found.all_bases.items():
@@ -47,8 +49,8 @@ def subspaces(study: Study, first: Reduction, second: Reduction) -> tuple[Subspa
             if reduction.kind in ("span", "components") and basis.rank >= study.n - 1:
                 found.saturated[i, reduction] = _saturated(basis.rank, study.n, first)
         found.cross_stand_ins(found.defined(study.pairs))
-        study.cache[first, second] = found, ranks
-    found, ranks = study.cache[first, second]
+        study.cache[first, second, double] = found, ranks
+    found, ranks = study.cache[first, second, double]
     undefined = {**{i: cause for (i, _), cause in found.saturated.items()}, **found.undefined}
     conditions = {i: basis.condition for (i, _), basis in found.all_bases.items() if basis.condition > 1}
     return found, Scores(ranks=ranks if second.kind != "none" else None, undefined=undefined, conditions=conditions)
@@ -97,9 +99,11 @@ def _means(study: Study, reduction: Reduction, *, squared: bool) -> list[Scores]
     found, scores = subspaces(study, reduction, reduction)
 
     def solve(pair: Pair) -> float:
-        if squared:
-            return core.squared_norm(found.cosines(pair), threads()) / min(basis.rank for basis in found.bases(pair))
-        return float(correlations(found, pair).mean())
+        cosines, count = found.cosines(pair), min(basis.rank for basis in found.bases(pair))
+        # With a ridge, the directions beyond the rank are still there, and only the leading correlations count.
+        if squared and min(cosines.shape) <= count:
+            return core.squared_norm(cosines, threads()) / count
+        return float((correlations(found, pair, cosines) ** (2 if squared else 1)).mean())
 
     for pair, value in _each_pair(study, found, solve).items():
         record(scores, study, found, pair, value, squared)
@@ -128,7 +132,8 @@ def _left_singular(matrix: Floats, accuracy: float) -> tuple[Floats, Floats]:
 
 
 def pwcca(study: Study, rtol: float) -> list[Scores]:
-    found, scores = subspaces(study, reduction_of(rtol), reduction_of(rtol))
+    # The weights magnify the bases' errors by the inverse of the gaps between correlations.
+    found, scores = subspaces(study, reduction_of(rtol), reduction_of(rtol), double=study.rereadable)
     values = _each_pair(study, found, lambda pair: _projection_weighted(found, pair, study.n))
     scores.values = {pair: min(1.0, value) for pair, value in values.items()}
     return [scores]
