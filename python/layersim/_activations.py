@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import urllib.parse
 from collections.abc import Mapping
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._errors import unknown
-from layersim._names import natural_key
+from layersim._names import matching, natural_key
 
 FORMAT_VERSION = 1
 # Subfolders of a saved capture, whose files are named like the layers'.
@@ -118,7 +117,7 @@ class Activations(dict[str, NDArray[Any]]):
         """The layers with these names, or that match these wildcard patterns, as a capture of their own."""
         names: list[str] = []
         for pattern in patterns:
-            matches = [pattern] if pattern in self else [name for name in self if fnmatch.fnmatchcase(name, pattern)]
+            matches = matching(pattern, self)
             if not matches:
                 raise unknown("layer", pattern, self)
             names += matches

@@ -1,8 +1,9 @@
 """The names of layers: their order where a container keeps none, what a key means, and which are counterparts."""
 
+import fnmatch
 import numbers
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from layersim._errors import unknown
@@ -51,3 +52,8 @@ def counterparts(rows: Sequence[str], columns: Sequence[str]) -> list[Pair]:
     if rows != columns and set(rows) == set(columns):
         return [(row, columns.index(name)) for row, name in enumerate(rows)]
     return [(position, position) for position in range(min(len(rows), len(columns)))]
+
+
+def matching(pattern: str, names: Collection[str]) -> list[str]:
+    """The names that a wildcard pattern matches. A name stands for itself, even one with brackets in it."""
+    return [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]

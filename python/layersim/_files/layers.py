@@ -1,7 +1,6 @@
 """From a path to named layers: which reader, which layers, in which order."""
 
 import errno
-import fnmatch
 import importlib
 import os
 import re
@@ -13,7 +12,7 @@ from typing import Any
 
 from layersim._errors import unknown, warn
 from layersim._files.contents import SHARD, Absent, Contents, Loader, TableHints
-from layersim._names import NUMBER, natural_key
+from layersim._names import NUMBER, matching, natural_key
 
 # Each format's module is imported only when a file needs it.
 _FORMATS = {
@@ -148,7 +147,7 @@ def _is_layer(value: Any) -> bool:
 def _select(names: list[str], patterns: Sequence[str], path: Path) -> list[str]:
     chosen: set[str] = set()
     for pattern in patterns:
-        matches = [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        matches = matching(pattern, names)
         if not matches:
             raise ValueError(f"{path}: {unknown('layer', pattern, names)}")
         chosen.update(matches)

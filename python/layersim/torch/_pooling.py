@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from layersim._features import Recipe
 from layersim.torch._batches import on_host
 from layersim.torch._blocks import is_block
 from layersim.torch._choices import Choices
@@ -157,7 +156,7 @@ class Pooling:
         ids = None if ids is None else ids[:, : values.shape[self._position_axis]]
         seen.positions = Positions(values, how, axis, mask, segments, choices.size, gradient, ids=ids)
         seen.positions.lone = None if fitting is None else fitting.sum(axis=1) == 1
-        Recipe(tuple(values.shape), how, axis, mask, segments, choices.size)  # refuses now, under the layer's name
+        seen.positions.recipe(mask)  # refuses now, under the layer's name
         if axis is not None and (choices.outliers == "drop" or (choices.outliers is None and ids is not None)):
             seen.positions.track = id(sequences), values.movedim(axis, -1).shape[:-1]
 
