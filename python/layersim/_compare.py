@@ -72,6 +72,14 @@ def screen(
     return _outliers.screen(layers, origins, used, outliers, any(request.measure.paired for request in requests))
 
 
+def checked_pair(
+    request: Request, x: Any, y: Any, gradients: Sequence[Any] = (), titles: tuple[str, str] = ("x", "y")
+) -> list[Layer]:
+    layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
+    check_pair(request, layers)
+    return layers
+
+
 def screened_pair(
     request: Request,
     x: Any,
@@ -80,8 +88,7 @@ def screened_pair(
     gradients: Sequence[Any] = (),
     titles: tuple[str, str] = ("x", "y"),
 ) -> list[Layer]:
-    layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
-    check_pair(request, layers)
+    layers = checked_pair(request, x, y, gradients, titles)
     return screen([request], layers, [None, None], [0, 1], outliers).layers
 
 
@@ -108,8 +115,7 @@ def score_pair(
 
     screened = outliers == "drop"
     if answer is None:
-        layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
-        check_pair(request, layers)
+        layers = checked_pair(request, x, y, gradients, titles)
         titles = layers[0].title, layers[1].title
         converted = needs_layers or layers[0].data is not x or layers[1].data is not y
         answer = direct.of_layers(request.question_about(layers), layers, ONE_PAIR) if converted else None

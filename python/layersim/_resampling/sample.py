@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from layersim._activations import Origin, opened, origin_in
-from layersim._compare import ONE_PAIR, check_pair, gradients_in, pair_layers, screen
+from layersim._compare import ONE_PAIR, checked_pair, gradients_in, screen
 from layersim._inputs import Layer, check_same_rows
 from layersim._measures import advice
 from layersim._measures.request import Request
 from layersim._measures.scores import Scores
 from layersim._measures.study import Study
-from layersim._precomputed import prepared
 from layersim._resampling.groups import Indices, number_labels
 
 
@@ -25,8 +24,7 @@ def sample_of(
 ) -> Sample:
     (x, x_origin), (y, y_origin) = _only_layer(x, "x"), _only_layer(y, "y")
     gradients = [_only_layer(each, "a gradient")[0] for each in gradients_in(options)]
-    layers = prepared([request], pair_layers(x, y, gradients), ONE_PAIR)
-    check_pair(request, layers)
+    layers = checked_pair(request, x, y, gradients)
     check_same_rows(layers, groups=groups, strata=strata)
     if groups is None:
         groups = next((origin.groups for origin in (x_origin, y_origin) if origin and origin.is_grouped), None)
