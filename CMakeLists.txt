@@ -73,13 +73,22 @@ set(avx2_options -mavx2 -mfma -mbmi -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprfchw
                    -mprefer-vector-width=512)
 
-file(GLOB engine_sources CONFIGURE_DEPENDS cpp/engine/*.cpp cpp/reductions/*.cpp cpp/direct/*.cpp)
+# What is hot is compiled for each level. What plans and binds is compiled once, and linked with each.
+file(GLOB engine_sources CONFIGURE_DEPENDS cpp/engine/*.cpp cpp/reductions/*.cpp)
 file(GLOB solve_sources CONFIGURE_DEPENDS cpp/solve/*.cpp)
+file(GLOB summary_sources CONFIGURE_DEPENDS cpp/plan/*.cpp cpp/passes/*.cpp cpp/summaries/*.cpp cpp/resampling/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
 list(FILTER binding_sources EXCLUDE REGEX "/cpu\\.cpp$")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 takes the deliberately undefined operands of its own AVX-512 intrinsics, which Eigen calls, for mistakes.
   set_source_files_properties(${solve_sources} PROPERTIES COMPILE_OPTIONS "-Wno-maybe-uninitialized;-Wno-uninitialized")
+endif()
+
+add_library(summaries OBJECT ${summary_sources})
+target_compile_definitions(summaries PRIVATE LAYERSIM_EVERY_LEVEL)
+target_link_libraries(summaries PRIVATE common)
+if(LAYERSIM_QUICK_BUILD)
+  target_precompile_headers(summaries PRIVATE cpp/engine/precompiled.hpp)
 endif()
 
 if(LAYERSIM_PYTHON)
@@ -92,6 +101,12 @@ if(LAYERSIM_PYTHON)
   pybind11_add_module(_cpu NO_EXTRAS cpp/bindings/cpu.cpp)
   target_link_libraries(_cpu PRIVATE common)
   install(TARGETS _cpu DESTINATION layersim/_native)
+
+  add_library(bindings OBJECT ${binding_sources})
+  target_compile_definitions(bindings PRIVATE LAYERSIM_EVERY_LEVEL)
+  target_link_libraries(bindings PRIVATE common pybind11::module)
+  # Each file of bindings would otherwise compile most of pybind11 again.
+  set_target_properties(bindings PROPERTIES UNITY_BUILD ${LAYERSIM_QUICK_BUILD} UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
 foreach(level IN LISTS LAYERSIM_LEVELS)
@@ -107,15 +122,12 @@ foreach(level IN LISTS LAYERSIM_LEVELS)
   endif()
 
   if(LAYERSIM_PYTHON)
-    pybind11_add_module(_core_${level} NO_EXTRAS ${binding_sources})
-    target_compile_definitions(_core_${level} PRIVATE LAYERSIM_MODULE=_core_${level})
+    pybind11_add_module(_core_${level} NO_EXTRAS $<TARGET_OBJECTS:bindings> $<TARGET_OBJECTS:summaries>)
     target_link_libraries(_core_${level} PRIVATE core_${level})
-    # Each file of bindings would otherwise compile most of pybind11 again.
-    set_target_properties(_core_${level} PROPERTIES UNITY_BUILD ${LAYERSIM_QUICK_BUILD} UNITY_BUILD_BATCH_SIZE 0)
     install(TARGETS _core_${level} DESTINATION layersim/_native)
   endif()
   if(LAYERSIM_TESTS)
-    add_executable(test_core_${level} tests/cpp/test_core.cpp)
+    add_executable(test_core_${level} tests/cpp/test_core.cpp $<TARGET_OBJECTS:summaries>)
     target_link_libraries(test_core_${level} PRIVATE core_${level})
   endif()
 endforeach()

@@ -12,7 +12,7 @@ import numpy as np
 import threadpoolctl
 
 import layersim as ls
-from layersim._measures.request import requests_for
+from layersim._measures.scorer import scorers_for
 from layersim._resampling.functions import unvetted_bootstrap
 
 RATIOS = (0.1, 1, 10)
@@ -62,17 +62,17 @@ def layers(rng: np.random.Generator, group: np.ndarray, p: int, strength: float)
 def coverage(name: str, ratio: float, strength: float, n: int, groups: int | None, trials: int) -> float | None:
     """The share of intervals that hold the mean of all the trials' scores, or None where the score is undefined."""
     measure, options = MEASURES[name]
-    (request,) = requests_for(measure, options)
+    (scorer,) = scorers_for(measure, options)
     rng = np.random.default_rng([round(100 * ratio), round(100 * strength)])
     p, intervals = round(ratio * n), []
-    if request.measure.needs == "blocks" and p >= n and measure != "procrustes" and not options:
+    if scorer.needs == "blocks" and p >= n and measure != "procrustes" and not options:
         return None
     for trial in range(trials):
         group = np.sort(np.append(np.arange(groups), rng.integers(groups, size=n - groups))) if groups else np.arange(n)
         data = layers(rng, group, p, strength)
         if measure == "gradient_cka":
             options = options | dict(zip(("grad_x", "grad_y"), layers(rng, group, p, strength), strict=True))
-        intervals.append(unvetted_bootstrap(*data, request, 0.95, group, trial, options))
+        intervals.append(unvetted_bootstrap(*data, scorer, 0.95, group, trial, options))
     expectation = np.mean([interval.score for interval in intervals])
     return float(np.mean([interval.low <= expectation <= interval.high for interval in intervals]))
 
@@ -92,8 +92,8 @@ def main() -> None:
     threadpoolctl.threadpool_limits(1)
     print(f"Percent covered: overall (at strengths {STRENGTHS}). * marks those outside {LOWEST:.0%} to {HIGHEST:.0%}.")
     for name in options.measures or MEASURES:
-        (request,) = requests_for(*MEASURES[name])
-        line = f"{name:<22}{'refused' if request.measure.no_interval(request.options) else '':<8}"
+        (scorer,) = scorers_for(*MEASURES[name])
+        line = f"{name:<22}{'refused' if scorer.measure.no_interval(scorer.options) else '':<8}"
         for ratio in options.ratios:
             shares = [coverage(name, ratio, s, options.samples, options.groups, options.trials) for s in STRENGTHS]
             if None in shares:

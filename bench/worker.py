@@ -100,7 +100,7 @@ class Worker(contextlib.AbstractContextManager):
         try:
             self._connection.send((function, arguments))
             result, failure = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._process.join()
             status = self._process.exitcode
             self._start()

@@ -17,20 +17,6 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture
-def general_routes(monkeypatch):
-    """Small work skips the direct route, so that it tests the routes of large work."""
-    from support import shut_direct_route
-
-    shut_direct_route(monkeypatch)
-
-
-@pytest.fixture(params=["direct", "general"])
-def either_route(request):
-    if request.param == "general":
-        request.getfixturevalue("general_routes")
-
-
 @pytest.fixture(scope="session")
 def svcca_tutorial():
     """Activations from the tutorials of github.com/google/svcca (Raghu, Morcos and others; Apache-2.0)."""

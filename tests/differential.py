@@ -19,8 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pytest
-from support import Measure, shut_direct_route
+from support import Measure
 
 import layersim as ls
 from layersim.reference._dissimilarities import _dissimilarities
@@ -121,7 +120,7 @@ class Case:
     threads: int
     precision: str | None
     seed: int
-    direct: bool = True  # whether small work may take the direct route
+    memory: str | None = None  # a setting, under which even small work is planned
 
     def layers(self):
         rng = np.random.default_rng(self.seed)
@@ -134,9 +133,7 @@ class Case:
         return LAYOUTS[self.x.layout](x[order]), LAYOUTS[self.y.layout](y[order])
 
     def score(self, x, y):
-        with ls.config(threads=self.threads, precision=self.precision), pytest.MonkeyPatch.context() as patch:
-            if not self.direct:
-                shut_direct_route(patch)
+        with ls.config(threads=self.threads, precision=self.precision, memory=self.memory):
             if self.interface == "pair":
                 return self.measure.pair(x, y)
             if self.interface == "grid":
@@ -234,7 +231,7 @@ def draw_case(source, size):
         threads=source.choice([1, 2, 2, 3, 8]),
         precision="double" if source.random() < 0.05 else None,
         seed=source.randrange(2**31),
-        direct=source.random() < 0.5,
+        memory=None if source.random() < 0.5 else "1GB",
     )
 
 

@@ -13,17 +13,8 @@ import pytest
 
 import layersim as ls
 from layersim import reference
-from layersim._native import core
 
 TESTS = Path(__file__).parent
-
-
-DIRECT_CALLS = [name for name in dir(core) if name.startswith("direct_")]
-
-
-def shut_direct_route(monkeypatch):
-    for name in DIRECT_CALLS:
-        monkeypatch.setattr(core, name, lambda *_: None)
 
 
 @dataclass(frozen=True)

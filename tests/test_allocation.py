@@ -8,15 +8,16 @@ from support import output_of
 # Inner products are summed in a parallel region, whose tasks each allocate a patch for every layer.
 SCRIPT = """
     import resource, numpy as np, psutil, layersim as ls
+    from layersim._config import settings
     from layersim._native import core
 
     small = np.random.default_rng(0).normal(size=(3000, 300))
     with ls.config(threads=2):
         before = ls.cka(small, small**2)
-        many = [core.Source(small)] * 2**17
+        many = [small] * 2**17
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1))
         try:
-            core.inner_products(many, [(0, 0)], "float64", 2)
+            core.totals_of_part(("inner_products", [(0, 0)], "euclidean", ()), many, None, settings())
         except MemoryError:
             print("raised", ls.cka(small, small**2) == before)
 """

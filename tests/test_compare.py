@@ -253,7 +253,6 @@ def test_a_repeated_bandwidth_leaves_the_others_their_own_scores():
     assert grids["cka[bandwidth=2.0]"][0, 0] == pytest.approx(expected, abs=1e-10)
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize(
     "name",
     ["cka", "cosine", "cca", "cca_r2", "svcca", "procrustes", "distance_correlation", "rsa", "neighborhood_overlap"],

@@ -197,7 +197,7 @@ def test_little_comes_back_and_the_bits_repeat(client, measure, monkeypatch):
 
 def test_tiles_go_to_both_workers_with_one_thread_each(client):
     from layersim._config import thread_count
-    from layersim._dask import cluster
+    from layersim._passes.cluster import tasks as cluster
 
     x, y = related(3000, 64)
     with distributed.get_task_stream() as stream:

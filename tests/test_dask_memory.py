@@ -9,7 +9,6 @@ import pytest
 from support import CKA, DEBIASED_CKA, OVERLAP, RBF_CKA, Measure, each
 
 import layersim as ls
-from layersim import _parallel
 from layersim._system import free_memory
 
 da = pytest.importorskip("dask.array")
@@ -183,8 +182,7 @@ def test_a_users_task_keeps_to_its_share_of_the_worker(small):
 def test_a_users_task_is_refused_with_a_remedy_that_works(small, large):
     def gram(n, memory=None):
         with ls.config(memory=memory):
-            # The limit holds on the library's own threads too.
-            return _parallel.each(lambda x: ls.gram(x).shape, [np.arange(float(n))], 1e12)[0]
+            return ls.gram(np.arange(float(n))).shape
 
     with on(small) as client:
         free = client.submit(free_memory).result()

@@ -85,7 +85,6 @@ ONCE_WRONG = [
         threads=8,
         precision=None,
         seed=346977244,
-        direct=False,
     ),
     Case(
         measure=Measure(name="cca_r2", options={"ridge": 0.001}),
@@ -99,7 +98,6 @@ ONCE_WRONG = [
         threads=1,
         precision=None,
         seed=212311231,
-        direct=False,
     ),
 ]
 

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from support import CCA, CKA, DEBIASED_CKA, RBF_CKA, Measure, interfaces
 
-pytestmark = pytest.mark.usefixtures("either_route")
-
 VALUES = [
     ("demo", CKA, 0.557613256612),
     ("demo", DEBIASED_CKA, 0.513456489506),

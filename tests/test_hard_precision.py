@@ -20,8 +20,6 @@ from support import (
 import layersim as ls
 from layersim import reference
 
-pytestmark = pytest.mark.usefixtures("either_route")
-
 LINEAR = [measure for measure in SECOND_MOMENT_MEASURES if not measure.whitens]
 
 # Small layers take float64 products whatever their type, so each input also comes tall and wide.

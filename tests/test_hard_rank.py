@@ -8,8 +8,6 @@ from support import ALL_MEASURES, CCA, RBF_CKA, Measure, check_everywhere, each,
 
 import layersim as ls
 
-pytestmark = pytest.mark.usefixtures("either_route")
-
 WHITENING = [measure for measure in ALL_MEASURES if measure.whitens]
 SATURATING = [CCA, Measure("cca_r2"), Measure("svcca", {"variance": 1.0}), Measure("pwcca"), Measure("regression_r2")]
 
@@ -211,6 +209,13 @@ def test_an_ill_conditioned_stream_says_why_it_has_no_score(measure, rng):
     measure.check(x, y, measure.pair(x, y))
 
 
+def test_no_ill_conditioned_stream_is_wrong_by_luck():
+    for seed in range(200):
+        strong, weak, noise = np.random.default_rng(seed).standard_normal((3, 300, 1))
+        stream = streamed(weak + noise / 2, np.c_[strong, strong + 8e-7 * weak], 100)
+        assert np.isnan(stream.compare("cca", rtol=1e-7)[0, 0]), seed
+
+
 def test_a_weak_direction_that_does_not_matter_keeps_its_stream_score(rng):
     strong, weak, noise = rng.standard_normal((3, 300, 1))
     x, y = strong + noise / 2, np.c_[strong, strong + 1e-5 * weak]
@@ -241,7 +246,6 @@ def test_the_rank_survives_a_last_pivot_that_rounds_to_almost_nothing():
         assert ls.cca(x, x[:, 0]).ranks[0] == x.shape[1] - 1
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("options", [{"components": 20}, {"variance": 0.5}])
 def test_svcca_keeps_a_tie_whole(rng, dtype, options):

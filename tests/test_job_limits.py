@@ -188,7 +188,6 @@ THREADS_STARTED = """
     from layersim._native import core
     core.set_offered_threads({offered})
     x = np.random.default_rng(0).random({shape})
-    assert (core.direct_scores(core.Question("cka"), (x, x), None, False, 1) is not None) == {direct}
     before = psutil.Process().num_threads()
     with {limit}:
         counts = [(ls.cka(x, x[::-1]), psutil.Process().num_threads())[1] for _ in range({calls})]
@@ -196,7 +195,7 @@ THREADS_STARTED = """
 """
 
 
-@pytest.mark.parametrize(("shape", "direct"), [((3000, 32), True), ((20_000, 200), False)], ids=["small", "large"])
+@pytest.mark.parametrize(("shape", "calls"), [((3000, 32), 301), ((20_000, 200), 21)], ids=["small", "large"])
 @pytest.mark.parametrize(
     ("environment", "limit", "threads"),
     [
@@ -206,8 +205,8 @@ THREADS_STARTED = """
         ({"OMP_NUM_THREADS": "3"}, "contextlib.nullcontext()", 3),
     ],
 )
-def test_the_threads_keep_to_the_quota_unless_more_are_named(run_in, shape, direct, environment, limit, threads):
-    script = THREADS_STARTED.format(offered=8, shape=shape, direct=direct, limit=limit, calls=301 if direct else 21)
+def test_the_threads_keep_to_the_quota_unless_more_are_named(run_in, shape, calls, environment, limit, threads):
+    script = THREADS_STARTED.format(offered=8, shape=shape, limit=limit, calls=calls)
     assert run_in(slurm(cpu="200000 100000"), script, **environment) == str(threads)
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import layersim as ls
 from layersim._measures.table import MEASURES
+from layersim._verify import reference_score
 
 pytestmark = pytest.mark.filterwarnings("error::layersim.InterpretationWarning")
 
@@ -29,7 +30,6 @@ def by_the_rule(*layers):
     return np.any([each > 3 * np.sort(each)[(len(each) - 1) // 2] for each in lengths], axis=0)
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("length", [2, 3, 8, 13, 48, 200, 1000])
 @pytest.mark.parametrize("options", [{}, {"debiased": True}], ids=["biased", "debiased"])
 def test_the_warning_names_the_first_rows_at_any_text_length(length, options):
@@ -41,12 +41,11 @@ def test_the_warning_names_the_first_rows_at_any_text_length(length, options):
         assert len(caught) == 1
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("name", [name for name, measure in MEASURES.items() if measure.weighs_by_length])
 def test_every_call_that_warns_takes_the_remedy(name):
     x, y, first = tokens(10, n=300)
-    expected = MEASURES[name].reference(x[~first], y[~first])
-    assert MEASURES[name].reference(x, y, outliers="drop") == expected
+    expected = reference_score(MEASURES[name], x[~first], y[~first])
+    assert reference_score(MEASURES[name], x, y, outliers="drop") == expected
     assert ls.verify(x, y, measure=name, outliers="drop").reference == pytest.approx(expected, rel=1e-12)
 
     def pair(**options):

@@ -126,7 +126,7 @@ def test_several_threads_on_one_stream():
 
     edges = [0, *range(10, 6000, 100), 12_000, 20_000]
     with ThreadPoolExecutor(6) as pool:
-        counts = list(pool.map(update_and_read, map(slice, edges, edges[1:])))
+        counts = list(pool.map(update_and_read, map(slice, edges, edges[1:], strict=False)))
     assert max(counts) == stream.n == 20_000
     for measure in SECOND_MOMENT_MEASURES:
         measure.check(x, y, stream.compare(measure.name, **measure.options)[0, 0])

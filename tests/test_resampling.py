@@ -8,8 +8,8 @@ from support import ALL_MEASURES, CCA, CKA, DEBIASED_CKA, OVERLAP, RBF_CKA, Meas
 import layersim as ls
 from layersim import reference
 from layersim._inputs import as_layer
-from layersim._measures.request import requests_for
-from layersim._resampling import jackknife, kernels, plans
+from layersim._measures.scorer import scorers_for
+from layersim._resampling import jackknife, scores
 from layersim._resampling.groups import Shuffler
 
 PAIRED = [measure for measure in ALL_MEASURES if measure.name != "imd"]
@@ -23,11 +23,6 @@ def one_thread():
     """Thousands of tiny calls crawl if their threads must share cores with other tests."""
     with ls.config(threads=1), threadpoolctl.threadpool_limits(1):
         yield
-
-
-@pytest.fixture
-def without_kernels(monkeypatch):
-    monkeypatch.setattr(plans, "_takes_kernels", lambda *_: False)
 
 
 def options_of(measure, x, y):
@@ -56,9 +51,10 @@ def test_shuffles_match_the_reference(measure, scale):
 
 
 @each([*LINEAR, RBF_CKA, PEARSON, Measure("gradient_cka")])
-def test_shuffles_without_square_matrices(measure, without_kernels):
-    x, y = related(60, 7)
-    check_shuffles(measure, x * 1e30, y)
+def test_shuffles_without_square_matrices(measure):
+    x, y = related(700, 7)
+    with ls.config(memory="8MB", threads=1):  # three such matrices take 12 MB
+        check_shuffles(measure, x * 1e30, y)
 
 
 @each([CKA, Measure("cca", {"ridge": 0.1}), Measure("svcca", {"components": 3}), Measure("procrustes")])
@@ -174,11 +170,11 @@ def test_too_little_freedom_is_reported():
 
 
 def resampled_and_expected(measure, x, y):
-    (request,) = requests_for(measure.name, measure.options)
+    (scorer,) = scorers_for(measure.name, measure.options)
     blocks = jackknife.Blocks(np.arange(len(x)), np.random.default_rng(0))
     kept = blocks.without(np.column_stack([np.arange(blocks.count), np.roll(np.arange(blocks.count), 1)]))
     with ls.config(precision="double"):
-        found = plans.resampled(request, [as_layer(x, "x"), as_layer(y, "y")], blocks)(kept)
+        found = scores.resampled(scorer, [as_layer(x, "x"), as_layer(y, "y")], blocks)(kept)
     return found, np.array([measure.expected(x[rows], y[rows]) for rows in kept[:, blocks.of_row]])
 
 
@@ -200,9 +196,10 @@ def with_an_outlier(x):
 
 @each([*LINEAR, CCA, Measure("cca_r2"), Measure("regression_r2"), Measure("procrustes")])
 @pytest.mark.parametrize("change", [np.copy, with_a_rare_feature, with_an_outlier, lambda x: 1e90 + 1e85 * x])
-def test_resamples_from_moments_match_the_reference(measure, change, without_kernels):
+def test_resamples_from_moments_match_the_reference(measure, change):
     x, y = related(113, 5)
-    np.testing.assert_allclose(*resampled_and_expected(measure, change(x), y), rtol=1e-7)
+    with ls.config(memory="290kB", threads=1):  # too little for three n × n matrices
+        np.testing.assert_allclose(*resampled_and_expected(measure, change(x), y), rtol=1e-7)
 
 
 def test_resamples_follow_the_median(rng):
@@ -302,10 +299,9 @@ class TestBoth:
         with pytest.raises(ValueError, match="infinity at row 3, column 1"):
             function(x, y)
 
-    def test_square_matrices_that_cannot_fit_are_refused(self, function, monkeypatch):
-        monkeypatch.setattr(kernels, "size", lambda *_: 1e15)
-        with pytest.raises(MemoryError, match="resampling all pairs of 40 samples"):
-            function(*related(40, 5), measure="rsa")
+    def test_square_matrices_that_cannot_fit_are_refused(self, function):
+        with ls.config(memory="18MB"), pytest.raises(MemoryError, match="resampling all pairs of 1,000 samples"):
+            function(*related(1000, 5), measure="rsa")
 
 
 def test_counts_and_levels_are_checked():

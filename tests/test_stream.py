@@ -34,7 +34,7 @@ def test_batch_sizes(batch):
 def test_any_batching_and_any_order_of_merging(cuts, source):
     edges = [0, *sorted(cuts), 700]
     parts = [ls.Stream() for _ in range(3)]
-    for rows in map(slice, edges, edges[1:]):
+    for rows in map(slice, edges, edges[1:], strict=False):
         source.choice(parts).update(X[rows], Y[rows])
     check_all(parts[0] + (parts[1] + parts[2]), X, Y)
     check_all(sum(parts), X, Y)
@@ -44,7 +44,7 @@ def test_any_batching_and_any_order_of_merging(cuts, source):
 def test_small_and_large_batches_in_turn(dtype):
     x, y = related(30_000, 6, dtype=dtype)
     stream, edges = ls.Stream(), [0, 0, 3, 9000, 9001, 9001, 9500, 29_998, 30_000]
-    for rows in map(slice, edges, edges[1:]):
+    for rows in map(slice, edges, edges[1:], strict=False):
         stream.update(x[rows], y[rows])
     check_all(stream, x, y)
 

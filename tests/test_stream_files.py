@@ -145,7 +145,7 @@ def test_any_header_is_refused_or_usable(path):
         rewrite(path, header)
         try:
             grid = ls.Stream.load(path).compare("cka")
-        except (ValueError, MemoryError):
+        except ValueError, MemoryError:
             return
         assert not ((grid.values < 0) | (grid.values > 1)).any()
 

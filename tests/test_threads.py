@@ -8,10 +8,9 @@ import threadpoolctl
 from support import output_of
 
 import layersim as ls
-from layersim import _parallel
 from layersim._config import describe
 from layersim._native import core
-from layersim._routes import linalg
+from layersim.compat import _blas, cca_core
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 LARGE = 1e12  # operations
@@ -51,7 +50,7 @@ def test_an_openmp_runtime_is_loaded_only_by_a_build_that_has_it():
 
 
 def blas_threads():
-    return {library.num_threads for library in _parallel._blas_libraries()}
+    return {library.num_threads for library in _blas._blas_libraries()}
 
 
 @pytest.mark.parametrize(("users", "ours", "expected"), [(1, 4, 1), (2, 4, 2), (4, 2, 2)])
@@ -65,9 +64,9 @@ def test_a_limit_on_blas_is_lowered_but_never_raised(users, ours, expected, monk
         return decompose(*arguments, **options)
 
     monkeypatch.setattr(np.linalg, "svd", watched)
-    monkeypatch.setattr(_parallel, "_NOTICEABLE", 1)
+    monkeypatch.setattr(_blas, "_WORTH_ITS_THREADS", 1)
     with threadpoolctl.threadpool_limits(users, "blas"), ls.config(threads=ours):
-        linalg.svd(np.eye(50))
+        cca_core.get_cca_similarity(*np.random.default_rng(0).normal(size=(2, 50, 200)), verbose=False)
         assert (seen, blas_threads()) == ([{expected}], {users})
 
 
@@ -76,42 +75,19 @@ needs_binding = pytest.mark.skipif(not core.has_openmp or len(CORES) < 2, reason
 
 @needs_binding
 @pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads", "OMP_PROC_BIND": "spread"}])
-def test_decompositions_share_out_the_cores_when_openmp_binds_threads(binding):
-    script = f"""
-        import os, threading, layersim as ls
-        from layersim import _parallel
-        together = threading.Barrier(2, timeout=60)
-
-        def cores(_):
-            together.wait()
-            return os.sched_getaffinity(0)
-
+def test_decompositions_run_on_different_cores_when_openmp_binds_threads(binding):
+    script = """
+        import os, layersim as ls
+        from support import related
+        x, y = related(400, 200)
+        before, own = set(os.listdir("/proc/self/task")), os.sched_getaffinity(0)
         with ls.config(threads=2):
-            first, second = _parallel.each(cores, [0, 1], {LARGE})
-        print(sorted(first & second), sorted(first | second))
+            for _ in range(20):
+                ls.svcca(x, y)
+        cores = [os.sched_getaffinity(int(helper)) for helper in set(os.listdir("/proc/self/task")) - before]
+        print(any(own.isdisjoint(each) for each in cores))
     """
-    assert output_of(script, **binding) == f"[] {CORES}"
-
-
-@needs_binding
-def test_a_decomposition_s_helpers_stay_on_its_cores():
-    script = f"""
-        import os, numpy as np, layersim as ls
-        from layersim import _parallel
-        x = np.random.default_rng(0).random((20_000, 100))
-
-        def helpers_cores(_):
-            before, own = set(os.listdir("/proc/self/task")), os.sched_getaffinity(0)
-            for _ in range(200):
-                ls.cka(x, x[::-1])
-                helpers = set(os.listdir("/proc/self/task")) - before
-                if any(os.sched_getaffinity(int(helper)) == own for helper in helpers):
-                    return sorted(own)
-
-        with ls.config(threads=2):
-            print(*_parallel.each(helpers_cores, [0], {LARGE}))
-    """
-    assert output_of(script, OMP_PROC_BIND="true") == str(CORES)
+    assert output_of(script, **binding) == "True"
 
 
 @needs_binding

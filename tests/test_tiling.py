@@ -8,8 +8,6 @@ import layersim as ls
 from layersim import reference
 from layersim._native import core
 
-pytestmark = pytest.mark.usefixtures("either_route")
-
 
 def around(*edges):
     return sorted({edge + step for edge in edges for step in (-1, 0, 1)})

@@ -86,6 +86,19 @@ std::optional<View> view_if_plain(py::handle object, std::shared_ptr<const std::
   return view_of(py::reinterpret_borrow<py::array>(object), false, offsets);
 }
 
+// Whatever thread lets go of it last takes the GIL to do so.
+std::shared_ptr<const py::object> shared(py::handle object) {
+  return {new py::object(py::reinterpret_borrow<py::object>(object)), [](const py::object* held) {
+            const WithGil gil;
+            delete held;
+          }};
+}
+
+const CoarseFloat* coarse_float(std::string_view name) {
+  const auto* found = std::ranges::find(coarse_floats, name, &CoarseFloat::name);
+  return found == std::end(coarse_floats) ? nullptr : found;
+}
+
 template <class T>
 py::capsule owner_of(std::unique_ptr<T> object) {
   py::capsule owner(object.get(), [](void* pointer) { std::default_delete<T>()(static_cast<T*>(pointer)); });
@@ -93,26 +106,28 @@ py::capsule owner_of(std::unique_ptr<T> object) {
   return owner;
 }
 
+std::optional<Layer> plain_layer(py::handle object, Index number) {
+  std::shared_ptr<const std::vector<Index>> offsets;
+  const std::optional<View> view = view_if_plain(object, offsets);
+  if (!view) return std::nullopt;
+  Layer layer = Layer::reading(*view, number);
+  layer.storage = std::move(offsets);
+  if (view->dtype == DType::float16) layer.rounded_as = coarse_float("float16");
+  if (view->dtype == DType::bfloat16) layer.rounded_as = coarse_float("bfloat16");
+  return layer;
+}
+
 }  // namespace
 
-BoundSource bind_array(const py::array& array, const std::optional<Contiguous<Index>>& rows, bool bfloat16) {
-  require(array.ndim() > 0 && array.size() > 0, "a source needs at least one row and one column");
-  BoundSource bound{.array = array};
-  const std::optional<View> whole = view_of(array, bfloat16, bound.column_offsets);
-  if (!whole) throw py::type_error("the core cannot read this dtype");
-  View& view = bound.source.view = *whole;
-
-  if (rows) {
-    require(rows->size() > 0, "a source needs at least one row");
-    std::vector<Index> offsets(rows->data(), rows->data() + rows->size());
-    for (Index& row : offsets) {
-      require(row >= 0 && row < array.shape(0), "a chosen row is out of range");
-      row *= array.strides(0);
-    }
-    bound.row_offsets = std::make_shared<const std::vector<Index>>(std::move(offsets));
-    view.rows = {rows->size(), array.strides(0), bound.row_offsets->data()};
+std::vector<Layer> plain_layers(const py::tuple& objects) {
+  std::vector<Layer> layers;
+  layers.reserve(objects.size());
+  for (const py::handle object : objects) {
+    std::optional<Layer> layer = plain_layer(object, std::ssize(layers));
+    if (!layer || (!layers.empty() && layer->rows != layers[0].rows)) return {};
+    layers.push_back(std::move(*layer));
   }
-  return bound;
+  return layers;
 }
 
 std::optional<View> plain_view(py::handle object) {
@@ -121,29 +136,51 @@ std::optional<View> plain_view(py::handle object) {
   return offsets ? std::nullopt : view;
 }
 
-Layers::Layers(const py::tuple& objects) {
-  sources_.reserve(objects.size());
-  for (const py::handle object : objects) {
+Layer layer_from(py::handle object, Index number) {
+  if (std::optional<Layer> plain = plain_layer(object, number)) {
+    plain->handle = shared(object);
+    return std::move(*plain);
+  }
+  const py::tuple fields = object.attr("for_core")();
+  Layer layer{.rows = fields[0].cast<Index>(), .columns = fields[1].cast<Index>(), .narrow = fields[2].cast<bool>()};
+  require(layer.rows > 0 && layer.columns > 0, "a layer needs at least one row and one column");
+  if (const py::handle data = fields[4]; !data.is_none()) {
     std::shared_ptr<const std::vector<Index>> offsets;
-    if (const std::optional<View> view = view_if_plain(object, offsets)) {
-      sources_.push_back({*view});
-      if (offsets) column_offsets_.push_back(std::move(offsets));
-    } else if (py::isinstance<BoundSource>(object)) {
-      sources_.push_back(object.cast<const BoundSource&>().source);
+    const std::optional<View> view = view_of(data.cast<py::array>(), fields[5].cast<bool>(), offsets);
+    if (!view) throw py::type_error("the core cannot read this dtype");
+    layer = Layer::reading(*view);
+    layer.storage = std::move(offsets);
+    if (!fields[6].is_none()) {
+      std::vector<Index> rows = vector_of<Index>(fields[6]);
+      require(within(rows, layer.rows), "a chosen row is out of range");
+      layer = layer.take(std::move(rows));
+      layer.chosen = nullptr;  // the caller counts among these rows too
     }
   }
-  const auto differs = [&](const Source& source) { return source.rows() != sources_[0].rows(); };
-  if (sources_.size() < objects.size() || std::ranges::any_of(sources_, differs)) sources_.clear();
+  layer.number = number;
+  layer.handle = shared(object);
+  if (!fields[3].is_none()) layer.rounded_as = coarse_float(fields[3].cast<std::string_view>());
+  return layer;
 }
 
-View dense_view(const py::array& array) {
+std::vector<Layer> layers_from(const py::sequence& objects, Index first_number) {
+  return each_below(std::ssize(objects), [&](Index i) { return layer_from(objects[i], first_number + i); });
+}
+
+Matrix borrowed(py::handle object) {
   constexpr Index size = sizeof(double);
-  require(py::isinstance<py::array_t<double>>(array) && array.ndim() == 2 && array.size() > 0,
-          "expected a matrix of float64");
-  const Index stride = array.shape(0) == 1 ? array.shape(1) * size : array.strides(0);
-  require((array.strides(1) == size || array.shape(1) == 1) && stride > 0 && stride % size == 0,
+  require(py::isinstance<py::array_t<double>>(object), "expected an array of float64");
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  require(array.ndim() == 2, "expected a matrix");
+  const Index stride = array.shape(0) <= 1 ? array.shape(1) * size : array.strides(0);
+  require(array.size() == 0 || ((array.strides(1) == size || array.shape(1) == 1) && stride > 0 && stride % size == 0),
           "expected contiguous rows");
-  return view_of(static_cast<const double*>(array.data()), array.shape(0), array.shape(1), stride / size);
+  Matrix matrix;
+  matrix.rows = array.shape(0);
+  matrix.columns = array.shape(1);
+  matrix.stride = stride / size;
+  matrix.values = Buffer<double>::borrowing(const_cast<double*>(static_cast<const double*>(array.data())));
+  return matrix;
 }
 
 py::array to_numpy(Matrix matrix) {
@@ -152,42 +189,6 @@ py::array to_numpy(Matrix matrix) {
   const Matrix& held = *owned;
   return py::array_t<double>({held.rows, held.columns}, {held.stride * size, size}, held.row(0),
                              owner_of(std::move(owned)));
-}
-
-py::array to_numpy(std::vector<double> values) {
-  auto owned = std::make_unique<std::vector<double>>(std::move(values));
-  const std::vector<double>& held = *owned;
-  return py::array_t<double>(std::ssize(held), held.data(), owner_of(std::move(owned)));
-}
-
-py::array copied(const Matrix& matrix) {
-  Contiguous<double> out({matrix.rows, matrix.columns});
-  for (Index i = 0; i < matrix.rows; ++i) std::copy_n(matrix.row(i), matrix.columns, out.mutable_data(i));
-  return out;
-}
-
-py::array column_values(const std::vector<double>& values, Index count) {
-  Contiguous<double> out(count);
-  std::fill_n(out.mutable_data(), count, 0.);
-  std::copy_n(values.begin(), std::min(count, std::ssize(values)), out.mutable_data());
-  return out;
-}
-
-py::array column_exponents(const Frame& frame, Index count) {
-  Contiguous<int> out(count);
-  std::fill_n(out.mutable_data(), count, frame.exponent);
-  std::ranges::copy(frame.exponents, out.mutable_data());
-  return out;
-}
-
-py::tuple margin_of(const LayerMoments& layer) {
-  const Index p = layer.source.columns();
-  const Frame& frame = *layer.source.frame;
-  Contiguous<double> offset = column_values(layer.offset, p);
-  double* const values = offset.mutable_data();
-  for (Index j = 0; j < p && !frame.wide.residual.empty(); ++j) values[j] += frame.wide.residual[j];
-  return py::make_tuple(frame.exponent, column_exponents(frame, p), column_values(frame.wide.shift, p), offset,
-                        column_values(layer.squares, p));
 }
 
 }  // namespace layersim

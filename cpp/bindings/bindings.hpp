@@ -1,4 +1,4 @@
-// What the bindings share: arrays in and out, and running work without the GIL.
+// What the bindings share: layers and arrays in and out, and running work without the GIL.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -8,65 +8,11 @@
 #include <functional>
 #include <optional>
 
-#include "reductions/inbox.hpp"
-#include "reductions/moments.hpp"
+#include "passes/passes.hpp"
 
 namespace layersim {
 
 namespace py = pybind11;
-
-template <class T>
-using Contiguous = py::array_t<T, py::array::c_style | py::array::forcecast>;
-
-template <class T>
-std::span<const T> span_of(const Contiguous<T>& array) {
-  return {array.data(), static_cast<std::size_t>(array.size())};
-}
-
-// A source, with what must outlive it.
-struct BoundSource {
-  Source source;
-  py::array array;
-  std::shared_ptr<const std::vector<Index>> row_offsets, column_offsets;
-
-  [[nodiscard]] BoundSource with(Source other) const { return {std::move(other), array, row_offsets, column_offsets}; }
-};
-
-// Axes after the first are flattened. `rows` chooses rows, and `bfloat16` says what 16-bit integers really hold.
-BoundSource bind_array(const py::array& array, const std::optional<Contiguous<Index>>& rows, bool bfloat16);
-
-// The view of a plain array that needs no explaining, and whose features lie one stride apart.
-std::optional<View> plain_view(py::handle object);
-
-// The sources that a tuple holds or that read its plain arrays, for as long as it lives. There are none at all if it
-// holds anything else, or if they differ in rows.
-class Layers {
- public:
-  explicit Layers(const py::tuple& objects);
-
-  explicit operator bool() const { return !sources_.empty(); }
-  [[nodiscard]] std::span<const Source> all() const { return sources_; }
-
- private:
-  std::vector<Source> sources_;
-  std::vector<std::shared_ptr<const std::vector<Index>>> column_offsets_;
-};
-
-struct BoundInbox : Inbox {
-  bool open = false;  // to batches that come without the stream's lock
-};
-
-// Checks that the array is a matrix of doubles with contiguous rows.
-View dense_view(const py::array& array);
-
-py::array to_numpy(Matrix matrix);
-py::array to_numpy(std::vector<double> values);
-py::array copied(const Matrix& matrix);
-// The first `count` values, or zeros if there are none.
-py::array column_values(const std::vector<double>& values, Index count);
-py::array column_exponents(const Frame& frame, Index count);
-// The fields of a `layersim._routes.moments.Margin`.
-py::tuple margin_of(const LayerMoments& layer);
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
@@ -82,6 +28,7 @@ bool within(const Indices& indices, Index count) {
   }
 }
 
+// The enumerator at the place of this name.
 template <class Enum, std::size_t N>
 Enum named(std::string_view name, const std::string_view (&names)[N]) {
   const auto* found = std::ranges::find(names, name);
@@ -89,29 +36,98 @@ Enum named(std::string_view name, const std::string_view (&names)[N]) {
   return static_cast<Enum>(found - std::begin(names));
 }
 
-inline Arithmetic arithmetic_named(std::string_view name) {
-  return named<Arithmetic>(name, {"int16", "float32", "float64"});
+inline constexpr std::string_view arithmetic_names[] = {"int16", "float32", "float64"};
+inline constexpr std::string_view geometry_names[] = {"euclidean", "cosine", "correlation", "uncentred", "precomputed"};
+
+// arrays.cpp
+
+template <class T>
+using Contiguous = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+template <class T>
+std::vector<T> vector_of(py::handle object) {
+  const auto array = object.cast<Contiguous<T>>();
+  return {array.data(), array.data() + array.size()};
 }
+
+template <class T>
+py::array to_numpy(const std::vector<T>& values) {
+  Contiguous<T> array(std::ssize(values));
+  std::ranges::copy(values, array.mutable_data());
+  return array;
+}
+
+py::array to_numpy(Matrix matrix);
+// Of a matrix of float64 with contiguous rows, for as long as it lives. It has no padding.
+Matrix borrowed(py::handle object);
+
+// Of a `layersim._inputs.Layer` or a plain array, which it keeps alive. Axes after the first are
+// flattened.
+Layer layer_from(py::handle object, Index number);
+std::vector<Layer> layers_from(const py::sequence& objects, Index first_number = 0);
+// There are none at all unless every object is a plain array that needs no explaining, with the same rows. They last
+// as long as the tuple.
+std::vector<Layer> plain_layers(const py::tuple& objects);
+// Of such an array, if its features lie one stride apart.
+std::optional<View> plain_view(py::handle object);
+
+// calls.cpp
+
+// Takes the GIL for its lifetime.
+class WithGil {
+ public:
+  WithGil();
+
+ private:
+  std::optional<py::gil_scoped_acquire> gil_;
+};
 
 // Runs the work without the GIL, and lets Python's signal handlers interrupt it. No threads means the default number.
 void run_released(int threads, const std::function<void(Team)>& work);
+// The same under a `layersim._config.Settings`. `passes` is None if every layer is in memory.
+void run_released(const py::tuple& settings, py::handle passes, const std::function<void(Call)>& work);
 
-template <class Work>
-auto run(int threads, Work work) {
-  if constexpr (std::is_void_v<std::invoke_result_t<Work, Team>>) {
-    run_released(threads, std::ref(work));
+bool asks_for_double(const py::tuple& settings);
+
+template <class Argument, class Work, class... Setup>
+auto run_with(Work& work, const Setup&... setup) {
+  if constexpr (std::is_void_v<std::invoke_result_t<Work, Argument>>) {
+    run_released(setup..., std::ref(work));
   } else {
-    std::optional<std::invoke_result_t<Work, Team>> result;
-    run_released(threads, [&](Team team) { result.emplace(work(team)); });
+    std::optional<std::invoke_result_t<Work, Argument>> result;
+    run_released(setup..., [&](Argument argument) { result.emplace(work(argument)); });
     return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access): set unless the work threw
   }
 }
+template <class Work>
+auto run(int threads, Work work) {
+  return run_with<Team>(work, threads);
+}
+template <class Work>
+auto run(const py::tuple& settings, py::handle passes, Work work) {
+  return run_with<Call>(work, settings, passes);
+}
 
-void bind_sources(py::module_& module);
+// totals.cpp: each of these crosses as a tuple of plain values, which can be pickled.
+
+py::tuple to_python(const ColumnStats& stats);
+py::object to_python(const std::shared_ptr<const Transform>& transform);
+py::tuple to_python(Totals totals);
+std::shared_ptr<const Transform> transform_from(py::handle object);
+// They borrow the tuple's matrices.
+Totals totals_from(py::handle object);
+
+// foreign_passes.cpp
+
+// For layers that are not in memory, it calls a `layersim._passes.Passes`.
+std::unique_ptr<Passes> foreign_passes(py::handle passes);
+
+void bind_calls(py::module_& module);
+void bind_rows(py::module_& module);
 void bind_inbox(py::module_& module);
-void bind_feature_route(py::module_& module);
-void bind_sample_route(py::module_& module);
-void bind_direct_route(py::module_& module);
-void bind_solvers(py::module_& module);
+void bind_parts(py::module_& module);
+void bind_queries(py::module_& module);
+void bind_summaries(py::module_& module);
+void bind_matrices(py::module_& module);
 
 }  // namespace layersim

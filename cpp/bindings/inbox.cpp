@@ -1,7 +1,13 @@
+#include "reductions/inbox.hpp"
+
 #include "bindings/bindings.hpp"
 
 namespace layersim {
 namespace {
+
+struct BoundInbox : Inbox {
+  bool open = false;  // to batches that come without the stream's lock
+};
 
 // Letting go of the GIL would take longer than copying this many values.
 constexpr Index few_values = 50'000;
@@ -32,6 +38,10 @@ bool offer(BoundInbox& inbox, py::handle a, py::handle b, bool in_double) {
   return append(inbox, batch, std::nullopt);
 }
 
+std::vector<Source> sources_of(Layers layers) {
+  return each(layers, [](const Layer& layer) { return layer.source; });
+}
+
 py::list waiting_rows(const py::object& self) {
   const auto& inbox = self.cast<const BoundInbox&>();
   py::list layers;
@@ -48,10 +58,9 @@ py::list waiting_rows(const py::object& self) {
 
 void bind_inbox(py::module_& module) {
   py::class_<BoundInbox>(module, "Inbox", py::module_local())
-      .def(py::init([](const py::tuple& batch, Index capacity, bool narrow) {
-        const Layers layers(batch);
-        require(layers && capacity > 0, "expected a batch and some room");
-        return BoundInbox{Inbox(layers.all(), capacity, narrow)};
+      .def(py::init([](const py::sequence& batch, Index capacity, bool narrow) {
+        require(!batch.empty() && capacity > 0, "expected a batch and some room");
+        return BoundInbox{Inbox(sources_of(layers_from(batch)), capacity, narrow)};
       }))
       .def_readwrite("open", &BoundInbox::open)
       .def_property_readonly("rows", &BoundInbox::rows)
@@ -59,9 +68,14 @@ void bind_inbox(py::module_& module) {
       .def("layers", waiting_rows)
       .def("emptied", [](const BoundInbox& self) { return BoundInbox{self.emptied()}; })
       .def("offer", offer)
-      .def("append", [](BoundInbox& self, const py::tuple& batch, int threads) {
-        const Layers layers(batch);
-        return append(self, layers.all(), threads);
+      .def("append",
+           [](BoundInbox& self, const py::sequence& batch, int threads) {
+             const std::vector<Layer> layers = layers_from(batch);
+             return append(self, sources_of(layers), threads);
+           })
+      .def("append_plain", [](BoundInbox& self, const py::tuple& batch, int threads) {
+        const std::vector<Layer> layers = plain_layers(batch);
+        return append(self, sources_of(layers), threads);
       });
 }
 

@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "engine/panel.hpp"
 #include "engine/thin.hpp"
 #include "kernels/quantise.hpp"
 
@@ -206,13 +207,17 @@ void mirror(const Matrix& matrix, Range rows, Range columns) {
 }
 
 Matrix product(const View& a, const View& b, Team team) {
-  const bool symmetric = &a == &b;
   const Source sources[] = {{.view = a}, {.view = b}};
-  const Operand operands[] = {Operand::whole(sources[0], Lanes::features), Operand::whole(sources[1], Lanes::features)};
-  Block block{0, symmetric ? 0 : 1, Matrix(a.columns.size, b.columns.size)};
+  return product(sources[0], sources[&a == &b ? 0 : 1], Lanes::features, team);
+}
+
+Matrix product(const Source& a, const Source& b, Lanes axis, Team team) {
+  const bool symmetric = &a == &b;
+  const Operand operands[] = {Operand::whole(a, axis), Operand::whole(b, axis)};
+  Block block{0, symmetric ? 0 : 1, Matrix(operands[0].lanes.size(), operands[1].lanes.size())};
   const auto tallies = accumulate(std::span(operands, symmetric ? 1 : 2), {&block, 1}, Recipe{}, team);
   if (!std::ranges::all_of(tallies, &Tally::finite)) throw std::overflow_error("a product overflowed");
-  if (symmetric) mirror(block.totals, {0, a.columns.size}, {0, a.columns.size});
+  if (symmetric) mirror(block.totals, operands[0].lanes, operands[0].lanes);
   return std::move(block.totals);
 }
 

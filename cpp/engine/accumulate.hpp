@@ -5,10 +5,30 @@
 #include <span>
 #include <vector>
 
-#include "engine/panel.hpp"
+#include "engine/recipe.hpp"
+#include "engine/source.hpp"
+#include "engine/tally.hpp"
 #include "engine/team.hpp"
 
 namespace layersim {
+
+// Some lanes of a source, over its whole depth.
+struct Operand {
+  const Source* source;
+  Lanes axis;
+  Range lanes;
+
+  static Operand whole(const Source& source, Lanes axis) {
+    return {&source, axis, {0, axis == Lanes::features ? source.columns() : source.rows()}};
+  }
+  [[nodiscard]] Index depth() const { return axis == Lanes::features ? source->rows() : source->columns(); }
+};
+
+// Panels are packed in patches of this depth and this many lanes, each by one thread while it is in cache.
+inline constexpr Index block_depth = 256, chunk_lanes = 256;
+
+// The side of the piece of a result that one thread computes at a time. Every register tile and mixed group divides it.
+inline constexpr Index tile_side = 192;
 
 struct Block {
   Index left, right;  // operands
@@ -31,5 +51,17 @@ void mirror(const Matrix& matrix, Range rows, Range columns);
 
 // aᵀb in float64. Passing one view twice halves the work.
 Matrix product(const View& a, const View& b, Team team);
+inline Matrix product(const Matrix& a, const Matrix& b, Team team) {
+  const View left = view_of(a);
+  return &a == &b ? product(left, left, team) : product(left, view_of(b), team);
+}
+
+// The same of sources, or abᵀ if the lanes are samples.
+Matrix product(const Source& a, const Source& b, Lanes axis, Team team);
+
+// ab, likewise.
+inline Matrix times(const Matrix& a, const Matrix& b, Team team) {
+  return product(transposed(view_of(a)), view_of(b), team);
+}
 
 }  // namespace layersim

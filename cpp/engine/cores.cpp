@@ -27,7 +27,6 @@ int count_in(const char* variable) noexcept {
 
 const int requested_threads = count_in("OMP_NUM_THREADS");
 std::atomic<int> most_by_default = INT_MAX;
-thread_local std::vector<int> own_cores;
 
 }  // namespace
 
@@ -38,20 +37,6 @@ int offered_threads() { return omp_get_max_threads(); }
 void set_offered_threads(int threads) { omp_set_num_threads(threads); }
 int thread_limit() { return omp_get_thread_limit(); }
 bool threads_are_bound() { return omp_get_proc_bind() != omp_proc_bind_false; }
-
-void take_part_of_cores(int part, int parts) {
-  if (!threads_are_bound()) return;
-  const int places = omp_get_num_places();
-  const int first = places * part / parts;
-  const int end = std::min(places, std::max(first + 1, places * (part + 1) / parts));
-  own_cores.clear();
-  for (int place = first; place < end; ++place) {
-    const std::size_t known = own_cores.size();
-    own_cores.resize(known + omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, own_cores.data() + known);
-  }
-  run_on(own_cores);
-}
 
 #else
 
@@ -80,7 +65,6 @@ int offered_threads() { return offered_here > 0 ? offered_here : offered_at_firs
 void set_offered_threads(int threads) { offered_here = std::max(1, threads); }
 int thread_limit() { return requested_limit > 0 ? requested_limit : INT_MAX; }
 bool threads_are_bound() { return false; }
-void take_part_of_cores(int /*part*/, int /*parts*/) {}
 
 #endif
 
@@ -88,17 +72,7 @@ void set_cpu_quota(int cores) { most_by_default = cores > 0 ? std::max(cores, re
 
 int default_threads() { return std::min(offered_threads(), most_by_default.load(std::memory_order_relaxed)); }
 
-const std::vector<int>& taken_cores() { return own_cores; }
-
 #ifdef __linux__
-
-void run_on(const std::vector<int>& cores) {
-  if (cores.empty()) return;
-  cpu_set_t wanted;
-  CPU_ZERO(&wanted);
-  for (const int core : cores) CPU_SET(core, &wanted);
-  sched_setaffinity(0, sizeof wanted, &wanted);
-}
 
 int current_core() { return sched_getcpu(); }
 
@@ -112,7 +86,6 @@ void keep_off(int core) {
 
 #else
 
-void run_on(const std::vector<int>& /*cores*/) {}
 int current_core() { return 0; }
 void keep_off(int /*core*/) {}
 

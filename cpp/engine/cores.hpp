@@ -1,8 +1,6 @@
 // How many threads to use by default, and on which cores they run.
 #pragma once
 
-#include <vector>
-
 namespace layersim {
 
 bool has_openmp();
@@ -23,14 +21,6 @@ int default_threads();
 
 // Whether OpenMP binds its threads to cores, as under OMP_PROC_BIND.
 bool threads_are_bound();
-
-// OpenMP binds the program's first thread to one core, and every thread started from it inherits that. This gives the
-// calling thread one of `parts` equal parts of OpenMP's cores instead. It does nothing unless threads are bound.
-void take_part_of_cores(int part, int parts);
-
-// The cores that the calling thread took, if any, and running another thread on them.
-const std::vector<int>& taken_cores();
-void run_on(const std::vector<int>& cores);
 
 int current_core();
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "kernels/simd.hpp"
+
 namespace layersim {
 namespace {
 

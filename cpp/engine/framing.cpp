@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "engine/read.hpp"
+
 namespace layersim {
 namespace {
 

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "engine/framing.hpp"
+#include "engine/panel.hpp"
 
 namespace layersim {
 namespace {
@@ -35,6 +36,8 @@ Gram::Gram(Source source, Mode mode, Recipe recipe)
   }
 }
 
+Gram::~Gram() = default;
+
 Operand Gram::band(Range samples) const {
   return {&source_, Lanes::samples, {samples.begin, std::min(samples.end, source_.rows())}};
 }
@@ -48,9 +51,10 @@ void Gram::record(const Tally& tally, Range samples) {
   }
 }
 
-void Gram::pack(std::optional<Panel>& panel, Range samples, Team team) {
+void Gram::pack(std::unique_ptr<Panel>& panel, Range samples, Team team) {
   panel.reset();
-  Panel& fresh = panel.emplace(band(samples), recipe_, source_.columns());
+  panel = std::make_unique<Panel>(band(samples), recipe_, source_.columns());
+  Panel& fresh = *panel;
   fresh.select({0, source_.columns()});
   team.sized_for(static_cast<double>(samples.size() * source_.columns())).for_each(fresh.patches(), [&](Index patch) {
     fresh.pack(patch);
@@ -144,20 +148,20 @@ double Gram::Ruler::exactly_to(Index sample) {
   return (total.rounded + total.lost) * gram_.ruler_scale_;
 }
 
-void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
+void for_each_round(std::span<Gram* const> layers, Tiling tiling, Team team,
                     const std::function<bool(std::span<const Run>)>& visit) {
   const Range all{0, layers[0]->size()};
   bool wanted = true;
-  for_each_piece(all, tour.band, [&](Range row_band) {
-    for_each_piece({row_band.begin, all.end}, tour.band, [&](Range column_band) {
+  for_each_piece(all, tiling.band, [&](Range row_band) {
+    for_each_piece({row_band.begin, all.end}, tiling.band, [&](Range column_band) {
       // Long runs have few partial results to merge, but there must be several for each thread.
       const Index tiles = row_band.pieces(tile_side) * column_band.pieces(tile_side);
       const Index length = tile_side * std::clamp<Index>(tiles / (Index{32} * team.size()), 1, 32);
       std::vector<Run> runs;
       for_each_piece(row_band, tile_side, [&](Range rows) {
-        Range columns{std::max({rows.begin, column_band.begin, tour.split}), column_band.end};
-        if (tour.group > 0) columns.end = std::min(columns.end, round_up(rows.end, tour.group));
-        if (tour.split > 0 && rows.begin >= tour.split) return;
+        Range columns{std::max({rows.begin, column_band.begin, tiling.split}), column_band.end};
+        if (tiling.group > 0) columns.end = std::min(columns.end, round_up(rows.end, tiling.group));
+        if (tiling.split > 0 && rows.begin >= tiling.split) return;
         for_each_piece(columns, length, [&](Range piece) { runs.push_back({rows, piece}); });
       });
       if (runs.empty() || !wanted) return;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <memory>
 
 #include "engine/accumulate.hpp"
 
 namespace layersim {
+
+class Panel;
 
 // The samples are cut into bands, and one pair of bands is held at a time. Only tiles on or above the diagonal exist.
 class Gram {
@@ -27,7 +29,7 @@ class Gram {
   Gram(Source source, Mode mode, Recipe recipe);
   Gram(const Gram&) = delete;  // its panels point at its source
   Gram& operator=(const Gram&) = delete;
-  ~Gram() = default;
+  ~Gram();
 
   void hold(Range row_band, Range column_band, Team team);
   // The tile may be written to `scratch`. Its rows can be read up to a whole vector.
@@ -63,7 +65,7 @@ class Gram {
 
  private:
   [[nodiscard]] Operand band(Range samples) const;
-  void pack(std::optional<Panel>& panel, Range samples, Team team);
+  void pack(std::unique_ptr<Panel>& panel, Range samples, Team team);
   void record(const Tally& tally, Range samples);
 
   Source source_, uncentred_;
@@ -71,14 +73,14 @@ class Gram {
   Mode mode_;
   Recipe recipe_;
   Range row_band_, column_band_;
-  std::optional<Panel> row_panel_, column_panel_;
+  std::unique_ptr<Panel> row_panel_, column_panel_;
   Matrix stored_;
   std::vector<double> squares_;
   double unit_ = 0, rounding_ = 0;
 };
 
 // Which tiles to visit. Each figure is a multiple of the tile's side.
-struct Tour {
+struct Tiling {
   Index band;
   Index group = 0;  // if set, only pairs within each group of this many consecutive samples
   Index split = 0;  // if set, only pairs with one sample before this and the other not
@@ -91,7 +93,7 @@ struct Run {
 
 // Loads each pair of bands in every layer, and calls `visit` with batches of its runs, longest first, until that
 // returns false.
-void for_each_round(std::span<Gram* const> layers, Tour tour, Team team,
+void for_each_round(std::span<Gram* const> layers, Tiling tiling, Team team,
                     const std::function<bool(std::span<const Run>)>& visit);
 
 }  // namespace layersim

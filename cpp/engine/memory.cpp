@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <new>
+#include <utility>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -18,6 +19,8 @@ constexpr std::size_t least_kept = SIZE_MAX;  // slack and reuse would hide over
 #else
 constexpr std::size_t least_kept = std::size_t{1} << 15U;
 #endif
+
+thread_local std::size_t scope_limit = SIZE_MAX;
 
 // Recent blocks are kept for the next call. The system would take them back, and faulting them in again costs a tenth
 // of a large product and half of a small one. No thread ever waits for the lock, so a fork while it is held merely
@@ -38,7 +41,7 @@ class Pool {
 
   bool keep(Release block) {
     if (busy_.test_and_set(std::memory_order_acquire)) return false;
-    const std::size_t room = std::min(capacity, limit.load(std::memory_order_relaxed));
+    const std::size_t room = std::min({capacity, limit.load(std::memory_order_relaxed), scope_limit});
     const bool wanted = block.bytes <= room / 2;
     while (bytes_ + (wanted ? block.bytes : 0) > room || count_ == std::size(kept_)) {
       ::operator delete(kept_[0].block);
@@ -72,6 +75,9 @@ constinit Pool pool;
 }  // namespace
 
 void limit_kept_memory(std::size_t bytes) { pool.limit = bytes; }
+
+KeptMemoryScope::KeptMemoryScope(std::size_t bytes) : outer_(std::exchange(scope_limit, bytes)) {}
+KeptMemoryScope::~KeptMemoryScope() { scope_limit = outer_; }
 
 void Release::operator()(void* /*aligned*/) const noexcept {
   if (bytes < least_kept || !pool.keep(*this)) ::operator delete(block);

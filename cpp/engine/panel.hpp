@@ -1,29 +1,19 @@
 // A packed operand, and the product of two.
 #pragma once
 
-#include "engine/recipe.hpp"
-#include "engine/source.hpp"
-#include "engine/tally.hpp"
+#include "engine/accumulate.hpp"
+#include "engine/read.hpp"
+#include "kernels/product.hpp"
 
 namespace layersim {
 
-// Some lanes of a source, over its whole depth.
-struct Operand {
-  const Source* source;
-  Lanes axis;
-  Range lanes;
-
-  static Operand whole(const Source& source, Lanes axis) {
-    return {&source, axis, {0, axis == Lanes::features ? source.columns() : source.rows()}};
-  }
-  [[nodiscard]] Index depth() const { return axis == Lanes::features ? source->rows() : source->columns(); }
-};
-
-// Panels are packed in patches of this depth and this many lanes, each by one thread while it is in cache.
-inline constexpr Index block_depth = 256, chunk_lanes = 256;
-
-// The side of the piece of a result that one thread computes at a time. Every register tile and mixed group divides it.
-inline constexpr Index tile_side = 192;
+// Calls visit(format) with the recipe's format, as a type.
+template <class Visit>
+auto with_format(Recipe recipe, Visit visit) {
+  const auto as = [&]<class Plain>(Plain plain) { return recipe.folded ? visit(Folded<Plain>{}) : visit(plain); };
+  if (recipe.arithmetic == Arithmetic::int16) return as(Int16{});
+  return recipe.arithmetic == Arithmetic::float32 ? as(Float32{}) : as(Float64{});
+}
 
 class Panel {
  public:
@@ -78,8 +68,5 @@ class Panel {
   Buffer<double> lane_figures_;    // [block][sums, squares, peaks][lane]
   Buffer<double> row_squares_;     // [chunk][depth]
 };
-
-// The operations a second that the kernel reaches on one thread when its operands are in the first-level cache.
-double kernel_rate(Recipe recipe);
 
 }  // namespace layersim

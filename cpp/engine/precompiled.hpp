@@ -1,5 +1,5 @@
 // The system headers that nearly every file of the core includes. Parsing them takes longer than compiling a small
-// file, so the build does it once for each instruction set. Files still include what they use.
+// file, so the build does it once for each library. Files still include what they use.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +17,6 @@
 #include <thread>
 #include <vector>
 
-#ifdef __SSE2__
+#if defined(__SSE2__) && !defined(LAYERSIM_EVERY_LEVEL)
 #include <immintrin.h>
 #endif

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/simd.hpp"
+#include "kernels/index.hpp"
 
 namespace layersim {
 

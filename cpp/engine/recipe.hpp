@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/product.hpp"
+#include "kernels/index.hpp"
 
 namespace layersim {
 
@@ -24,34 +24,22 @@ struct Recipe {
 
 // A float32 product is folded only for `distances`, whose errors are relative to the samples' lengths anyway. The bound
 // on its other sums leaves no room for that.
-inline Recipe recipe_for(Arithmetic arithmetic, bool mixed = false, std::uint64_t seed = 0, bool distances = false) {
-  return {arithmetic, mixed, seed,
-          isa::folding_pays(arithmetic == Arithmetic::int16) && (arithmetic != Arithmetic::float32 || distances)};
-}
-
-// Calls visit(format) with the recipe's format, as a type.
-template <class Visit>
-auto with_format(Recipe recipe, Visit visit) {
-  const auto as = [&]<class Plain>(Plain plain) { return recipe.folded ? visit(Folded<Plain>{}) : visit(plain); };
-  if (recipe.arithmetic == Arithmetic::int16) return as(Int16{});
-  return recipe.arithmetic == Arithmetic::float32 ? as(Float32{}) : as(Float64{});
-}
+Recipe recipe_for(Arithmetic arithmetic, bool mixed = false, std::uint64_t seed = 0, bool distances = false);
 
 // About how many cycles one term of one entry of a plain product takes.
-inline double cycles_per_term(Arithmetic arithmetic) {
-  const double float32 = 0.5 / width<float>;
-  if (arithmetic == Arithmetic::int16) return float32 / isa::int16_gain;
-  return arithmetic == Arithmetic::float32 ? float32 : 2 * float32;
-}
+double cycles_per_term(Arithmetic arithmetic);
 
 // The depth that one pass of the kernel covers.
-inline Index pass_depth(Arithmetic arithmetic) {
-  return with_format({arithmetic}, [](auto format) { return max_steps * format.terms; });
-}
+Index pass_depth(Arithmetic arithmetic);
 
-inline Index item_size(Arithmetic arithmetic) {
-  return with_format({arithmetic},
-                     []<class Format>(Format) { return Index{sizeof(typename Format::Word)} / Format::terms; });
-}
+Index item_size(Arithmetic arithmetic);
+
+// The length, in units, to which a lane's block of depth is scaled for int16.
+double int16_length();
+
+// The operations a second that the kernel reaches on one thread when its operands are in the first-level cache.
+double kernel_rate(Recipe recipe);
+
+const char* instruction_set();
 
 }  // namespace layersim

@@ -4,6 +4,8 @@
 #include <exception>
 #include <mutex>
 
+#include "engine/cores.hpp"
+
 namespace layersim {
 
 void Interruption::check() {
@@ -22,6 +24,12 @@ void Interruption::check() {
 Team Team::sized_for(double cycles) const {
   constexpr double cycles_per_thread = 60e3;
   return {static_cast<int>(std::clamp<double>(cycles / cycles_per_thread, 1, threads_)), *interruption_};
+}
+
+Team Team::share_among(Index workers) const {
+  if (workers <= 1) return *this;
+  // OpenMP would bind the helpers of every worker to the same cores.
+  return {threads_are_bound() ? 1 : static_cast<int>(threads_ / workers), *interruption_};
 }
 
 void Team::run_parallel(Index count, const std::function<void(Index)>& task) const {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <thread>
 
-#include "engine/crew.hpp"
+#include "engine/helpers.hpp"
 #include "engine/memory.hpp"
 
 namespace layersim {
@@ -62,7 +62,17 @@ class Team {
     }
   }
 
+  // As `for_each`, for tasks of about this many cycles each, which gain little from a second thread. Each is called as
+  // task(i, team) with its share of the threads.
+  template <class Task>
+  void side_by_side(Index count, double cycles, Task task) const {
+    const Team workers = sized_for(cycles * static_cast<double>(count));
+    const Team share = share_among(std::min<Index>(workers.size(), count));
+    workers.for_each(count, [&](Index i) { task(i, share); });
+  }
+
  private:
+  [[nodiscard]] Team share_among(Index workers) const;
   void run_parallel(Index count, const std::function<void(Index)>& task) const;
 
   int threads_;

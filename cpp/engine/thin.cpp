@@ -1,5 +1,7 @@
 #include "engine/thin.hpp"
 
+#include "engine/read.hpp"
+
 namespace layersim {
 namespace {
 

@@ -1,5 +1,7 @@
 #include "engine/framing.hpp"
 
+#include "engine/read.hpp"
+
 namespace layersim {
 namespace {
 

@@ -71,9 +71,7 @@ inline const double* row_of(const View& view, Index i) {
 }
 
 inline Matrix copy_of(const View& view) {
-  Matrix matrix = Matrix::zeros(view.rows.size, view.columns.size);
-  for (Index i = 0; i < matrix.rows; ++i) std::copy_n(row_of(view, i), matrix.columns, matrix.row(i));
-  return matrix;
+  return Matrix::of(view.rows.size, view.columns.size, [&](Index i, Index j) { return row_of(view, i)[j]; });
 }
 
 // The same rows as one long row, if they follow each other evenly. Short rows are slow to read one by one.
@@ -86,6 +84,11 @@ inline std::optional<View> as_one_row(View view, Range rows) {
   view.columns = {rows.size() * view.columns.size, step};
   view.rows = {1, 0};
   return view;
+}
+
+// Some consecutive columns of a matrix.
+inline View columns_of(const Matrix& matrix, Range columns) {
+  return view_of(matrix.row(0) + columns.begin, matrix.rows, columns.size(), matrix.stride);
 }
 
 inline View transposed(View view) {

@@ -1,6 +1,10 @@
 // What differs between instruction sets: the vector width, the register tile and a few instructions.
-// The core is compiled once for each level, so everything above this file is written only once.
+// The hot code is compiled once for each level, so everything above this file is written only once.
 #pragma once
+
+#ifdef LAYERSIM_EVERY_LEVEL
+#error "code that is compiled once for every instruction set must not see one's vectors"
+#endif
 
 #include <cstdint>
 

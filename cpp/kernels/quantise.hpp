@@ -16,12 +16,6 @@ inline constexpr float quantised_length = 46300;
 // The largest value. A folded product adds two of them.
 constexpr float quantised_peak(bool folded) { return folded ? 16380 : 32760; }
 
-constexpr std::uint64_t scramble(std::uint64_t x) {
-  x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
-  x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
-  return x ^ (x >> 31U);
-}
-
 // Packs `steps` ≤ 128 pairs of vectors, which it overwrites, into as many vectors of int16 pairs, and returns each
 // lane's unit.
 //

@@ -9,14 +9,10 @@
 #include <type_traits>
 #include <utility>
 
+#include "kernels/index.hpp"
 #include "kernels/isa.hpp"
 
-// Small helpers must be inlined for their arrays of vectors to stay in registers.
-#define LAYERSIM_INLINE [[gnu::always_inline]] inline
-
 namespace layersim {
-
-using Index = std::ptrdiff_t;
 
 template <class T>
 inline constexpr int width = isa::vector_bytes / static_cast<int>(sizeof(T));

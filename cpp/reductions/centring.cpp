@@ -1,5 +1,7 @@
 #include "reductions/centring.hpp"
 
+#include "kernels/simd.hpp"
+
 namespace layersim {
 namespace {
 
@@ -20,9 +22,11 @@ Centred::Centred(KernelSums sums, std::span<const Kernel> kernels, std::span<con
       diagonals_(std::move(sums.diagonals)),
       debiased_(debiased),
       n_(rows_.columns),
-      row_divisor_(static_cast<double>(debiased ? n_ - 2 : n_)),
-      total_divisor_(static_cast<double>(debiased ? n_ - 1 : n_)) {
-  for (std::size_t k = 0; k < pairs.size(); ++k) above_[ordered(pairs[k][0], pairs[k][1])] = sums.products[k];
+      centring_(n_, debiased) {
+  above_.reserve(pairs.size());
+  for (std::size_t k = 0; k < pairs.size(); ++k)
+    above_.emplace_back(ordered(pairs[k][0], pairs[k][1]), sums.products[k]);
+  std::ranges::sort(above_);
   lines_.reserve(rows_.rows);
   for (const Kernel& kernel : kernels) {
     for (std::size_t m = 0; m < kernel.offsets.size(); ++m) {
@@ -42,22 +46,42 @@ Centred::Centred(KernelSums sums, std::span<const Kernel> kernels, std::span<con
 }
 
 double Centred::uncentred(Index a, Index b) const {
-  const double above = above_.at(ordered(a, b));
+  const double above = std::ranges::lower_bound(above_, ordered(a, b), {}, &std::pair<Pair, double>::first)->second;
   return 2 * above + (debiased_ ? 0 : dot(diagonals_.row(a), diagonals_.row(b), n_));
 }
 
 double Centred::product(Index a, Index b) const {
-  const double totals = lines_.at(a).total * lines_.at(b).total / total_divisor_;
-  return uncentred(a, b) - (2 * dot(rows_.row(a), rows_.row(b), n_) - totals) / row_divisor_;
+  return centring_.product(uncentred(a, b), dot(rows_.row(a), rows_.row(b), n_), lines_[a].total * lines_[b].total);
 }
 
 double Centred::trace(Index line) const { return lines_.at(line).trace - lines_[line].total / static_cast<double>(n_); }
 
 std::vector<double> Centred::effects(Index line) const {
-  const double shared = lines_.at(line).total / (2 * total_divisor_);
   std::vector<double> effects(n_);
-  for (Index i = 0; i < n_; ++i) effects[i] = (rows_.row(line)[i] - shared) / row_divisor_;
+  for (Index i = 0; i < n_; ++i) effects[i] = centring_.effect(rows_(line, i), lines_[line].total);
   return effects;
+}
+
+void centre_matrix(double* matrix, Index side, bool debiased, Team team) {
+  constexpr Index rows_a_task = 64;
+  const Range all{0, side};
+  const auto each_row = [&](auto visit) {
+    team.sized_for(0.3 * static_cast<double>(side * side)).for_each(all.pieces(rows_a_task), [&](Index task) {
+      const Range rows = all.piece(task, rows_a_task);
+      for (Index i = rows.begin; i < rows.end; ++i) visit(i, matrix + i * side);
+    });
+  };
+  std::vector<double> effects(side);
+  each_row([&](Index i, double* row) {
+    if (debiased) row[i] = 0;
+    effects[i] = total_of(row, side);
+  });
+  const double total = total_of(effects.data(), side);
+  for (double& effect : effects) effect = Centring(side, debiased).effect(effect, total);
+  each_row([&](Index i, double* __restrict row) {
+    for (Index j = 0; j < side; ++j) row[j] -= effects[i] + effects[j];
+    if (debiased) row[i] = 0;
+  });
 }
 
 }  // namespace layersim

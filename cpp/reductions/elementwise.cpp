@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "engine/decode.hpp"
+#include "engine/read.hpp"
+#include "kernels/select.hpp"
 
 namespace layersim {
 namespace {
@@ -219,21 +221,42 @@ void fill_lower_triangle(double* matrix, Index side, Team team) {
   });
 }
 
-void double_centre(double* matrix, Index side, Team team) {
-  const Range all{0, side};
-  const auto each_row = [&](auto visit) {
-    team.sized_for(0.3 * static_cast<double>(side * side)).for_each(all.pieces(64), [&](Index task) {
-      const Range rows = all.piece(task, 64);
-      for (Index i = rows.begin; i < rows.end; ++i) visit(i, matrix + i * side);
-    });
-  };
-  std::vector<double> effects(side);
-  each_row([&](Index i, const double* row) { effects[i] = total_of(row, side) / static_cast<double>(side); });
-  const double shared = total_of(effects.data(), side) / static_cast<double>(2 * side);
-  for (double& effect : effects) effect -= shared;
-  each_row([&](Index i, double* __restrict row) {
-    for (Index j = 0; j < side; ++j) row[j] -= effects[i] + effects[j];
+double total(std::span<const double> values) { return total_of(values.data(), std::ssize(values)); }
+
+double inner(std::span<const double> a, std::span<const double> b) {
+  const Index whole = std::ssize(a) / width<double> * width<double>;
+  return std::inner_product(a.begin() + whole, a.end(), b.begin() + whole, dot(a.data(), b.data(), whole));
+}
+
+std::array<double, 2> ranked_values(Values& values, Index rank) {
+  const Index count = std::ssize(values);
+  values.reserve(padded(count));
+  values.resize(padded(count), std::numeric_limits<double>::infinity());
+  const double value = limit_for(values.data(), count, rank + 1, 0);
+  const Split split = split_at(values.data(), count, value);
+  values.resize(count);
+  return {value, split.within > static_cast<double>(rank + 1) ? value : split.next};
+}
+
+Values rounding_noise(const Source& source, CoarseFloat type, Team team) {
+  constexpr std::uint32_t exponent_bits = 0x7f800000;
+  const Index p = source.columns();
+  const Index height = divide_up(task_values, p);
+  const Buffer<float> patch(height * p);
+  const float least = std::ldexp(1.F, type.least_exponent);
+  Values squares(p);
+  for_each_piece({0, source.rows()}, height, [&](Range rows) {
+    copy_rows(source, rows, {0, p}, patch.data(), team.alone());
+    for (const float* row = patch.data(); row < &patch[rows.size() * p]; row += p) {
+      for (Index j = 0; j < p; ++j) {
+        const double power =
+            std::max(std::bit_cast<float>(std::bit_cast<std::uint32_t>(row[j]) & exponent_bits), least);
+        squares[j] += power * power;
+      }
+    }
   });
+  for (double& square : squares) square = std::ldexp(square, -2 * type.fraction_bits) / 12;
+  return squares;
 }
 
 template bool copy_rows(const Source&, Range, Range, float*, Team);

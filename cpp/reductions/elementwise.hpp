@@ -4,8 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/team.hpp"
-#include "reductions/moments.hpp"
+#include "engine/accumulate.hpp"
 
 namespace layersim {
 
@@ -30,7 +29,23 @@ bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team tea
 // Makes a contiguous square matrix symmetric, from its upper triangle.
 void fill_lower_triangle(double* matrix, Index side, Team team);
 
-// Turns a contiguous symmetric matrix K into HKH.
-void double_centre(double* matrix, Index side, Team team);
+// Of arrays of any length.
+double total(std::span<const double> values);
+double inner(std::span<const double> a, std::span<const double> b);
+
+// The value with `rank` others before it in sorted order, and the one after it. The values are left as they were.
+std::array<double, 2> ranked_values(Values& values, Index rank);
+
+// A binary floating-point type so coarse that its rounding could pass for a direction of the data.
+struct CoarseFloat {
+  const char* name;
+  int fraction_bits, least_exponent;
+};
+inline constexpr CoarseFloat coarse_floats[] = {{"float16", 10, -14},     {"bfloat16", 7, -126},
+                                                {"float8_e4m3fn", 3, -6}, {"float8_e4m3fnuz", 3, -7},
+                                                {"float8_e5m2", 2, -14},  {"float8_e5m2fnuz", 2, -15}};
+
+// Each column's expected sum of squared errors from being rounded to that type: Σ ulp² / 12.
+Values rounding_noise(const Source& source, CoarseFloat type, Team team);
 
 }  // namespace layersim

@@ -59,7 +59,7 @@ struct Shared {
   Index repair_limit = std::numeric_limits<Index>::max();
 
   explicit Shared(const KernelJob& the_job) : job(the_job), collected(job.layers.size()) {
-    for (const Watch& watch : job.watches) needs_distances.push_back(watch.high >= 0);
+    for (const DistanceFilter& filter : job.filters) needs_distances.push_back(filter.high >= 0);
     for (const Kernel& kernel : job.kernels) {
       lines += std::ssize(kernel.offsets);
       if (kernel.kind >= Kind::squared_distance) needs_distances[kernel.layer] = true;
@@ -75,7 +75,7 @@ struct Shared {
 struct Partial {
   std::vector<double> products;
   Matrix row_sums, column_sums;  // line × sample of the run
-  std::vector<Census> censuses;
+  std::vector<DistanceCounts> counts;
 };
 
 class RunReducer {
@@ -91,7 +91,7 @@ class RunReducer {
         lines_(shared.lines * tile_side),
         products_(std::ssize(job_.pairs)) {
     partial.products.resize(job_.pairs.size());
-    partial.censuses.resize(job_.layers.size());
+    partial.counts.resize(job_.layers.size());
     if (!job_.with_row_sums) return;
     partial.row_sums = Matrix::zeros(shared.lines, run.rows.size());
     partial.column_sums = Matrix::zeros(shared.lines, run.columns.size());
@@ -150,13 +150,13 @@ class RunReducer {
   // d² = ‖x‖² + ‖y‖² − 2⟨x, y⟩ loses digits when the samples are much nearer each other than the centre.
   void find_distances(Index layer, const Segment& segment) {
     const Gram& source = *job_.layers[layer];
-    const Watch& watch = job_.watches[layer];
+    const DistanceFilter& filter = job_.filters[layer];
     const double own = source.squares()[segment.row];
     const double* others = source.squares().data() + segment.whole.begin;
     const double* products = gram(layer, segment.row, segment.whole.begin);
     double* out = &distances_[layer * tile_side];
     const Index count = segment.whole.size();
-    const double reliable = watch.reliable;
+    const double reliable = filter.reliable;
     const double* next = products + lead(layer);
 
     Vec<double> deficit = splat(-1.);
@@ -167,27 +167,28 @@ class RunReducer {
       store(out + k, d);
       deficit = larger(reliable * lengths - d, deficit);
     }
-    if (greatest(deficit) >= watch.slack) {
+    if (greatest(deficit) >= filter.slack) {
       Gram::Ruler from(source, segment.row);
       for (Index j = segment.valid.begin, k = j - segment.whole.begin; j < segment.valid.end; ++j, ++k) {
-        if (reliable * (own + others[k]) - out[k] < watch.slack) continue;
+        if (reliable * (own + others[k]) - out[k] < filter.slack) continue;
         out[k] = from.to(j);
         ++repairs_;
       }
     }
-    segment.fill_margins(out, std::numeric_limits<double>::quiet_NaN());  // fails every comparison of the census
-    take_census(out, count, watch, partial_.censuses[layer]);
+    segment.fill_margins(out, std::numeric_limits<double>::quiet_NaN());  // fails every comparison of the count
+    count_distances(out, count, filter, partial_.counts[layer]);
   }
 
-  static void take_census(const double* distances, Index count, const Watch& watch, Census& census) {
-    Vec<double> least[2] = {splat(census.least), splat(census.least)};
+  static void count_distances(const double* distances, Index count, const DistanceFilter& filter,
+                              DistanceCounts& counts) {
+    Vec<double> least[2] = {splat(counts.least), splat(counts.least)};
     for (Index k = 0; k < count; k += lanes)
       least[1] = std::exchange(least[0], smaller(load<double>(distances + k), least[1]));
-    census.least = -greatest(-smaller(least[0], least[1]));
-    if (watch.high < 0) return;
+    counts.least = -greatest(-smaller(least[0], least[1]));
+    if (filter.high < 0) return;
 
-    const Vec<double> low = splat(watch.low);
-    const Vec<double> high = splat(watch.high);
+    const Vec<double> low = splat(filter.low);
+    const Vec<double> high = splat(filter.high);
     Index below = 0;
     for_each_piece({0, count}, 64, [&](Range word) {
       std::uint64_t from_low = 0;
@@ -199,21 +200,21 @@ class RunReducer {
       }
       below += std::popcount(to_high & ~from_low);
       for (std::uint64_t within = from_low & to_high; within != 0; within &= within - 1) {
-        collect(distances[word.begin + std::countr_zero(within)], watch, census);
+        collect(distances[word.begin + std::countr_zero(within)], filter, counts);
       }
     });
-    census.below += below;
+    counts.below += below;
   }
 
-  static void collect(double distance, const Watch& watch, Census& census) {
-    if (distance == watch.low) {
-      ++census.at_low;
-    } else if (distance == watch.high) {
-      ++census.at_high;
+  static void collect(double distance, const DistanceFilter& filter, DistanceCounts& counts) {
+    if (distance == filter.low) {
+      ++counts.at_low;
+    } else if (distance == filter.high) {
+      ++counts.at_high;
     } else {
-      if (census.between++ == census.next_kept) {
-        census.values.push_back(distance);
-        census.next_kept += watch.thinning;
+      if (counts.between++ == counts.next_kept) {
+        counts.values.push_back(distance);
+        counts.next_kept += filter.thinning;
       }
     }
   }
@@ -302,9 +303,9 @@ class RunReducer {
     shared_.repairs += std::exchange(repairs_, 0);
     counted_.resize(tiles_.size());
     for (std::size_t l = 0; l < tiles_.size(); ++l) {
-      std::vector<double>& values = partial_.censuses[l].values;
+      std::vector<double>& values = partial_.counts[l].values;
       shared_.collected[l] += std::ssize(values) - counted_[l];
-      if (shared_.collected[l] > job_.watches[l].capacity) values = std::vector<double>();
+      if (shared_.collected[l] > job_.filters[l].capacity) values = std::vector<double>();
       counted_[l] = std::ssize(values);
     }
   }
@@ -329,15 +330,15 @@ void merge(Partial& partial, Run run, KernelSums& result) {
     for (Index i = 0; i < run.rows.size(); ++i) sums[run.rows.begin + i] += partial.row_sums.row(line)[i];
     for (Index j = 0; j < run.columns.size(); ++j) sums[run.columns.begin + j] += partial.column_sums.row(line)[j];
   }
-  for (std::size_t l = 0; l < partial.censuses.size(); ++l) {
-    const Census& part = partial.censuses[l];
-    Census& census = result.censuses[l];
-    census.below += part.below;
-    census.at_low += part.at_low;
-    census.between += part.between;
-    census.at_high += part.at_high;
-    census.least = std::min(census.least, part.least);
-    census.values.insert(census.values.end(), part.values.begin(), part.values.end());
+  for (std::size_t l = 0; l < partial.counts.size(); ++l) {
+    const DistanceCounts& part = partial.counts[l];
+    DistanceCounts& counts = result.counts[l];
+    counts.below += part.below;
+    counts.at_low += part.at_low;
+    counts.between += part.between;
+    counts.at_high += part.at_high;
+    counts.least = std::min(counts.least, part.least);
+    counts.values.insert(counts.values.end(), part.values.begin(), part.values.end());
   }
   partial = {};
 }
@@ -348,11 +349,11 @@ std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
   Shared shared(job);
   const Index n = job.layers[0]->size();
   KernelSums result{std::vector<double>(job.pairs.size()), Matrix::zeros(shared.lines, n),
-                    Matrix::zeros(shared.lines, n), std::vector<Census>(job.layers.size())};
+                    Matrix::zeros(shared.lines, n), std::vector<DistanceCounts>(job.layers.size())};
   const Team reducers = team.sized_for(static_cast<double>(n * n * (shared.lines + std::ssize(job.layers))));
   const PerThread<double> scratch(reducers, std::ssize(job.layers) * Gram::scratch_size);
 
-  for_each_round(job.layers, job.tour, team, [&](std::span<const Run> runs) {
+  for_each_round(job.layers, job.tiling, team, [&](std::span<const Run> runs) {
     std::vector<Partial> partials(runs.size());
     reducers.for_each(std::ssize(runs), [&](Index task) {
       RunReducer reducer(shared, runs[task], partials[task], result.diagonals);
@@ -367,7 +368,7 @@ std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
 
   if (shared.hopeless()) return std::nullopt;
   for (std::size_t l = 0; l < job.layers.size(); ++l) {
-    if (shared.collected[l] > job.watches[l].capacity) result.censuses[l].values = {};
+    if (shared.collected[l] > job.filters[l].capacity) result.counts[l].values = {};
   }
   return result;
 }

@@ -3,9 +3,9 @@
 
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "engine/gram.hpp"
-#include "reductions/moments.hpp"
 
 namespace layersim {
 
@@ -30,7 +30,7 @@ struct Kernel {
 };
 
 // What to learn about one layer's squared distances, and how exact they must be.
-struct Watch {
+struct DistanceFilter {
   // A distance that cancellation has spoilt is recomputed, unless the error is small beside this.
   double slack = 0;
   // Distances strictly between the bounds are collected: one in `thinning`, and none if that makes over `capacity`.
@@ -46,7 +46,7 @@ constexpr double reliable_share(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::float32 ? 0x1p-5 : 0x1p-14;
 }
 
-struct Census {
+struct DistanceCounts {
   Index below = 0, at_low = 0, between = 0, at_high = 0;
   double least = std::numeric_limits<double>::infinity();
   std::vector<double> values;
@@ -55,17 +55,17 @@ struct Census {
 
 struct KernelJob {
   std::vector<Gram*> layers;
-  std::vector<Watch> watches;  // one for each layer
+  std::vector<DistanceFilter> filters;  // one for each layer
   std::vector<Kernel> kernels;
   std::vector<Pair> pairs;  // of lines, numbered through all the kernels
-  Tour tour{};
+  Tiling tiling{};
   bool with_row_sums = true;
 };
 
 struct KernelSums {
   std::vector<double> products;  // for each pair, over the entries above the diagonal
   Matrix row_sums, diagonals;    // line × sample; a row's sum leaves out the diagonal
-  std::vector<Census> censuses;
+  std::vector<DistanceCounts> counts;
 };
 
 // Gives up if so many distances need recomputing that float64 would be quicker.

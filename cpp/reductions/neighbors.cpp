@@ -48,6 +48,8 @@ struct Offer {
 
 constexpr Index offer_capacity = 2 * (tile_side * tile_side + 1);
 
+Index list_capacity(Index n, Index k) { return std::min(2 * k + 32, n); }
+
 class Search {
  public:
   Search(const Gram& gram, const std::int32_t* order, Index k)
@@ -55,15 +57,13 @@ class Search {
         order_(order),
         k_(k),
         spare_(2 + k / 16),
-        capacity_(std::min(2 * k + 32, gram.size())),
+        capacity_(list_capacity(gram.size(), k)),
         bound_(gram),
         candidates_(gram.size() * capacity_),
         counts_(gram.size()),
         limits_(padded(gram.size()), infinity),
         tied_at_(gram.size(), -1),
         locks_(divide_up(gram.size(), tile_side)) {
-    // Rows of unit length that are parallel differ by rounding alone.
-    if (gram.source().row_frame) zero_ = std::ldexp(1e-28, -2 * gram.source().frame->exponent);
     const Index n = gram.size();
     if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = n * n / 64 + n * 16;
   }
@@ -71,7 +71,7 @@ class Search {
   // The bound follows the bands as they are loaded.
   void begin_round() {
     bound_ = ErrorBound(gram_);
-    bound_.floor += zero_;
+    bound_.floor += TiedDistances::least_distance(gram_);
   }
 
   [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
@@ -230,13 +230,10 @@ class Search {
   // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance.
   double keep_best(Index i, std::span<Candidate> last) {
     Index recomputed = 0;
-    Gram::Ruler from(gram_, i);
+    TiedDistances from(gram_, i);
     for (Candidate& candidate : last) {
       if (candidate.spread == 0) continue;
-      const double d = from.exactly_to(candidate.row);
-      constexpr std::uint64_t dropped = (1U << 13U) - 1;
-      candidate.lower =
-          d < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(d) + dropped / 2 + 1) & ~dropped);
+      candidate.lower = from.to(candidate.row);
       candidate.spread = 0;
       ++recomputed;
     }
@@ -258,7 +255,6 @@ class Search {
   const std::int32_t* order_;
   Index k_, spare_, capacity_;
   ErrorBound bound_;
-  double zero_ = 0;
   Buffer<Candidate> candidates_;
   std::vector<std::int32_t> counts_;
   std::vector<double> limits_, tied_at_;
@@ -269,7 +265,20 @@ class Search {
 
 }  // namespace
 
-std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t* order, Index k, std::int32_t* out,
+double TiedDistances::least_distance(const Gram& gram) {
+  constexpr double same_direction = 1e-28;
+  return gram.source().row_frame ? std::ldexp(same_direction, -2 * gram.source().frame->exponent) : 0;
+}
+
+double TiedDistances::to(Index sample) {
+  constexpr std::uint64_t dropped = (1U << 13U) - 1;  // which leaves 40 significant bits
+  const double exact = ruler_.exactly_to(sample);
+  return exact < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(exact) + dropped / 2 + 1) & ~dropped);
+}
+
+Index search_bytes(Index n, Index k) { return Index{sizeof(Candidate)} * list_capacity(n, k) + 4 * k; }
+
+std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team) {
   const Range all{0, gram.size()};
   Search search(gram, order, k);
@@ -278,7 +287,7 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t
   const PerThread<Offer> offers(searchers, offer_capacity);
 
   Gram* const layers[] = {&gram};
-  for_each_round(layers, tour, team, [&](std::span<const Run> runs) {
+  for_each_round(layers, tiling, team, [&](std::span<const Run> runs) {
     search.begin_round();
     searchers.for_each(std::ssize(runs), [&](Index task) {
       for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
@@ -309,13 +318,6 @@ void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Ind
     counts[i] =
         std::count_if(second + i * second_k, second + (i + 1) * second_k, [&](Index j) { return wanted_by[j] == i; });
   }
-}
-
-double overlap_by_chance(Index first_ties, Index second_ties, Index k, Index n) {
-  const double level = static_cast<double>(k) / static_cast<double>(n - 1);
-  // Ties go to low indices in both layers alike, which adds up to the product of their shares of tied samples.
-  const double bias = static_cast<double>(first_ties * second_ties) / static_cast<double>(n * n);
-  return bias <= 0.05 * level ? level : std::numeric_limits<double>::quiet_NaN();
 }
 
 }  // namespace layersim

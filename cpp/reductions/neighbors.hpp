@@ -14,14 +14,28 @@ namespace layersim {
 //
 // Returns how many samples have a tie at the k-th place, or nothing if, in less than float64, the screen lets so many
 // candidates through that a finer one would be quicker.
-std::optional<Index> nearest_neighbors(Gram& gram, Tour tour, const std::int32_t* order, Index k, std::int32_t* out,
+std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team);
+
+// The squared distances from one sample, as they are compared: exact, and then rounded so that ties are equal.
+class TiedDistances {
+ public:
+  TiedDistances(const Gram& gram, Index origin) : ruler_(gram, origin), zero_(least_distance(gram)) {}
+  [[nodiscard]] double to(Index sample);
+
+  // Rows of unit length that are parallel differ by rounding alone, so distances under this are zero.
+  static double least_distance(const Gram& gram);
+
+ private:
+  Gram::Ruler ruler_;
+  double zero_;
+};
+
+// The bytes that a search takes for each sample.
+Index search_bytes(Index n, Index k);
 
 // For each sample, how many neighbours two lists have in common.
 void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
                       Index* counts);
-
-// The overlap's expectation under a shuffle, given each layer's count of ties. It is NaN if those are many.
-double overlap_by_chance(Index first_ties, Index second_ties, Index k, Index n);
 
 }  // namespace layersim

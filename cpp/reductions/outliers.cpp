@@ -10,7 +10,6 @@
 namespace layersim {
 namespace {
 
-constexpr double outlier_ratio = 3;
 constexpr double no_limit = std::numeric_limits<double>::infinity();
 
 // Rows of fewer features differ threefold in length by chance.

@@ -9,7 +9,9 @@
 
 namespace layersim {
 
-// The length beyond which a row is an outlier, in a group of rows with these lengths: 3 times their lower median.
+inline constexpr double outlier_ratio = 3;
+
+// The length beyond which a row is an outlier, in a group of rows with these lengths: that many times their median.
 // There is none if most rows are zero, since the others are then the whole signal, or if a length is not finite.
 double outlier_limit(std::span<const double> lengths);
 

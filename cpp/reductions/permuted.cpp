@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "engine/range.hpp"
+#include "kernels/simd.hpp"
 
 namespace layersim {
 

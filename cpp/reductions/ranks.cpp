@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/quantise.hpp"
+#include "kernels/simd.hpp"
 
 namespace layersim {
 namespace {

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/simd.hpp"
+
 namespace layersim {
 
 namespace {
@@ -27,7 +29,7 @@ Index kept(std::span<const double> squares, Cut cut, Index n) {
   return count;
 }
 
-double projection_weighted(const View& loadings, std::span<const double> correlations) {
+std::vector<double> projection_weights(const View& loadings, std::span<const double> correlations) {
   const Index count = std::ssize(correlations);
   std::vector<Range> groups;
   for (Index k = 0; k < count; ++k) {
@@ -46,16 +48,10 @@ double projection_weighted(const View& loadings, std::span<const double> correla
     }
   }
 
-  double weighted = 0;
-  double total = 0;
-  for (std::size_t g = 0; g < groups.size(); ++g) {
-    const double weight = lengths[g] / std::sqrt(static_cast<double>(groups[g].size()));
-    for (Index k = groups[g].begin; k < std::min(groups[g].end, count); ++k) {
-      weighted += weight * correlations[k];
-      total += weight;
-    }
-  }
-  return weighted / total;
+  std::vector<double> weights;
+  for (std::size_t g = 0; g < groups.size(); ++g)
+    weights.resize(std::min(groups[g].end, count), lengths[g] / std::sqrt(static_cast<double>(groups[g].size())));
+  return weights;
 }
 
 double mean_correlation_by_chance(Index first_rank, Index second_rank, Index n) {

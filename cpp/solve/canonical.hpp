@@ -12,6 +12,8 @@ struct Cut {
   double rtol = 1e-6;    // none whose singular value is at most this share of the largest
   double variance = 1;   // the fewest that hold this share
   Index components = 0;  // or, if set, this many
+
+  bool operator==(const Cut&) const = default;
 };
 
 // Components whose variances are within this share of each other tie, as those of a layer whitened in float32 do.
@@ -27,8 +29,9 @@ inline constexpr double tied_correlations = 1e-8;
 // Below this, an eigenvalue is too coarse to stand for a squared correlation.
 inline constexpr double least_squared_correlation = 1e-11;
 
-// PWCCA, from X̄ᵀ times each canonical variable, in columns. Columns beyond the last correlation belong to it.
-double projection_weighted(const View& loadings, std::span<const double> correlations);
+// PWCCA's weight for each correlation, from X̄ᵀ times each canonical variable, in columns. Correlations that tie share
+// theirs, and columns beyond the last correlation belong to it.
+std::vector<double> projection_weights(const View& loadings, std::span<const double> correlations);
 
 // The mean canonical correlation of independent layers, by Wachter's law for large ranks and n.
 double mean_correlation_by_chance(Index first_rank, Index second_rank, Index n);

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "engine/memory.hpp"
-#include "kernels/quantise.hpp"
+#include "kernels/simd.hpp"
 
 namespace layersim {
 namespace {

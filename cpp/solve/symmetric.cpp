@@ -1,9 +1,14 @@
 // Householder reduction to tridiagonal form, bisection for the values, and twisted factorisations for the vectors.
 // Eigen's solver takes several times as long, and finds all the vectors or none: it passes over the matrix twice for
 // each reflection, and its QR sweeps are one long chain of square roots. Here every lane follows its own eigenvalue.
+// Where the values cluster, the vectors come from QL rotations, which every lane applies to a vector of its own.
 #include "solve/symmetric.hpp"
 
 #include <limits>
+
+#include "kernels/simd.hpp"
+#include "solve/rotations.hpp"
+#include "solve/tolerances.hpp"
 
 namespace layersim {
 namespace {
@@ -189,7 +194,8 @@ void Spectrum::tridiagonalise(Team team) {
 }
 
 // Applies the reflections, finishing one in the same pass that starts the next.
-void Spectrum::reflect_back(Vec<double>* vectors) const {
+void Spectrum::reflect_back(double* lanes_of_vectors, const Matrix& result, Index first_column) const {
+  auto* const vectors = reinterpret_cast<Vec<double>*>(lanes_of_vectors);
   constexpr int ways = 4;
   const Index n = reflectors_.rows;
   Vec<double> last{};
@@ -206,16 +212,33 @@ void Spectrum::reflect_back(Vec<double>* vectors) const {
     for (; i + 1 < m; ++i) step(i, 0);
     if (m < n) last = taus_[m] * ((sums[0] + sums[1]) + (sums[2] + sums[3]) + next[m - 1] * vectors[m - 1]);
   }
+  for (Index i = 0; i < n; ++i) store(result.row(i) + first_column, vectors[i]);
 }
 
-bool Spectrum::separates(Index count, double accuracy) const {
+Matrix Spectrum::leading_vectors(Index count, double accuracy, Team team) const {
   for (Index k = 1; k <= count && k < std::ssize(values_); ++k) {
-    if (!((values_[k - 1] - std::max(values_[k], 0.)) * accuracy > 2e-16 * values_[0])) return false;
+    const double gap = values_[k - 1] - std::max(values_[k], 0.);
+    if (!(gap * accuracy > double_rounding * values_[0])) return rotated_vectors(count, team);
   }
-  return true;
+  return separate_vectors({0, count}, team);
 }
 
-Matrix Spectrum::vectors(Range wanted, Team team) const {
+Matrix Spectrum::rotated_vectors(Index count, Team team) const {
+  const Index n = reflectors_.rows;
+  const Rotations rotations(form_, team);
+  Matrix result(n, count);
+  const Range all{0, count};
+  const Index group = Rotations::together * lanes;
+  team.sized_for(static_cast<double>(n * n * count) / 2).for_each(all.pieces(group), [&](Index task) {
+    const Range wanted = all.piece(task, group);
+    const Buffer<double> vectors(n * group);
+    rotations.eigenvectors(wanted, vectors.data());
+    for (Index k = 0; k < wanted.size(); k += lanes) reflect_back(&vectors[k * n], result, wanted.begin + k);
+  });
+  return result;
+}
+
+Matrix Spectrum::separate_vectors(Range wanted, Team team) const {
   const Index count = wanted.size();
   const Index n = reflectors_.rows;
   Matrix result(n, count);
@@ -225,8 +248,7 @@ Matrix Spectrum::vectors(Range wanted, Team team) const {
     const Vec<double> x =
         generate<double>([&](int lane) { return values_[wanted.begin + std::min(task * lanes + lane, count - 1)]; });
     twisted_solve(form_, x, least_pivot, z.data());
-    reflect_back(z.data());
-    for (Index i = 0; i < n; ++i) store(result.row(i) + task * lanes, z[i]);
+    reflect_back(reinterpret_cast<double*>(z.data()), result, task * lanes);
   });
   return result;
 }

@@ -1,6 +1,7 @@
 // The eigenvalues of a symmetric matrix, and its leading eigenvectors.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "engine/memory.hpp"
@@ -27,15 +28,19 @@ class Spectrum {
   // In decreasing order, each within a few roundings of the largest.
   [[nodiscard]] const std::vector<double>& values() const { return values_; }
 
-  // These eigenvectors, in columns. Each is found on its own, so two of them are orthogonal only to the
-  // rounding of the largest value over the gap between theirs. The caller must see that this is enough.
-  [[nodiscard]] Matrix vectors(Range wanted, Team team) const;
-  // Whether that leaves the first `count` of a positive semidefinite matrix orthogonal to within `accuracy`.
-  [[nodiscard]] bool separates(Index count, double accuracy) const;
+  // The first `count` eigenvectors, in columns, orthogonal to within `accuracy`.
+  [[nodiscard]] Matrix leading_vectors(Index count, double accuracy, Team team) const;
+  // All of them, orthogonal to within rounding however their values cluster.
+  [[nodiscard]] Matrix all_vectors(Team team) const { return rotated_vectors(reflectors_.rows, team); }
+  // These ones, each found on its own. That is quickest, but two of them are orthogonal only to the rounding of the
+  // largest value over the gap between theirs. The caller must see that this is enough.
+  [[nodiscard]] Matrix separate_vectors(Range wanted, Team team) const;
 
  private:
   void tridiagonalise(Team team);
-  void reflect_back(Vec<double>* vectors) const;
+  [[nodiscard]] Matrix rotated_vectors(Index count, Team team) const;
+  // Turns eigenvectors of the tridiagonal form, one in each lane, into these columns of the result.
+  void reflect_back(double* lanes_of_vectors, const Matrix& result, Index first_column) const;
 
   Matrix reflectors_;  // row m holds the u of I − τ u uᵀ, which acts on the first m entries
   std::vector<double> taus_, values_;

@@ -5,6 +5,12 @@
 
 namespace layersim {
 
+// Of one entry of a matrix in float64, relative to the largest.
+inline constexpr double double_rounding = 2e-16;
+
+// Moments resolve singular values only down to the root of their rounding.
+inline constexpr double moment_resolution = 1e-7;
+
 struct Tolerances {
   double score;
   double basis;         // its columns' departure from orthonormality
@@ -13,7 +19,7 @@ struct Tolerances {
   double nuclear_norm;  // relative to the layers' norms
 
   // Moments square a layer's condition number, so beyond this they cannot give its basis.
-  [[nodiscard]] double most_condition() const { return std::sqrt(basis / 2e-16); }
+  [[nodiscard]] double most_condition() const { return std::sqrt(basis / double_rounding); }
 };
 
 // For float64 input and for narrower.

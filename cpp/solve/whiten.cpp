@@ -1,12 +1,11 @@
 #include "solve/whiten.hpp"
 
 #include <Eigen/Cholesky>
-#include <Eigen/Eigenvalues>
 #include <Eigen/Householder>
 #include <vector>
 
-#include "kernels/quantise.hpp"
 #include "solve/eigen.hpp"
+#include "solve/symmetric.hpp"
 
 namespace layersim {
 namespace {
@@ -14,10 +13,11 @@ namespace {
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
 
+// Eigen cannot be interrupted, so large products are made in panels of this many rows or columns.
+constexpr Index panel = 256;
+
 MatrixXd arbitrary(Index rows, Index columns) {
-  return MatrixXd::NullaryExpr(rows, columns, [&](Index i, Index j) {
-    return static_cast<double>(scramble(1 + i * columns + j) >> 11U) * 0x1p-52 - 1;
-  });
+  return MatrixXd::NullaryExpr(rows, columns, [&](Index i, Index j) { return uniform(1 + i * columns + j); });
 }
 
 void orthonormalise(MatrixXd& basis) {
@@ -37,7 +37,7 @@ double largest_eigenvalue(const MatrixXd& matrix) {
 }
 
 // Replaces the lower triangle by its inverse, by halves so that the work is in matrix products.
-void invert_lower(Eigen::Ref<MatrixXd> l) {
+void invert_lower(Eigen::Ref<MatrixXd> l, Team team) {
   const Index n = l.rows();
   if (n <= 32) {
     l.triangularView<Eigen::Lower>() = MatrixXd(l.triangularView<Eigen::Lower>().solve(MatrixXd::Identity(n, n)));
@@ -47,18 +47,41 @@ void invert_lower(Eigen::Ref<MatrixXd> l) {
   auto first = l.topLeftCorner(half, half);
   auto second = l.bottomRightCorner(n - half, n - half);
   auto corner = l.bottomLeftCorner(n - half, half);
-  invert_lower(first);
-  invert_lower(second);
-  const MatrixXd partial = -corner * first.triangularView<Eigen::Lower>();
-  corner.noalias() = second.triangularView<Eigen::Lower>() * partial;
+  invert_lower(first, team);
+  invert_lower(second, team);
+  MatrixXd partial(corner.rows(), half);
+  for_each_piece({0, corner.rows()}, panel, [&](Range rows) {
+    team.check();
+    partial.middleRows(rows.begin, rows.size()).noalias() =
+        -corner.middleRows(rows.begin, rows.size()) * first.triangularView<Eigen::Lower>();
+  });
+  for_each_piece({0, half}, panel, [&](Range columns) {
+    team.check();
+    corner.middleCols(columns.begin, columns.size()).noalias() =
+        second.triangularView<Eigen::Lower>() * partial.middleCols(columns.begin, columns.size());
+  });
 }
 
 // Overwrites the lower triangle with its Cholesky factor.
-bool factor(Eigen::Ref<MatrixXd> matrix) { return Eigen::LLT<Eigen::Ref<MatrixXd>>(matrix).info() == Eigen::Success; }
+bool factor(MatrixXd& matrix, Team team) {
+  const Range all{0, matrix.rows()};
+  for (Index step = 0; step < all.pieces(panel); ++step) {
+    team.check();
+    const Range part = all.piece(step, panel);
+    const Index rest = all.end - part.end;
+    Eigen::Ref<MatrixXd> pivot = matrix.block(part.begin, part.begin, part.size(), part.size());
+    if (Eigen::LLT<Eigen::Ref<MatrixXd>>(pivot).info() != Eigen::Success) return false;
+    if (rest == 0) break;
+    auto below = matrix.block(part.end, part.begin, rest, part.size());
+    pivot.transpose().triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(below);
+    matrix.bottomRightCorner(rest, rest).selfadjointView<Eigen::Lower>().rankUpdate(below, -1);
+  }
+  return true;
+}
 
 }  // namespace
 
-std::optional<Whitener> whiten(const View& moments, double rtol) {
+std::optional<Whitener> whiten(const View& moments, double rtol, Team team) {
   const auto c = as_eigen(moments);
   std::vector<Index> live;
   for (Index j = 0; j < c.rows(); ++j) {
@@ -78,11 +101,11 @@ std::optional<Whitener> whiten(const View& moments, double rtol) {
   // error lets a singular matrix be factored, and keeps its null direction from drowning all the others.
   const double shift = 1e-13 * largest;
   MatrixXd l = correlation;
-  const bool shifted = !factor(l) || l.diagonal().cwiseAbs2().minCoeff() < shift;
+  const bool shifted = !factor(l, team) || l.diagonal().cwiseAbs2().minCoeff() < shift;
   if (shifted) {
     l = correlation;
     l.diagonal().array() += shift;
-    if (!factor(l)) return std::nullopt;
+    if (!factor(l, team)) return std::nullopt;
   }
   MatrixXd weakest = arbitrary(p, std::min<Index>(p, 8));
   for (int step = 0; step < 3; ++step) {
@@ -91,19 +114,22 @@ std::optional<Whitener> whiten(const View& moments, double rtol) {
     orthonormalise(weakest);
   }
   if (!(weakest.transpose() * weakest).isIdentity(1e-12)) return std::nullopt;
-  const Eigen::SelfAdjointEigenSolver<MatrixXd> ritz(weakest.transpose() * (correlation * weakest));
-  const Index dropped = (ritz.eigenvalues().array() <= cut).count();
-  if (dropped == weakest.cols() || !(ritz.eigenvalues()[dropped] > std::max(1e3 * cut, 1e-10 * largest)))
-    return std::nullopt;
+  const MatrixXd projected = weakest.transpose() * (correlation * weakest);
+  const Spectrum ritz(Matrix::of(projected.rows(), projected.cols(), std::cref(projected)), team);
+  const Index dropped = std::ranges::count_if(ritz.values(), [&](double value) { return value <= cut; });
+  if (dropped == weakest.cols()) return std::nullopt;
+  const double least_kept = ritz.values()[weakest.cols() - 1 - dropped];
+  if (!(least_kept > std::max(1e3 * cut, 1e-10 * largest))) return std::nullopt;
 
   // Raising the dropped eigenvalues to 1 leaves the others, and their vectors, as they are.
-  MatrixXd null = weakest * ritz.eigenvectors().leftCols(dropped);
+  MatrixXd null(p, 0);
+  if (dropped > 0) null = weakest * MatrixXd(as_eigen(ritz.all_vectors(team)).rightCols(dropped));
   if (dropped > 0 || shifted) {
     l = std::move(correlation);
     l.noalias() += null * null.transpose();
-    if (!factor(l)) return std::nullopt;
+    if (!factor(l, team)) return std::nullopt;
   }
-  invert_lower(l);
+  invert_lower(l, team);
   l.triangularView<Eigen::StrictlyUpper>().setZero();
 
   // Reflect the whitened null directions onto the first axes, and leave those out.
@@ -118,7 +144,7 @@ std::optional<Whitener> whiten(const View& moments, double rtol) {
     l.bottomRows(p - j).applyHouseholderOnTheLeft(reflector, tau, workspace.data());
   }
 
-  Whitener result{Matrix(c.rows(), p - dropped), std::sqrt(largest / ritz.eigenvalues()[dropped])};
+  Whitener result{Matrix(c.rows(), p - dropped), std::sqrt(largest / least_kept)};
   auto weights = as_eigen(result.weights);
   if (p < c.rows()) weights.setZero();
   for (Index j = 0; j < p; ++j) weights.row(live[j]) = scale[j] * l.col(j).tail(p - dropped).transpose();

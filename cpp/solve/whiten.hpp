@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "engine/memory.hpp"
+#include "engine/team.hpp"
 #include "engine/view.hpp"
 
 namespace layersim {
@@ -17,6 +17,6 @@ struct Whitener {
 // and drops the directions whose singular value is at most `rtol` times the largest.
 //
 // Gives nothing unless those directions are few and lie well apart from the rest: that case needs eigenvectors.
-std::optional<Whitener> whiten(const View& moments, double rtol);
+std::optional<Whitener> whiten(const View& moments, double rtol, Team team);
 
 }  // namespace layersim

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+import sys
+import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layersim import _parallel
-from layersim._compare import ONE_PAIR, check_pair, pair_layers, screened_pair
+from layersim._compare import pair_layers, screened_pair
+from layersim._comparison import Comparison
+from layersim._config import threads
 from layersim._inputs import Layer, check_same_rows
 from layersim._inputs.columns import UNKNOWN, Columns
-from layersim._measures import canonical, direct
-from layersim._measures.request import Request
-from layersim._measures.study import Study
-from layersim._routes.linalg import product, svd
-from layersim._routes.moments import Margin
-from layersim._studies import conclude
+from layersim._measures.scorer import Scorer
+from layersim._native import core
+from layersim._passes.totals import ColumnStats
+from layersim._scoring import ONE_PAIR, pair_summaries
 from layersim._types import Floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BLOCK_ENTRIES = 2**21
+
+# Results that release 0.1.0 pickled know the statistics by this name. A pickle imports this module first.
+sys.modules["layersim._routes.moments"] = types.SimpleNamespace(Margin=ColumnStats, __spec__=None)  # type: ignore[assignment]
 
 
 class CCA:
@@ -38,20 +41,17 @@ class CCA:
         The rank kept of x and of y.
     """
 
-    _columns = (UNKNOWN, UNKNOWN)  # for a pickle that has none
-
     def __init__(
         self,
         correlations: Floats,
         ranks: tuple[int, int],
-        margins: list[Margin],
-        solve: Callable[[], list[Floats]],
+        solve: Callable[[], tuple[tuple[Any, Floats], ...]],
         columns: tuple[Columns, Columns],
     ) -> None:
+        """`solve` gives each layer's statistics, and its weights in their units."""
         self.correlations = correlations
         self.ranks = ranks
-        self._margins, self._columns = margins, columns
-        self._solve: Callable[[], list[Floats]] | None = solve
+        self._solve, self._columns = solve, columns
 
     @property
     def mean(self) -> float:
@@ -64,10 +64,13 @@ class CCA:
         return float(np.square(self.correlations).mean())
 
     @functools.cached_property
-    def _weights(self) -> list[Floats]:
-        """In the layers' units. They cost more than the correlations, so they wait until they are asked for."""
-        assert self._solve is not None
-        return self._solve()
+    def _fit(self) -> list[tuple[ColumnStats, Floats]]:
+        """The weights cost more than the correlations, so they wait until they are asked for."""
+        return [(ColumnStats(*stats), weights) for stats, weights in self._solve()]
+
+    def _weights_of(self, side: int) -> Floats:
+        stats, weights = self._fit[side]
+        return np.ldexp(weights, -stats.exponents[:, None])
 
     @property
     def x_weights(self) -> Floats:
@@ -76,12 +79,12 @@ class CCA:
         The centred x times these has orthonormal columns. With a ridge, they are orthonormal in the regularised
         covariance instead.
         """
-        return np.ldexp(self._weights[0], -self._margins[0].exponents[:, None])
+        return self._weights_of(0)
 
     @property
     def y_weights(self) -> Floats:
         """As `x_weights`, with the signs that make the correlations positive."""
-        return np.ldexp(self._weights[1], -self._margins[1].exponents[:, None])
+        return self._weights_of(1)
 
     def transform(self, x: Any, y: Any, /) -> tuple[Floats, Floats]:
         """The canonical variables of any samples: each layer less its fitted mean, times its weights.
@@ -94,7 +97,7 @@ class CCA:
         return self._variables(layers[0], 0), self._variables(layers[1], 1)
 
     def _variables(self, layer: Layer, side: int) -> Floats:
-        title, weights = layer.title, self._weights[side]
+        title, (stats, weights) = layer.title, self._fit[side]
         if layer.width != len(weights):
             raise ValueError(f"{title} has shape {layer.shape}, but the analysis was of {len(weights)} features")
         self._columns[side].check(layer.columns(), (f"the fitted {'xy'[side]}", title))
@@ -102,8 +105,8 @@ class CCA:
         variables = np.empty((layer.n, weights.shape[1]))
         step = max(1, _BLOCK_ENTRIES // layer.width)
         for start in range(0, layer.n, step):
-            deviations = self._margins[side].deviations(layer.block(start, start + step).values())
-            variables[start : start + step] = product(deviations.T, weights)
+            part = layer.block(start, start + step)
+            variables[start : start + step] = core.transformed(part, ("euclidean", stats, None, weights), threads())
         return variables
 
     def plot(self, **options: Any) -> Axes:
@@ -113,7 +116,19 @@ class CCA:
         return plot.correlations(self, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_weights": self._weights, "_solve": None}
+        stats, weights = zip(*self._fit, strict=True)
+        return {
+            "correlations": self.correlations,
+            "ranks": self.ranks,
+            "_columns": self._columns,
+            "_margins": stats,
+            "_weights": weights,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.correlations, self.ranks = state["correlations"], state["ranks"]
+        self._columns = state.get("_columns", (UNKNOWN, UNKNOWN))
+        self._fit = list(zip(state["_margins"], state["_weights"], strict=True))
 
     def __repr__(self) -> str:
         values = np.array2string(
@@ -122,56 +137,10 @@ class CCA:
         return f"CCA(mean={self.mean:.4f}, r2={self.r2:.4f}, ranks={self.ranks}, correlations={values})"
 
 
-def analyse(request: Request, x: Any, y: Any, outliers: str | None = None) -> CCA:
-    layers = pair_layers(x, y) if outliers is None else screened_pair(request, x, y, outliers)
-    screened = outliers == "drop"
-    check_pair(request, layers)
-    if (found := direct.analysis(request.question_about(layers), layers)) is None:
-        return _analyse(request, Study(layers, ONE_PAIR), screened)
-    fields, correlations, cosines, weights, margins = found
-    direct.Answer(*fields).advise([layer.title for layer in layers], ONE_PAIR, request.measure.name, screened=screened)
-
-    def solve() -> list[Floats]:
-        return _weights(cosines, [functools.partial(product, each.T) for each in weights], len(correlations), 1.0)
-
-    return CCA(correlations, cosines.shape, [Margin(*margins[0]), Margin(*margins[1])], solve, _columns_of(layers))
-
-
-def _analyse(request: Request, study: Study, screened: bool) -> CCA:
-    reduction = canonical.reduction_of(**request.options)
-    found, scores = canonical.subspaces(study, reduction, reduction)
-    if scores.undefined:
-        conclude(study, request, [scores])
-
-    pair, work = (0, 1), 4.0 * found.size**3
-    (cosines,) = _parallel.each(found.cosines, [pair], work)
-    (correlations,) = _parallel.each(lambda matrix: canonical.correlations(found, pair, matrix), [cosines], work)
-    canonical.record(scores, study, found, pair, float(correlations.mean()), squared=False)
-    conclude(study, request, [scores], screened=screened)
-
-    bases = found.bases(pair)
-    scale = math.sqrt(study.n - 1) if reduction.ridge else 1.0
-
-    def solve() -> list[Floats]:
-        maps = [basis.in_features for basis in bases]
-        return _parallel.each(lambda matrix: _weights(matrix, maps, len(correlations), scale), [cosines], 2 * work)[0]
-
-    return CCA(
-        correlations,
-        (bases[0].rank, bases[1].rank),
-        [basis.margin for basis in bases],
-        solve,
-        _columns_of(study.layers),
-    )
-
-
-def _columns_of(layers: Sequence[Layer]) -> tuple[Columns, Columns]:
-    return layers[0].columns(), layers[1].columns()
-
-
-def _weights(cosines: Floats, maps: Sequence[Callable[[Floats], Floats]], count: int, scale: float) -> list[Floats]:
-    """Each map goes from combinations of a layer's basis to weights on its features."""
-    left, _, right = svd(cosines)
-    x, y = maps[0](left[:, :count]), maps[1](right.T[:, :count])
-    signs = np.copysign(scale, x[np.abs(x).argmax(axis=0), np.arange(x.shape[1])])
-    return [x * signs, y * signs]
+def analyse(scorer: Scorer, x: Any, y: Any, outliers: str | None = None) -> CCA:
+    layers = screened_pair(scorer, x, y, outliers)
+    comparison = Comparison(layers, ONE_PAIR, [scorer])
+    (summary,) = pair_summaries(comparison, scorer, screened=outliers == "drop")
+    solve = functools.partial(comparison.explained, comparison.core.canonical_weights, scorer.query)
+    ranks = summary.ranks[0][0], summary.ranks[1][1]
+    return CCA(summary.cells[0].values, ranks, solve, (layers[0].columns(), layers[1].columns()))

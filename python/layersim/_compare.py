@@ -1,6 +1,7 @@
-"""Scores one pair of layers or a grid. What the direct route declines goes to `_studies`, imported only then."""
+"""The way in for one pair of layers and for a grid: their forms, their checks and their outliers."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from layersim import _outliers
 from layersim._activations import Activations, Origin, model_of, opened, origin_in
+from layersim._comparison import Comparison, note_caveats
+from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import (
     Cells,
@@ -21,29 +24,29 @@ from layersim._inputs import (
     named_layers,
     named_sides,
 )
-from layersim._labelling import labelled
-from layersim._measures import direct
-from layersim._measures.request import Request, requests_for
+from layersim._measures import advice
+from layersim._measures.scorer import Scorer, scorers_for
+from layersim._measures.scores import Scores
 from layersim._measures.table import GRADIENTS
+from layersim._native import core
 from layersim._precomputed import prepared
+from layersim._scoring import ONE_PAIR, pair_summaries, score_grid
 from layersim._types import Pair
 
-ONE_PAIR = [(0, 1)]
 
-
-def check_pair(request: Request, layers: Sequence[Layer]) -> None:
-    _check_gradients([request], layers)
-    if request.measure.paired:
+def check_pair(scorer: Scorer, layers: Sequence[Layer]) -> None:
+    _check_gradients([scorer], layers)
+    if scorer.measure.paired:
         check_same_rows(layers)
-    _check_columns(request, layers, ONE_PAIR)
-    request.check_rows(layers)
+    _check_columns(scorer, layers, ONE_PAIR)
+    scorer.check_rows(layers)
 
 
-def _check_columns(request: Request, layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
-    if request.measure.pairs_columns:
+def _check_columns(scorer: Scorer, layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
+    if scorer.measure.pairs_columns:
         check_same_columns(layers, pairs)
-    if any(request.precomputed):
-        used = dict.fromkeys(each for pair in pairs for each in zip(pair, request.precomputed, strict=True))
+    if any(scorer.precomputed):
+        used = dict.fromkeys(each for pair in pairs for each in zip(pair, scorer.precomputed, strict=True))
         check_matrix_labels([layers[i] for i, _ in used], [layers[i] for i, is_matrix in used if is_matrix])
 
 
@@ -60,40 +63,40 @@ def gradients_in(options: Mapping[str, Any]) -> list[Any]:
 
 
 def screen(
-    requests: Sequence[Request],
+    scorers: Sequence[Scorer],
     layers: Sequence[Layer],
     origins: Sequence[Origin | None],
     used: Sequence[int],
     outliers: str | None,
 ) -> _outliers.Screened:
     """The layers without their outliers, once their rows are known to correspond."""
-    if _outliers.checked(outliers) == "drop" and any(any(request.precomputed) for request in requests):
+    if _outliers.checked(outliers) == "drop" and any(any(scorer.precomputed) for scorer in scorers):
         raise ValueError("outliers are rows of a layer, and a precomputed matrix has none: drop them before making it")
-    return _outliers.screen(layers, origins, used, outliers, any(request.measure.paired for request in requests))
+    return _outliers.screen(layers, origins, used, outliers, any(scorer.measure.paired for scorer in scorers))
 
 
 def checked_pair(
-    request: Request, x: Any, y: Any, gradients: Sequence[Any] = (), titles: tuple[str, str] = ("x", "y")
+    scorer: Scorer, x: Any, y: Any, gradients: Sequence[Any] = (), titles: tuple[str, str] = ("x", "y")
 ) -> list[Layer]:
-    layers = prepared([request], pair_layers(x, y, gradients, titles), ONE_PAIR)
-    check_pair(request, layers)
+    layers = prepared([scorer], pair_layers(x, y, gradients, titles), ONE_PAIR)
+    check_pair(scorer, layers)
     return layers
 
 
 def screened_pair(
-    request: Request,
+    scorer: Scorer,
     x: Any,
     y: Any,
     outliers: str | None,
     gradients: Sequence[Any] = (),
     titles: tuple[str, str] = ("x", "y"),
 ) -> list[Layer]:
-    layers = checked_pair(request, x, y, gradients, titles)
-    return screen([request], layers, [None, None], [0, 1], outliers).layers
+    layers = checked_pair(scorer, x, y, gradients, titles)
+    return layers if outliers is None else screen([scorer], layers, [None, None], [0, 1], outliers).layers
 
 
 def score_pair(
-    request: Request,
+    scorer: Scorer,
     x: Any,
     y: Any,
     gradients: Sequence[Any] = (),
@@ -103,30 +106,41 @@ def score_pair(
     outliers: str | None = None,
 ) -> Any:
     """A float, or an array of them for a sequence of bandwidths."""
-    if outliers is not None:
-        x, y = screened_pair(request, x, y, outliers, gradients, titles)
-    # The core checks neither the shapes of maps whose features must correspond, nor how coarse a layer's rounding is.
-    needs_layers = (request.measure.pairs_columns and getattr(x, "ndim", 0) > 2) or (
-        request.finds_ranks and min(getattr(x, "itemsize", 0), getattr(y, "itemsize", 0)) <= 2
+    formula = scorer.measure.formula
+    # Plain arrays go to the core as they are, unless they are matrices or maps, whose entries it does not check.
+    if outliers is None and not (scorer.matrix_kind or (scorer.measure.pairs_columns and getattr(x, "ndim", 0) > 2)):
+        answer = core.summarise_arrays(scorer.query, (x, y, *gradients), settings())
+        if type(answer) is list:
+            if (values := _plain_values(scorer, answer, titles if advise else None, len(x))) is not None:
+                return np.array(values) if scorer.varied else values[0]
+        elif answer is not None and (value := formula(answer)) != math.inf:
+            return np.array([value]) if scorer.varied else value
+
+    layers = screened_pair(scorer, x, y, outliers, gradients, titles)
+    summaries = pair_summaries(
+        Comparison(layers, ONE_PAIR, [scorer]), scorer, advise=advise, screened=outliers == "drop"
     )
-    answer = None if needs_layers else direct.of_pair(request.question, (x, y, *gradients))
-    if isinstance(answer, float):
-        return answer
+    values = [formula(summary.cells[0]) for summary in summaries]
+    return np.array(values) if scorer.varied else values[0]
 
-    screened = outliers == "drop"
-    if answer is None:
-        layers = checked_pair(request, x, y, gradients, titles)
-        titles = layers[0].title, layers[1].title
-        converted = needs_layers or layers[0].data is not x or layers[1].data is not y
-        answer = direct.of_layers(request.question_about(layers), layers, ONE_PAIR) if converted else None
-    if answer is not None:
-        if advise:
-            answer.advise(titles, ONE_PAIR, request.measure.name, screened=screened)
-        return answer.values[0]
-    from layersim import _studies
 
-    values = _studies.pair_values(request, layers, advise=advise, screened=screened)
-    return np.array(values) if request.varied else values[0]
+def _plain_values(
+    scorer: Scorer, summaries: Sequence[core.Summary], titles: Sequence[str] | None, n: int
+) -> list[float] | None:
+    """Warns if they would mislead and there are titles. It gives nothing if there is an error to explain."""
+    if any(summary.undefined for summary in summaries):
+        return None
+    values = [scorer.measure.formula(summary.cells[0]) for summary in summaries]
+    if math.inf in values:
+        return None
+    if titles:
+        results = [Scores() for _ in summaries]
+        for summary, scores in zip(summaries, results, strict=True):
+            note_caveats(summary, (0, 1), scores)
+            if scorer.measure.has_chance and not math.isnan(chance := summary.cells[0].chance):
+                scores.chance[0, 1] = chance
+        advice.warn_of(titles, n, scorer.measure.name, *results)
+    return values
 
 
 @overload
@@ -174,16 +188,16 @@ def compare(
     >>> grid = compare({"early": x0, "late": x1}, {"early": y0, "late": y1})
     >>> grid["late", "early"]
     """
-    requests = requests_for(measure, options)
+    scorers = scorers_for(measure, options)
     a, b = opened(a), opened(b)
-    layout, rest = layers_to_compare(requests, a, b, pairs, outliers, options)
+    layout, rest = layers_to_compare(scorers, a, b, pairs, outliers, options)
     several = isinstance(measure, (list, tuple))
-    grids = score_grid(requests, rest.layers, layout, several=several, screened=rest.dropped is not None)
+    grids = score_grid(scorers, rest.layers, layout, several=several, screened=rest.dropped is not None)
     return annotated(grids, rest.dropped or 0, (model_of(a), model_of(a if b is None else b)))
 
 
 def layers_to_compare(
-    requests: Sequence[Request], a: Any, b: Any, pairs: Cells, outliers: str | None, options: Mapping[str, Any]
+    scorers: Sequence[Scorer], a: Any, b: Any, pairs: Cells, outliers: str | None, options: Mapping[str, Any]
 ) -> tuple[Layout, _outliers.Screened]:
     """The cells of a grid, and its layers as they are to be scored."""
     sides = named_sides(a, b)
@@ -195,28 +209,17 @@ def layers_to_compare(
                 raise ValueError(f"{name} must hold the layers {list(side)}, but it holds {list(gradients)}")
             side.update({key: _with_gradient(layer, gradients[key]) for key, layer in side.items()})
 
-    layers = prepared(requests, [layer for side in sides for layer in side.values()], layout.pairs)
+    layers = prepared(scorers, [layer for side in sides for layer in side.values()], layout.pairs)
     used = [layers[i] for i in layout.used]
-    _check_gradients(requests, used)
-    if any(request.measure.paired for request in requests):
+    _check_gradients(scorers, used)
+    if any(scorer.measure.paired for scorer in scorers):
         check_same_rows(used)
-    for request in requests:
-        _check_columns(request, layers, layout.pairs)
+    for scorer in scorers:
+        _check_columns(scorer, layers, layout.pairs)
     if outliers is None and not (isinstance(a, Activations) or isinstance(b, Activations)):
         return layout, _outliers.Screened(layers)
     origins = [origin_in(given, name) for given, side in zip((a, b), sides, strict=False) for name in side]
-    return layout, screen(requests, layers, origins, layout.used, outliers)
-
-
-def score_grid(
-    requests: Sequence[Request], layers: Sequence[Layer], layout: Layout, *, several: bool, screened: bool
-) -> Grid | dict[str, Grid]:
-    if len(requests) == 1 and (answer := direct.of_layers(requests[0].question_about(layers), layers, layout.pairs)):
-        titles = [layer.title for layer in layers]
-        return answered(answer, titles, layout, requests[0], several=several, screened=screened)
-    from layersim import _studies
-
-    return _studies.of_layers(layers, layout, requests, several=several, screened=screened)
+    return layout, screen(scorers, layers, origins, layout.used, outliers)
 
 
 def annotated(grids: Grid | dict[str, Grid], dropped: int, models: tuple[str, str] = ("", "")) -> Any:
@@ -234,8 +237,8 @@ def _with_gradient(layer: Layer, gradient: Layer) -> Layer:
     return layer
 
 
-def _check_gradients(requests: Sequence[Request], layers: Sequence[Layer]) -> None:
-    if any(request.measure.needs_gradients for request in requests):
+def _check_gradients(scorers: Sequence[Scorer], layers: Sequence[Layer]) -> None:
+    if any(scorer.measure.needs_gradients for scorer in scorers):
         for layer in layers:
             if layer.gradient is None:
                 raise TypeError(f"gradient_cka needs the gradients of {layer.title}: pass grad_x and grad_y")
@@ -244,22 +247,3 @@ def _check_gradients(requests: Sequence[Request], layers: Sequence[Layer]) -> No
                     f"{layer.gradient.title} has shape {layer.gradient.shape}, but it must match {layer.title}, which "
                     f"has shape {layer.shape}: row i is the gradient of sample i's loss with respect to the layer"
                 )
-
-
-def answered(
-    answer: direct.Answer,
-    titles: Sequence[str],
-    layout: Layout,
-    request: Request,
-    *,
-    several: bool,
-    screened: bool = False,
-) -> Grid | dict[str, Grid]:
-    """Warn if the direct route's answer would mislead, and label it."""
-    name, ranks = request.measure.name, None
-    answer.advise(titles, layout.pairs, name, screened=screened)
-    if answer.ranks:
-        found = {i: rank for i, rank in enumerate(answer.ranks) if rank}
-        ranks = found if request.measure.reduces_first else {}, found
-    grid = labelled(layout, answer.values, answer.chance, ranks, {}, answer.n, name, request.options)
-    return {name: grid} if several else grid

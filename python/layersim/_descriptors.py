@@ -1,31 +1,16 @@
 """The matrices and descriptors behind the measures, for those who want them."""
 
-import math
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from layersim._config import threads
-from layersim._inputs import as_layer, check_same_rows
+from layersim._inputs import Layer, as_layer, check_same_rows
 from layersim._inputs.classes import class_numbers
-from layersim._measures import alignment, direct, graphs, options
-from layersim._memory import reserve, within_budget
+from layersim._measures import formulas, options
 from layersim._native import core
-from layersim._routes import gaussian, median, moments, pairwise
-from layersim._routes import neighbors as nearest
-from layersim._routes.grams import Grams, Kernel, framed, shuffled
-from layersim._routes.linalg import compacted
+from layersim._passes.choice import ask_core
 from layersim._types import Floats
-
-
-def _rescaled(matrix: Floats, exponents: Any, what: str) -> Floats:
-    if np.count_nonzero(exponents):
-        with np.errstate(over="ignore"):
-            np.ldexp(matrix, exponents, out=matrix)
-        if not (math.isfinite(matrix.max()) and math.isfinite(matrix.min())):
-            raise ValueError(f"{what} is too large for float64: scale the data down")
-    return matrix
 
 
 def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
@@ -47,15 +32,7 @@ def covariance(x: Any, y: Any = None, /, *, ddof: int = 1) -> Floats:
     layers = [as_layer(x, "x")] if y is None else [as_layer(x, "x"), as_layer(y, "y")]
     check_same_rows(layers)
     layers[0].require_rows(max(2, ddof + 1), f"covariance with ddof={ddof}")
-    if (matrix := direct.covariance(tuple([layer.readable() for layer in layers]), ddof)) is not None:
-        return matrix
-    found = moments.collect(layers, [(0, len(layers) - 1)])
-    block, share = found.blocks[0, len(layers) - 1], 1 / (found.n - ddof)
-    rows, columns = found.margins[0].exponents, found.margins[-1].exponents
-    exponent = int(rows[0] + columns[0])
-    if rows.min() == rows.max() and columns.min() == columns.max() and abs(exponent) < 500:  # far from overflow
-        return compacted(block, lambda _, part: part * math.ldexp(share, exponent))
-    return compacted(block, lambda some, part: _rescaled(part * share, rows[some, None] + columns, "the covariance"))
+    return ask_core(core.covariance, layers, layers[0].n - ddof)
 
 
 def gram(
@@ -85,33 +62,12 @@ def gram(
     options.flag("center", center)
     layer = as_layer(x, "x")
     layer.require_rows(2, "gram")
-    if sigma is None and (small := direct.gram(layer.readable(), width.get("bandwidth", 0), bool(center))) is not None:
-        return small
-    reserve(8 * layer.n**2, f"the Gram matrix of {layer.n:,} samples", "call the measure, which needs none")
-    layer = layer if layer.distributed else layer.resident()
+    return ask_core(core.gram, [layer], *formulas.bandwidths_of(**width), bool(center))
 
-    if kernel == "linear":
-        grams = Grams([framed(layer, "euclidean" if center else "uncentred")], "float64")
-        return _rescaled(pairwise.matrix(grams, Kernel("linear", 0)), 2 * grams.exponents[0], "the Gram matrix")
 
-    # Holding the products beside the result saves making them again once the median is known.
-    room = 16 * layer.n**2 if sigma is None and layer.width > 256 and within_budget(64 * layer.n**2) else 0
-    grams = Grams([framed(layer, "euclidean")], "float64", revisited=sigma is None, room=room)
-    if sigma is None:
-        # Passes that multiply again had better be few, which takes rows in random order.
-        searched = (
-            Grams([framed(shuffled(layer, 0)[0], "euclidean")], "float64") if grams.cycles_per_pass > 1 else grams
-        )
-        squares = median.finish(searched, median.start(searched))
-        (rate,) = gaussian.rates(searched, [layer], alignment.widths_of(**width), squares)
-    else:
-        rate = alignment.widths_of(**width)[0].rate(1.0, grams.exponents[0])
-    # K − 1 centres to the same matrix, and keeps its digits at large widths.
-    matrix = pairwise.matrix(grams, Kernel("gaussian", 0, rate=rate, offsets=(float(center),)), 1 / rate)
-    matrix.flat[:: layer.n + 1] = 0.0 if center else 1.0
-    if center:
-        core.double_centre(matrix, threads())
-    return matrix
+def _lists(layer: Layer, k: int, metric: str) -> NDArray[np.int32]:
+    layer.require_neighbors(k)
+    return ask_core(core.neighbor_lists, [layer], core.neighbors(k=k, metric=metric))
 
 
 def neighbors(x: Any, /, *, k: int = 30, metric: str = "euclidean") -> NDArray[np.intp]:
@@ -119,7 +75,7 @@ def neighbors(x: Any, /, *, k: int = 30, metric: str = "euclidean") -> NDArray[n
 
     They are exactly those of float64 distances. The options are those of `neighborhood_overlap`.
     """
-    return nearest.find(as_layer(x, "x"), **options.check_overlap(k, metric)).indices.astype(np.intp)
+    return _lists(as_layer(x, "x"), **options.check_overlap(k, metric)).astype(np.intp)
 
 
 @overload
@@ -140,7 +96,7 @@ def label_overlap(
     layer = as_layer(x, "x")
     codes = class_numbers(labels, "labels", layer.n)
     check_same_rows([layer], labels=labels)
-    shares = (codes[nearest.find(layer, **options.check_overlap(k, metric)).indices] == codes[:, None]).mean(axis=1)
+    shares = (codes[_lists(layer, **options.check_overlap(k, metric))] == codes[:, None]).mean(axis=1)
     return shares if per_sample else float(shares.mean())
 
 
@@ -157,7 +113,12 @@ def heat_trace(x: Any, /, *, k: int = 5, seed: int = 0, times: ArrayLike | None 
     """
     chosen = None if times is None else np.asarray(times, dtype=np.float64)
     if chosen is not None and not (
-        chosen.ndim == 1 and chosen.size and 0 <= chosen.min() <= chosen.max() <= graphs.LONGEST_TIME
+        chosen.ndim == 1 and chosen.size and 0 <= chosen.min() <= chosen.max() <= formulas.LONGEST_TIME
     ):
-        raise ValueError(f"times must be a 1-D array of values from 0 to {graphs.LONGEST_TIME:,.0f}")
-    return graphs.heat_trace(as_layer(x, "x"), **options.check_imd(k, seed), times=chosen)
+        raise ValueError(f"times must be a 1-D array of values from 0 to {formulas.LONGEST_TIME:,.0f}")
+    layer, checked = as_layer(x, "x"), options.check_imd(k, seed)
+    layer.require_neighbors(checked["k"])
+    series = formulas.usual_heat_series() if chosen is None else formulas.heat_series(chosen)
+    return formulas.heat_trace(
+        ask_core(core.graph_spectrum, [layer], formulas.ask_spectra(**checked, series=series)), series
+    )

@@ -6,22 +6,22 @@ would mislead issues an InterpretationWarning.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layersim._cca import CCA, analyse
-from layersim._compare import ONE_PAIR, check_pair, pair_layers, score_pair
-from layersim._measures import graphs
-from layersim._measures.request import request_for
-from layersim._measures.study import Study
-from layersim._studies import conclude
+from layersim._compare import checked_pair, score_pair
+from layersim._comparison import Comparison
+from layersim._measures.scorer import scorer_for
+from layersim._native import core
+from layersim._scoring import ONE_PAIR, pair_summaries
 from layersim._types import Floats
 
-Widths: TypeAlias = Sequence[float] | NDArray[np.floating[Any]]
+type Widths = Sequence[float] | NDArray[np.floating[Any]]
 
-_LINEAR_CKA = request_for("cka")
+_LINEAR_CKA = scorer_for("cka")
 
 
 @overload
@@ -84,8 +84,8 @@ def cka(
     """
     if kernel == "linear" and debiased is False and bandwidth is None and sigma is None and outliers is None:
         return score_pair(_LINEAR_CKA, x, y)
-    request = request_for("cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
-    return score_pair(request, x, y, outliers=outliers)
+    scorer = scorer_for("cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
+    return score_pair(scorer, x, y, outliers=outliers)
 
 
 @overload
@@ -123,13 +123,13 @@ def hsic(
 
     The options are those of `cka`. Debiased, the kernels are U-centred and the divisor is n(n − 3).
     """
-    request = request_for("hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
-    return score_pair(request, x, y, outliers=outliers)
+    scorer = scorer_for("hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
+    return score_pair(scorer, x, y, outliers=outliers)
 
 
 def cosine(x: Any, y: Any, /) -> float:
     """⟨X, Y⟩ / (‖X‖ ‖Y‖), not centred. The layers need equally many features."""
-    return float(score_pair(request_for("cosine"), x, y))
+    return float(score_pair(scorer_for("cosine"), x, y))
 
 
 def cca(x: Any, y: Any, /, *, ridge: float = 0.0, rtol: float = 1e-6) -> CCA:
@@ -150,7 +150,7 @@ def cca(x: Any, y: Any, /, *, ridge: float = 0.0, rtol: float = 1e-6) -> CCA:
     CCA
         With ``.correlations``, ``.mean``, ``.r2``, ``.ranks``, ``.x_weights``, ``.y_weights`` and ``.transform``.
     """
-    return analyse(request_for("cca", ridge=ridge, rtol=rtol), x, y)
+    return analyse(scorer_for("cca", ridge=ridge, rtol=rtol), x, y)
 
 
 def svcca(
@@ -182,7 +182,7 @@ def svcca(
     CCA
         Its weights apply to the layers' own features.
     """
-    return analyse(request_for("svcca", variance=variance, components=components, rtol=rtol), x, y, outliers)
+    return analyse(scorer_for("svcca", variance=variance, components=components, rtol=rtol), x, y, outliers)
 
 
 def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:
@@ -190,7 +190,7 @@ def pwcca(x: Any, y: Any, /, *, rtol: float = 1e-6) -> float:
 
     It is not symmetric. `rtol` is as in `cca`.
     """
-    return float(score_pair(request_for("pwcca", rtol=rtol), x, y))
+    return float(score_pair(scorer_for("pwcca", rtol=rtol), x, y))
 
 
 def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers: str | None = None) -> float:
@@ -198,13 +198,13 @@ def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers:
 
     `rtol` is as in `cca`, and `outliers` as in `cka`.
     """
-    request = request_for("regression_r2", rtol=rtol)
-    return float(score_pair(request, target, predictors, titles=("target", "predictors"), outliers=outliers))
+    scorer = scorer_for("regression_r2", rtol=rtol)
+    return float(score_pair(scorer, target, predictors, titles=("target", "predictors"), outliers=outliers))
 
 
 def procrustes(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
     """The cosine between the centred layers after the best rotation. Its arccosine is the angular shape metric."""
-    return float(score_pair(request_for("procrustes"), x, y, outliers=outliers))
+    return float(score_pair(scorer_for("procrustes"), x, y, outliers=outliers))
 
 
 def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False) -> float:
@@ -212,7 +212,7 @@ def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = F
 
     Row i of `grad_x` and `grad_y` is the gradient of sample i's loss with respect to the layer.
     """
-    return float(score_pair(request_for("gradient_cka", debiased=debiased), x, y, (grad_x, grad_y)))
+    return float(score_pair(scorer_for("gradient_cka", debiased=debiased), x, y, (grad_x, grad_y)))
 
 
 @overload
@@ -236,14 +236,15 @@ def neighborhood_overlap(x: Any, y: Any, /, *, k: int = 30, metric: str = "eucli
     per_sample : bool
         Return each sample's share, in place of their mean.
     """
-    request = request_for("neighborhood_overlap", k=k, metric=metric)
+    scorer = scorer_for("neighborhood_overlap", k=k, metric=metric)
     if not per_sample:
-        return score_pair(request, x, y)
-    study = Study(pair_layers(x, y), ONE_PAIR)
-    check_pair(request, study.layers)
-    scores, counts = graphs.overlap_counts(study, **request.options)
-    conclude(study, request, [scores])
-    return counts(0, 1) / k
+        return score_pair(scorer, x, y)
+    query = core.neighbors(**scorer.options, per_sample=True).with_caveats(
+        own_chance=True, inflates=True, weighs_by_length=False
+    )
+    scorer = scorer._replace(query=query)
+    (summary,) = pair_summaries(Comparison(checked_pair(scorer, x, y), ONE_PAIR, [scorer]), scorer)
+    return summary.cells[0].counts / k
 
 
 def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
@@ -252,12 +253,12 @@ def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
     The layers may differ in their samples. Up to 2,000 samples the heat traces are exact; beyond that `seed` fixes
     their estimates, which keep the result within 0.1 + 2%.
     """
-    return float(score_pair(request_for("imd", k=k, seed=seed), x, y))
+    return float(score_pair(scorer_for("imd", k=k, seed=seed), x, y))
 
 
 def distance_correlation(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
     """The square root of the CKA of the layers' Euclidean distance matrices (Székely et al. 2007)."""
-    return float(score_pair(request_for("distance_correlation"), x, y, outliers=outliers))
+    return float(score_pair(scorer_for("distance_correlation"), x, y, outliers=outliers))
 
 
 def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
@@ -272,4 +273,4 @@ def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str,
         "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix, or a
         vector of its n(n − 1)/2 entries above the diagonal.
     """
-    return float(score_pair(request_for("rsa", method=method, metric=metric), x, y))
+    return float(score_pair(scorer_for("rsa", method=method, metric=metric), x, y))

@@ -9,7 +9,7 @@ import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -33,9 +33,9 @@ _OTHER_FORMATS = frozenset({
 })
 # fmt: on
 
-Ranks: TypeAlias = tuple[int | None, ...]
-_One: TypeAlias = str | SupportsIndex
-_Many: TypeAlias = slice | list[str] | list[int]
+type Ranks = tuple[int | None, ...]
+type _One = str | SupportsIndex
+type _Many = slice | list[str] | list[int]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

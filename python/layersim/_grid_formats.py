@@ -47,7 +47,7 @@ def as_text(grid: Grid, limit: int | None = None) -> str:
     """An aligned table. With `limit`, only the first and last of so many rows and columns are shown."""
     table = _cells(grid, limit)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    lines = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table)
     return "\n".join([title(grid), *lines, *_notes(grid)])
 
 

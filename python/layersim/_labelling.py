@@ -1,7 +1,7 @@
 """From the scores of numbered pairs of layers to a grid."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from layersim._grid import Grid
@@ -13,25 +13,11 @@ from layersim._types import Pair
 
 def grid_of(scores: Scores, layout: Layout, n: int, measure: str, options: Mapping[str, Any]) -> Grid:
     values, chance = ([each.get(pair, math.nan) for pair in layout.pairs] for each in (scores.values, scores.chance))
-    return labelled(layout, values, chance, scores.ranks, scores.undefined, n, measure, options)
-
-
-def labelled(
-    layout: Layout,
-    values: Sequence[float],
-    chance: Sequence[float],
-    ranks: tuple[Mapping[int, int], Mapping[int, int]] | None,
-    undefined: Mapping[int, str],
-    n: int,
-    measure: str,
-    options: Mapping[str, Any],
-) -> Grid:
-    """The figures are in the order of the layout's pairs. `ranks` are of the layers as rows, and as columns."""
-    first = layout.first_column
+    first, ranks = layout.first_column, scores.ranks
     if layout.one_sided and measure in MEASURES:
         values = _symmetric(dict(zip(layout.pairs, values, strict=True)), MEASURES[measure], options)
     causes: dict[str, str] = {}
-    for i, cause in sorted(undefined.items()):
+    for i, cause in sorted(scores.undefined.items()):
         name = layout.names[i]
         if layout.names.count(name) > 1:
             cause = f"in {'a' if i < first else 'b'}, it {cause}"

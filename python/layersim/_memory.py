@@ -4,6 +4,9 @@ Plans depend only on the `memory` setting or the size of the machine, job or Das
 moment, so that a call gives the same bits each time. What is free decides only whether the plan may run.
 """
 
+import functools
+from typing import NamedTuple
+
 from layersim._config import memory_limit, settings
 from layersim._native import core
 from layersim._system import attainable_memory, format_size, free_memory, total_memory, worker
@@ -20,46 +23,64 @@ class TooLarge(MemoryError):
     """The work is beyond the plan's memory, whatever is free. Fewer pairs of layers at a time might fit."""
 
 
-def _budget() -> float:
-    """The bytes to plan for."""
-    host = worker.current()
+class Limits(NamedTuple):
+    """In bytes. cpp/plan/budget.hpp describes them."""
+
+    planned: float
+    most: float
+    buffer: float
+    unquestioned: float
+    kept: float
+
+
+def limits() -> Limits:
+    return _limits(settings().memory, worker.current())
+
+
+@functools.lru_cache(maxsize=16)
+def _limits(setting: int | None, host: worker.Worker) -> Limits:
     total = min(total_memory(), host.memory)
-    return min(settings().memory or _PLANNED_SHARE * total / host.tasks, total)
+    if host.memory <= total:
+        limit_kept_memory(host)
+    planned = min(setting or _PLANNED_SHARE * total / host.tasks, total)
+    most = setting or total // max(2, host.tasks)  # what an idle machine would allow
+    buffer = planned * (_BUFFER_SHARE_OF_SETTING if setting else 1 / 2)
+    return Limits(planned, most, buffer, min(planned, _TRIVIAL), _KEPT_SHARE * planned if setting else total)
+
+
+def limit_kept_memory(host: worker.Worker) -> None:
+    """The core keeps freed buffers for the next call, and those count against what this process may have."""
+    core.limit_kept_memory(int(_KEPT_SHARE * min(total_memory(), host.memory)))
+
+
+limit_kept_memory(worker.NO_WORKER)
 
 
 def planned_limit() -> int:
-    """The most that a plan may take if it has no other choice: what an idle machine would allow."""
-    host = worker.current()
-    return settings().memory or int(min(total_memory(), host.memory) // max(2, host.tasks))
+    """The most that a plan may take if it has no other choice."""
+    return int(limits().most)
 
 
 def within_budget(size: float) -> bool:
     """Whether to plan for this many bytes at once, given the choice."""
-    return size <= _budget()
+    return size <= limits().planned
 
 
 def workspace(wanted: int) -> int:
     """The bytes for buffers whose size only affects speed."""
-    return min(wanted, int(_budget() * (_BUFFER_SHARE_OF_SETTING if settings().memory else 1 / 2)))
-
-
-def limit_kept_memory() -> None:
-    """The core keeps freed buffers for the next call, and those count as working memory too."""
-    core.limit_kept_memory(int(_KEPT_SHARE * min(settings().memory or total_memory(), worker.current().memory)))
+    return int(min(wanted, limits().buffer))
 
 
 def reserve(size: float, what: str, remedy: str = "", *, divisible: bool = False) -> None:
     """Refuse work that needs too much memory. `divisible` work is refused sooner, to be done in parts."""
-    if worker.assumed.get() is not worker.PROVIDED_FOR:
-        limit_kept_memory()
-    planned = within_budget(size)
-    if planned and size <= _TRIVIAL:
+    if size <= limits().unquestioned:
         return
+    in_parts = divisible and not within_budget(size)
     limit = min(memory_limit(), attainable_memory()) if settings().memory else memory_limit()
-    if size > limit or (divisible and not planned):
+    if size > limit or in_parts:
         error = refusal(size, what, f"the limit of {format_size(limit)}", remedy, _way_to_more(size))
         # Doing it in parts would change the bits, so a passing shortage must not bring that about.
-        raise error if size > planned_limit() or (divisible and not planned) else MemoryError(*error.args)
+        raise error if size > planned_limit() or in_parts else MemoryError(*error.args)
 
 
 def _way_to_more(size: float) -> str:

@@ -12,8 +12,8 @@ from layersim._activations import Origin
 from layersim._config import threads
 from layersim._errors import unknown
 from layersim._inputs import Layer
-from layersim._inputs.layer import block_rows
 from layersim._native import core
+from layersim._passes.choice import ask_core, each_part
 from layersim._types import Floats
 
 CHOICES = ("drop", "keep")
@@ -102,30 +102,23 @@ def _check_same_groups(captured: Sequence[tuple[Layer, Origin]]) -> None:
 
 
 def _outliers_of(layer: Layer, origin: Origin | None) -> Marks:
-    return among(_lengths(layer), np.bincount(origin.groups) if origin and origin.is_grouped else [layer.n])
+    return among(
+        np.concatenate(each_part(layer, _lengths)),
+        np.bincount(origin.groups) if origin and origin.is_grouped else [layer.n],
+    )
 
 
-def _lengths(layer: Layer) -> Floats:
-    if layer.distributed:
-        from layersim._dask import cluster
-
-        return np.concatenate(cluster.each_part([layer], lambda part: _lengths(part[0])))
-    lengths, step = np.empty(layer.n), block_rows([layer])
-    for start in range(0, layer.n, step):
-        try:
-            source = layer.block(start, start + step).source().scaled(threads())
-        except core.BadValue:  # the layer has no score, and the measure will say why
-            return np.full(layer.n, np.nan)
-        lengths[start : start + step] = np.ldexp(np.sqrt(source.row_squares(threads())), source.exponent)
-    return lengths
+def _lengths(part: Layer) -> Floats:
+    try:
+        return core.row_lengths(part, threads()) if part.n else np.empty(0)
+    except core.Undefined:  # the layer has no score, and the measure will say why
+        return np.full(part.n, np.nan)
 
 
 def _without(layer: Layer, marks: Marks) -> Layer:
-    if not marks.any():
-        return layer
-    rows = np.flatnonzero(~marks)
-    if not layer.distributed:
-        return layer.take(rows)
-    rest = Layer(layer.data[rows], layer.title, layer.bfloat16)
-    rest.rounded_as, rest.gradient = layer.rounded_as, layer.gradient and _without(layer.gradient, marks)
-    return rest
+    return layer.take(np.flatnonzero(~marks)) if marks.any() else layer
+
+
+def deciding(layers: Sequence[Layer]) -> dict[int, list[int]]:
+    """The first few outliers of each layer in which they hold most of the sum of squares."""
+    return {i: rows for i, layer in enumerate(layers) if (rows := ask_core(core.deciding_outliers, [layer], np.nan))}

@@ -8,7 +8,7 @@ import numpy as np
 
 from layersim._inputs import Layer, check_same_rows
 from layersim._measures.options import dissimilarity_sides
-from layersim._measures.request import Request
+from layersim._measures.scorer import Scorer
 from layersim._memory import reserve
 from layersim._types import Floats, Pair
 
@@ -17,16 +17,20 @@ _INSPECTED_SAMPLES = 256
 # The diagonal gives a matrix away if this share of the other entries lie to one side of it. Cross-validated distances
 # have some on either side.
 _TELLING_SHARE = 0.9
+_ASYMMETRY = 1e-6  # of the largest entry, since a matrix that was computed in float32 is symmetric only to that
+_STRIPE = 256
 
 
-def prepared(requests: Sequence[Request], layers: Sequence[Layer], pairs: Sequence[Pair]) -> list[Layer]:
+def prepared(scorers: Sequence[Scorer], layers: Sequence[Layer], pairs: Sequence[Pair]) -> list[Layer]:
     """The layers, with precomputed dissimilarities as square matrices. It refuses a matrix of the wrong kind."""
     layers = list(layers)
-    if any(request.options.get("kernel") == "precomputed" for request in requests):
-        _check_kernels(layers, pairs)
-    if not any(True in dissimilarity_sides(request.options) for request in requests):
+    if not any(scorer.matrix_kind for scorer in scorers):
         return layers
-    uses = {(i, is_given) for each in requests for pair in pairs for i, is_given in _uses(pair, each.options)}
+    if any(scorer.options.get("kernel") == "precomputed" for scorer in scorers):
+        _check_kernels(layers, pairs)
+    if not any(True in dissimilarity_sides(scorer.options) for scorer in scorers):
+        return layers
+    uses = {(i, is_given) for each in scorers for pair in pairs for i, is_given in _uses(pair, each.options)}
     given = sorted(i for i, is_given in uses if is_given and not layers[i].distributed)
     # The labels of vectors name pairs of samples, and are lost in the square form.
     if vectors := [layers[i] for i in given if layers[i].width == 1]:
@@ -74,7 +78,7 @@ def _as_matrix(layer: Layer) -> Layer:
     if len(lengths) == 1 and lengths[0] and (n := _samples_of(lengths[0])):
         # The vector, the matrix, and two masks of its triangle.
         reserve(8 * lengths[0] + (8 + 2) * n * n, f"the square form of {layer.title}")
-        return Layer(square_form(_copy(layer).ravel(), n), f"the square form of {layer.title}")
+        return Layer(_square_form(_copy(layer).ravel(), n), f"the square form of {layer.title}")
     if len(lengths) != 2 or lengths[0] != lengths[1] or not layer.n:
         stacks = stack_axes(layer.shape)
         remedy = f": if it is a stack of them along axis {stacks[0][0]}, give compare a list of them" if stacks else ""
@@ -135,14 +139,41 @@ def _check_kernels(layers: Sequence[Layer], pairs: Sequence[Pair]) -> None:
 
 def _refuse(matrices: Sequence[Layer], what: str, cause: str) -> NoReturn:
     """A matrix that is not even symmetric is the plainer fault, so it is named first."""
-    from layersim._routes.pairwise import checked_symmetric  # the general routes are slow to import
-
     for matrix in matrices:
-        checked_symmetric(matrix, what)
+        check_symmetric(in_memory(matrix, what), what)
     raise ValueError(cause)
 
 
-def square_form(triangle: Floats, n: int) -> Floats:
+def in_memory(layer: Layer, what: str) -> Layer:
+    if layer.distributed:
+        raise TypeError(f"{layer.title} is a Dask array, but a precomputed {what} must be in memory: compute() it")
+    return layer.resident()
+
+
+def check_symmetric(layer: Layer, what: str) -> None:
+    if len(layer.shape) != 2 or layer.width != layer.n:
+        raise ValueError(f"{layer.title} has shape {layer.shape}, but a precomputed {what} must be square")
+    layer.require_finite()
+    worst, largest, place = 0.0, 0.0, (0, 0)
+    for i in range(0, layer.n, _STRIPE):
+        for j in range(i, layer.n, _STRIPE):
+            upper, lower = (
+                Layer(layer.data[r : r + _STRIPE, c : c + _STRIPE], layer.title, layer.bfloat16).values()
+                for r, c in ((i, j), (j, i))
+            )
+            largest = max(largest, upper.max(), -upper.min())
+            gaps = np.abs(upper - lower.T)
+            if gaps.max() > worst:
+                row, column = np.unravel_index(gaps.argmax(), gaps.shape)
+                worst, place = gaps.max(), (i + int(row), j + int(column))
+    if worst > _ASYMMETRY * largest:
+        raise ValueError(
+            f"{layer.title} is not symmetric, so it is no precomputed {what}: entries {place} and {place[::-1]} "
+            f"differ by {worst:.3g}"
+        )
+
+
+def _square_form(triangle: Floats, n: int) -> Floats:
     """The symmetric matrix with these entries above a diagonal of zeros, row after row."""
     matrix, above = np.zeros((n, n), triangle.dtype), ~np.tri(n, dtype=bool)
     matrix[above] = matrix.T[above] = triangle

@@ -1,23 +1,15 @@
 """Progress bars, shown only for long work and, by default, only on a terminal."""
 
-import contextlib
 import contextvars
 import sys
-import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from layersim._config import settings
 
-T = TypeVar("T")
-
 _DELAY = 1.0  # seconds before a bar appears
-_LONG = 2e10  # terms of a product that may take about that long
-_bar: contextvars.ContextVar[Any] = contextvars.ContextVar("layersim progress bar", default=None)
-
-
-# Set on worker threads, which get no signals. Once the event is, the core stops at its next report.
-abandoned: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("layersim abandoned", default=None)
+# One for each stage of the core that has begun and not ended. Only the outermost shows.
+_bars: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("layersim progress bars", default=())
 
 
 def _wanted() -> bool:
@@ -25,37 +17,31 @@ def _wanted() -> bool:
     return choice if choice is not None else sys.stderr is not None and sys.stderr.isatty()
 
 
-def _new_bar(iterable: Iterable[T] | None, **options: Any) -> Any:
+def _new_bar[T](iterable: Iterable[T] | None, **options: Any) -> Any:
     from tqdm import tqdm
 
     return tqdm(iterable, delay=0 if settings().progress else _DELAY, leave=False, **options)
 
 
-def progress(iterable: Iterable[T], *, total: int | None = None, description: str = "") -> Iterable[T]:
+def progress[T](iterable: Iterable[T], *, total: int | None = None, description: str = "") -> Iterable[T]:
     """The same items, with a bar that counts them."""
     return _new_bar(iterable, total=total, desc=description) if _wanted() else iterable
 
 
-def tracked(terms: float, description: str) -> contextlib.AbstractContextManager[None]:
-    """Show a bar while the core multiplies this many terms."""
-    if terms < _LONG or _bar.get() is not None or not _wanted():
-        return contextlib.nullcontext()
-    return _showing(_new_bar(None, total=terms, desc=description, bar_format="{l_bar}{bar}| {elapsed}<{remaining}"))
+def open_bar(terms: float, stage: str) -> None:
+    """The core is about to multiply this many terms."""
+    bars, form = _bars.get(), "{l_bar}{bar}| {elapsed}<{remaining}"
+    _bars.set((*bars, _new_bar(None, total=terms, desc=stage, bar_format=form) if _wanted() and not bars else None))
 
 
-@contextlib.contextmanager
-def _showing(bar: Any) -> Iterator[None]:
-    token = _bar.set(bar)
-    try:
-        yield
-    finally:
-        _bar.reset(token)
+def close_bar() -> None:
+    *outer, bar = _bars.get()
+    _bars.set(tuple(outer))
+    if bar is not None:
         bar.close()
 
 
 def advance(terms: int) -> None:
     """The core calls this as it works."""
-    if (event := abandoned.get()) is not None and event.is_set():
-        raise KeyboardInterrupt
-    if (bar := _bar.get()) is not None:
+    if (bars := _bars.get()) and (bar := bars[0]) is not None:
         bar.update(min(terms, bar.total - bar.n))

@@ -1,20 +1,24 @@
 """Checks a score against the plain float64 reference."""
 
 import dataclasses
+import functools
 import math
 import sys
 from typing import Any
 
 import numpy as np
 
-from layersim._compare import ONE_PAIR, gradients_in, pair_layers, score_pair, screened_pair
+from layersim import reference
+from layersim._compare import gradients_in, pair_layers, score_pair, screened_pair
+from layersim._config import settings
 from layersim._errors import require
 from layersim._inputs import Layer
-from layersim._measures.request import request_for
-from layersim._measures.table import GRADIENTS
+from layersim._measures.scorer import scorer_for
+from layersim._measures.table import GRADIENTS, Measure
 from layersim._memory import reserve
+from layersim._native import core
 from layersim._precomputed import prepared
-from layersim._routes import precision
+from layersim._scoring import ONE_PAIR
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,20 +52,20 @@ def verify(x: Any, y: Any, /, *, measure: str = "cka", outliers: str | None = No
     not fit, verify a subset of the rows. `measure` and the options are those of `compare`.
     """
     if outliers is not None:
-        x, y = screened_pair(request_for(measure, **options), x, y, outliers, gradients_in(options))
+        x, y = screened_pair(scorer_for(measure, **options), x, y, outliers, gradients_in(options))
         options |= {name: each.gradient.values() for name, each in zip(GRADIENTS, (x, y), strict=True) if each.gradient}
     _admit(x, y, measure, options)
-    value = score_pair(request_for(measure, **options), x, y, gradients_in(options), advise=False)
+    value = score_pair(scorer_for(measure, **options), x, y, gradients_in(options), advise=False)
     return check(value, x, y, measure, **options)
 
 
 def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
-    request = request_for(measure, **options)
-    if request.varied:
-        raise TypeError(f"verify takes one {request.varied}, not a sequence")
-    layers = prepared([request], pair_layers(x, y, gradients_in(options)), ONE_PAIR)
+    scorer = scorer_for(measure, **options)
+    if scorer.varied:
+        raise TypeError(f"verify takes one {scorer.varied}, not a sequence")
+    layers = prepared([scorer], pair_layers(x, y, gradients_in(options)), ONE_PAIR)
     n, width = max(layer.n for layer in layers), sum(layer.width for layer in layers)
-    side = n if request.needs_samples and request.measure.shortcut != "overlaps" else min(n, width)
+    side = n if scorer.needs_samples and ("k" not in scorer.options or not scorer.measure.paired) else min(n, width)
     reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
 
 
@@ -75,21 +79,27 @@ def _for_reference(layer: Layer) -> Any:
     return values.astype(getattr(require("ml_dtypes", "files"), str(layer.rounded_as)))
 
 
+def reference_score(measure: Measure, x: Any, y: Any, /, **options: Any) -> float:
+    name, _, attribute = (measure.in_reference or measure.name).partition(".")
+    gradients = [options.pop(key) for key in GRADIENTS if key in options]
+    result = getattr(reference, name)(x, y, *gradients, **options)
+    return float(getattr(result, attribute) if attribute else result)
+
+
 def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verification:
     """As `verify`, for a score that has been computed already."""
     _admit(x, y, measure, options)
-    request = request_for(measure, **options)
-    entry, layers = request.measure, pair_layers(x, y, gradients_in(options))
+    scorer = scorer_for(measure, **options)
+    entry, layers = scorer.measure, pair_layers(x, y, gradients_in(options))
     first, second = map(_for_reference, layers)
 
-    def reference(a: Any, b: Any) -> float:
-        return float(entry.reference(a, b, **options))
-
-    expected = reference(first, second)
+    plain = functools.partial(reference_score, entry, **options)
+    expected = plain(first, second)
     error = abs(value - expected)
-    tolerance = entry.double_tolerance if precision.needs_double(layers) else precision.NARROW_TOLERANCE
+    in_double = settings().precision == "double" or not all(layer.narrow for layer in layers)
+    tolerance = entry.double_tolerance if in_double else core.tolerance(False)
     if not entry.normalised:
-        error /= math.sqrt(reference(first, first)) * math.sqrt(reference(second, second)) or 1.0
+        error /= math.sqrt(plain(first, first)) * math.sqrt(plain(second, second)) or 1.0
     elif entry.own_tolerance:
         tolerance = entry.own_tolerance(expected)
     return Verification(value, expected, error, tolerance, error <= tolerance)

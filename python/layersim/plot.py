@@ -304,7 +304,7 @@ def _write_scores(ax: Axes, image: AxesImage, scores: NDArray[np.float64]) -> No
     for i, j in np.argwhere(~np.isnan(scores)):
         text = f"{scores[i, j]:.2f}" if decimals else f"{scores[i, j]:.2g}".replace("e+0", "e").replace("e-0", "e-")
         colour = "black" if brightness[i, j] > 0.5 else "white"
-        ax.text(j, i, text, color=colour, ha="center", va="center", fontsize=_FONT_SIZE - 1)
+        ax.text(int(j), int(i), text, color=colour, ha="center", va="center", fontsize=_FONT_SIZE - 1)
 
 
 def _check_alike(by_step: Mapping[Any, Grid]) -> Grid:

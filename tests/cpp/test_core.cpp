@@ -8,13 +8,14 @@
 #include "engine/cores.hpp"
 #include "engine/framing.hpp"
 #include "kernels/exp.hpp"
+#include "reductions/block_sums.hpp"
 #include "reductions/kernel_sums.hpp"
-#include "reductions/moments.hpp"
 #include "reductions/neighbors.hpp"
 #include "reductions/ranks.hpp"
 #include "solve/singular.hpp"
 #include "solve/symmetric.hpp"
 #include "solve/whiten.hpp"
+#include "summaries/comparison.hpp"
 
 namespace layersim {
 namespace {
@@ -63,7 +64,7 @@ void test_moments(Index n, Index p, Index q, Level level, Team team) {
   const Data data[] = {{n, p}, {n, q}};
   const Pair pairs[] = {{0, 0}, {0, 1}};
   const Recipe recipe{level.arithmetic, level.arithmetic == Arithmetic::int16, 0, level.folded};
-  const Moments found = moments({data[0].source(), data[1].source()}, pairs, recipe, Wanted::blocks, team);
+  const BlockSums found = block_sums({data[0].source(), data[1].source()}, pairs, recipe, Wanted::blocks, team);
   double worst = 0;
   for (Index b = 0; b < 2; ++b) {
     for (Index r = 0; r < p; ++r) {
@@ -81,13 +82,13 @@ void test_moments(Index n, Index p, Index q, Level level, Team team) {
 void test_sample_route(Index n, Index p, Gram::Mode mode, Level level, Team team) {
   const Data data(n, p);
   Gram gram(centred(data.source(), team), mode, {.arithmetic = level.arithmetic, .folded = level.folded});
-  const Tour tour{tile_side};
+  const Tiling tiling{tile_side};
 
   constexpr Index k = 3;
   std::vector<std::int32_t> order(n);
   std::iota(order.begin(), order.end(), 0);
   std::vector<std::int32_t> found(n * k);
-  bool right = nearest_neighbors(gram, tour, order.data(), k, found.data(), team).has_value();
+  bool right = nearest_neighbors(gram, tiling, order.data(), k, found.data(), team).has_value();
   double expected = 0;
   for (Index i = 0; i < n; ++i) {
     std::vector<double> distances(n);
@@ -100,7 +101,7 @@ void test_sample_route(Index n, Index p, Gram::Mode mode, Level level, Team team
   expect(right, "neighbours of " + std::to_string(n) + " x " + std::to_string(p));
 
   const Kernel kernel{.kind = Kernel::Kind::gaussian, .rate = 1 / static_cast<double>(p)};
-  const auto sums = kernel_sums({{&gram}, {Watch{}}, {kernel}, {Pair{0, 0}}, tour}, team);
+  const auto sums = kernel_sums({{&gram}, {DistanceFilter{}}, {kernel}, {Pair{0, 0}}, tiling}, team);
   expect(sums && std::abs(sums->products[0] / expected - 1) < level.tolerance, "kernel sums of " + std::to_string(n));
 }
 
@@ -122,7 +123,7 @@ void test_solvers(Team team) {
   const View square = view_of(gram.row(0), p, p, gram.stride);
 
   const Spectrum spectrum(product(x, x, team), team);
-  const Matrix vectors = spectrum.vectors({0, p}, team);
+  const Matrix vectors = spectrum.separate_vectors({0, p}, team);
   const Matrix image = product(square, view_of(vectors.row(0), p, p, vectors.stride), team);
   double residual = 0;
   for (Index k = 0; k < p * p; ++k) {
@@ -130,13 +131,133 @@ void test_solvers(Team team) {
   }
   expect(residual < 1e-12 * spectrum.values()[0] && vectors.row(0)[0] != 0, "eigenpairs");
 
-  const auto whitener = whiten(square, 1e-6);
+  const auto whitener = whiten(square, 1e-6, team);
   expect(whitener && whitener->weights.columns == p, "whitening keeps the rank");
   if (!whitener) return;
   const Matrix white = product(transposed(x), view_of(whitener->weights.row(0), p, p, whitener->weights.stride), team);
   for (const double tolerance : {1e-9, 0.}) {
     const auto values = singular_values(view_of(white.row(0), 90, p, white.stride), p, tolerance, team);
     expect(std::abs(values.front() - 1) < 1e-10 && std::abs(values.back() - 1) < 1e-10, "whitened singular values");
+  }
+}
+
+// How far the columns are from orthonormal.
+double skew(const Matrix& columns, Team team) {
+  const Matrix products = product(columns, columns, team);
+  double worst = 0;
+  for (Index k = 0; k < products.rows * products.rows; ++k) {
+    const Index i = k / products.rows;
+    const Index j = k % products.rows;
+    worst = std::max(worst, std::abs(products(i, j) - (i == j ? 1 : 0)));
+  }
+  return worst;
+}
+
+Matrix random_basis(Index rows, Index columns, Team team) {
+  return svd(view_of(Matrix::of(rows, columns, [&](Index i, Index j) { return uniform(1 + i * rows + j); })), team)
+      .left;
+}
+
+void test_svd(Index rows, Index columns, const char* name, double (*value)(Index), Team team) {
+  const Index size = std::min(rows, columns);
+  const auto composed = [&](const Matrix& left, auto values, const Matrix& right) {
+    const Matrix scaled = Matrix::of(size, rows, [&](Index k, Index i) { return left(i, k) * values(k); });
+    return product(view_of(scaled), transposed(view_of(right)), team);
+  };
+  const Matrix matrix = composed(random_basis(rows, size, team), value, random_basis(columns, size, team));
+  const Svd parts = svd(view_of(matrix), team);
+  const Matrix again = composed(parts.left, [&](Index k) { return parts.values[k]; }, parts.right);
+  double error = 0;
+  for (Index k = 0; k < size; ++k) error = std::max(error, std::abs(parts.values[k] - value(k)));
+  for (Index k = 0; k < rows * columns; ++k)
+    error = std::max(error, std::abs(again(k / columns, k % columns) - matrix(k / columns, k % columns)));
+  const std::string what =
+      std::string("SVD of ") + name + " values, " + std::to_string(rows) + " x " + std::to_string(columns);
+  expect(error < 1e-12, what + ": values and product");
+  expect(skew(parts.left, team) < 2e-12 && skew(parts.right, team) < 2e-12, what + ": orthonormal vectors");
+}
+
+void test_svds(Team team) {
+  for (const auto [rows, columns] : {Pair{1, 1}, {2, 5}, {70, 70}, {150, 33}, {33, 150}}) {
+    test_svd(rows, columns, "equal", [](Index) { return 1.; }, team);
+    test_svd(rows, columns, "graded", [](Index k) { return std::pow(0.3, k); }, team);
+    test_svd(
+        rows, columns, "clustered", [](Index k) { return std::pow(1e-4, k / 10) * (1 - 1e-14 * as_real(k)); }, team);
+    test_svd(rows, columns, "few", [](Index k) { return k < 3 ? 1 / as_real(k + 1) : 0; }, team);
+    test_svd(rows, columns, "zero", [](Index) { return 0.; }, team);
+  }
+}
+
+// Notes the arithmetic and the number of layers of each pass over pairs of samples.
+struct RecordedPasses final : Passes {
+  std::vector<std::pair<Arithmetic, Index>> made;
+  Index over_rows = 0;
+
+  std::unique_ptr<Grams> grams(Layers layers, Arithmetic arithmetic, GramOptions options, Call call) override {
+    made.emplace_back(arithmetic, std::ssize(layers));
+    return Passes::grams(layers, arithmetic, options, call);
+  }
+  Totals totals(const RowPass& pass, Layers layers, Call call) override {
+    ++over_rows;
+    return Passes::totals(pass, layers, call);
+  }
+};
+
+// Layers of noise, in which all but the last `unrelated` also have a few shared factors.
+std::vector<Data> layers_with_factors(Index count, Index unrelated, Index n, Index p) {
+  constexpr Index factors = 4;
+  std::vector<Data> layers(count, Data(n, p));
+  for (Index l = 0; l < count; ++l) {
+    for (Index k = 0; k < n * p; ++k) {
+      double value = uniform(scramble(l + 1) + k);
+      for (Index f = 0; f < factors && l < count - unrelated; ++f)
+        value += 1.7 * uniform(k / p * factors + f + 1) * uniform(scramble(l + 99) + k % p * factors + f);
+      layers[l].values[k] = static_cast<float>(value);
+    }
+  }
+  return layers;
+}
+
+void test_plans(Team team) {
+  const auto ask = [&](const std::vector<Data>& data, std::vector<Pair> pairs, const std::vector<Query>& queries,
+                       RecordedPasses& passes) {
+    Budget unlimited;
+    Comparison comparison(
+        each_below(std::ssize(data), [&](Index i) { return Layer::reading(data[i].source().view, i); }),
+        std::move(pairs), false);
+    if (queries.size() > 1) comparison.shared = Needs::blocks;
+    Summary last;
+    for (const Query& query : queries)
+      last = std::move(summarise(query, comparison, {team, unlimited, passes, false})[0]);
+    return last;
+  };
+  const Query debiased{AlignmentQuery{.debiased = true}};
+  using Made = decltype(RecordedPasses::made);
+
+  RecordedPasses noise;
+  ask(layers_with_factors(2, 2, 500, 4000), {{0, 1}}, {debiased}, noise);
+  expect(noise.made == Made{{Arithmetic::float32, 2}}, "debiased noise wastes no pass in int16");
+
+  if (cycles_per_term(Arithmetic::int16) < cycles_per_term(Arithmetic::float32)) {
+    RecordedPasses grid;
+    ask(layers_with_factors(7, 1, 500, 4000), {{0, 1}, {2, 3}, {4, 5}, {5, 6}}, {debiased}, grid);
+    expect(grid.made == Made{{Arithmetic::int16, 7}, {Arithmetic::float32, 2}},
+           "only the pairs that int16 was too coarse for are done again");
+  }
+
+  const Reduction span{Reduction::Kind::span};
+  RecordedPasses shared;
+  ask(layers_with_factors(2, 0, 900, 30), {{0, 1}},
+      {{SubspaceQuery{{span, span}}}, {SubspaceQuery{}}, {AlignmentQuery{}}}, shared);
+  expect(shared.over_rows == 1 && shared.made.empty(), "three measures share one pass");
+
+  for (const bool outlier : {false, true}) {
+    std::vector<Data> data = layers_with_factors(2, 0, 900, 20);
+    for (Index k = 0; k < 40 && outlier; ++k) data[k / 20].values[60 + k % 20] *= 1e7F;
+    RecordedPasses passes;
+    const Summary summary = ask(data, {{0, 1}}, {{AlignmentQuery{.debiased = true, .normalised = false}}}, passes);
+    expect(std::isnan(std::get<Alignment>(summary.cells[0]).first) != outlier,
+           "an HSIC skips the own norms unless a row cancels");
   }
 }
 
@@ -196,6 +317,8 @@ void test_all() {
       test_sample_route(200, 257, Gram::Mode::stored, level, team);
     }
     test_solvers(team);
+    test_svds(team);
+    test_plans(team);
     test_ranks(team);
   }
   test_exponential();

@@ -10,7 +10,7 @@ from layersim._cli import inputs, output
 from layersim._compare import compare, layers_to_compare
 from layersim._config import config
 from layersim._grid import Grid
-from layersim._measures.request import requests_for
+from layersim._measures.scorer import scorers_for
 
 _RESOURCES = ("threads", "memory", "precision", "progress")
 
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
         if arguments.verify:
             from layersim._cli.verification import verify_grids
 
-            layout, rest = layers_to_compare(requests_for(measures, options), a, b, pairs, arguments.outliers, options)
+            layout, rest = layers_to_compare(scorers_for(measures, options), a, b, pairs, arguments.outliers, options)
             verify_grids(grids, layout, rest.layers)
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Loader: TypeAlias = Callable[[], Any]
-Contents: TypeAlias = dict[str, Loader]
+type Loader = Callable[[], Any]
+type Contents = dict[str, Loader]
 """For each name in a file, a function that opens it. A file that is one unnamed array uses the name ""."""
 
 LABEL_COLUMNS = "label columns"

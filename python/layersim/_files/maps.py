@@ -4,12 +4,12 @@ import errno
 import math
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Bytes: TypeAlias = NDArray[np.uint8]
+type Bytes = NDArray[np.uint8]
 
 
 def map_file(path: Path) -> Bytes:

@@ -20,7 +20,7 @@ def contents(path: Path) -> Contents:
     matlab = require("scipy.io.matlab", "files")
     if matlab.matfile_version(str(path), appendmat=False)[0] == _HDF5_VERSION:
         return nested_contents(_from_hdf5(require("h5py", "files").File(path, "r")))
-    variables = matlab.loadmat(str(path), appendmat=False)
+    variables = matlab.loadmat(str(path), appendmat=False, spmatrix=False)
     return nested_contents({name: _from_scipy(value) for name, value in variables.items() if not name.startswith("__")})
 
 
@@ -83,4 +83,5 @@ class _Transposed:
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> NDArray[Any]:
         leading = key if isinstance(key, tuple) else (key,)
-        return np.transpose(self._dataset[(..., *reversed(leading))])
+        values: NDArray[Any] = self._dataset[(..., *reversed(leading))]
+        return values.T

@@ -6,7 +6,7 @@ import datetime
 import re
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +55,7 @@ class Axis(NamedTuple):
         return tuple(", ".join(map(str, label)) for label in zip(*parts, strict=True))
 
 
-Axes: TypeAlias = tuple[Axis, ...]
+type Axes = tuple[Axis, ...]
 
 
 class Labelled:
@@ -114,4 +114,4 @@ def _as_text(label: Any) -> str | None:
         return None
     if isinstance(label, datetime.datetime):
         return str(label.astimezone(datetime.UTC) if label.tzinfo else label).removesuffix(" 00:00:00")
-    return str(int(label) if isinstance(label, float | np.floating) and label.is_integer() else label)
+    return str(int(label) if isinstance(label, float | np.floating) and float(label).is_integer() else label)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from layersim._config import threads
 from layersim._inputs.arrays import is_distributed, to_array
+from layersim._inputs.causes import worded
 from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._inputs.labels import Axes, axes_of
 from layersim._inputs.stored import (
@@ -27,23 +28,14 @@ from layersim._system import format_size
 
 # The types that the core decodes by itself.
 _READABLE = frozenset(each.type for each in map(np.dtype, "?bBhHiIlLqQefdg") if each.itemsize <= 8)
-#: The floats whose rounding could pass for a direction of the data: their fraction's bits, and their least exponent.
-COARSE_FLOATS = {
-    "float16": (10, -14),
-    "bfloat16": (7, -126),
-    "float8_e4m3fn": (3, -6),
-    "float8_e4m3fnuz": (3, -7),
-    "float8_e5m2": (2, -14),
-    "float8_e5m2fnuz": (2, -15),
-}
 
 
 def coarse_float(dtype: Any) -> str | None:
-    """The name of a type of NumPy's or torch's, if it is one of those."""
+    """The name of a type of NumPy's or torch's, if its rounding could pass for a direction of the data."""
     if getattr(dtype, "itemsize", 8) > 2:
         return None
     name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
-    return name if name in COARSE_FLOATS else None
+    return name if name in core.coarse_floats else None
 
 
 class Undefined(ValueError):
@@ -104,14 +96,17 @@ class Layer:
     def columns(self) -> Columns:
         return Columns.of(self.shape, self.labels) if self.labels or len(self.data.shape) > 2 else UNKNOWN
 
-    def source(self) -> core.Source:
-        return core.Source(self.data, self.rows, self.bfloat16)
-
-    def readable(self) -> Any:
-        """The cheapest thing that the core takes for this layer, or None if it is lazy."""
-        if self.lazy:
-            return None
-        return self.source() if self.bfloat16 or self.rows is not None else self.data
+    def for_core(self) -> tuple[Any, ...]:
+        """What the core reads of it."""
+        return (
+            self.n,
+            self.width,
+            self.narrow,
+            self.rounded_as,
+            None if self.lazy else self.data,
+            self.bfloat16,
+            self.rows,
+        )
 
     def copy(self) -> Layer:
         twin = Layer(self.data, self.title, self.bfloat16)
@@ -121,9 +116,13 @@ class Layer:
 
     def take(self, rows: NDArray[np.intp]) -> Layer:
         """These rows, in this order, without a copy."""
-        taken = (self if self.distributed else self.resident()).copy()
-        taken.rows = np.asarray(rows, np.intp) if taken.rows is None else taken.rows[rows]
-        taken.n = len(rows)
+        if self.distributed:
+            taken = Layer(self.data[rows], self.title, self.bfloat16)
+            taken.rounded_as = self.rounded_as
+        else:
+            taken = self.resident().copy()
+            taken.rows = np.asarray(rows, np.intp) if taken.rows is None else taken.rows[rows]
+            taken.n = len(rows)
         taken.labels = self.labels and (self.labels[0].take(rows), *self.labels[1:])
         taken.gradient = self.gradient and self.gradient.take(rows)
         return taken
@@ -145,14 +144,14 @@ class Layer:
             if data.dtype.type not in _READABLE:
                 data = data.astype(np.float32 if self.narrow else np.float64)
         block = Layer(data, self.title, bfloat16)
-        block.first_row = self.first_row + start
+        block.first_row, block.rounded_as = self.first_row + start, self.rounded_as
         return block
 
     def values(self, dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """A copy as a matrix of floats."""
         out = np.empty((self.n, self.width), dtype)
         if self.n:
-            self.resident().source().copy_into(0, out, threads())
+            core.copy_into(self.resident(), out, threads())
         return out
 
     def resident(self) -> Layer:
@@ -185,23 +184,24 @@ class Layer:
         if self.n < least:
             raise ValueError(f"{what} needs at least {least} rows, but {self.title} has {self.n}")
 
-    def require_finite(self) -> None:
-        if self.distributed:
-            from layersim._dask import cluster
+    def require_neighbors(self, k: int) -> None:
+        if k >= self.n:
+            raise ValueError(f"k = {k} neighbours need at least {k + 1} rows, but {self.title} has {self.n}")
 
-            cluster.each_part([self], lambda part: part[0].require_finite())
-            return
-        step = block_rows([self]) if self.lazy else max(self.n, 1)
+    def require_finite(self) -> None:
+        step = block_rows([self])
         for start in range(0, self.n, step):
             block = self.block(start, start + step)
             try:
-                block.source().require_finite(threads())
-            except core.BadValue as error:
-                raise block.undefined(error) from None
+                core.require_finite(block, threads())
+            except core.Undefined as error:
+                raise block.undefined(*error.args[1:]) from None
 
-    def undefined(self, error: core.BadValue) -> Undefined:
+    def undefined(self, cause: str, first: int, second: int) -> Undefined:
         """The core's complaint about this layer, in words."""
-        _, row, column = error.args
+        return self._bad_value(first, second) if cause == "bad_value" else Undefined(self, worded(cause, first, second))
+
+    def _bad_value(self, row: int, column: int) -> Undefined:
         place = self.first_row + (row if self.rows is None else int(self.rows[row]))
         if column < 0:
             cause = (

@@ -3,7 +3,7 @@
 import itertools
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from layersim._inputs.layer import Layer, as_layer
 from layersim._names import counterparts, natural_if_alphabetical, position_of
 from layersim._types import Floats, Pair
 
-Cells: TypeAlias = Literal["all", "matched"] | Iterable[tuple[str | int, str | int]]
+type Cells = Literal["all", "matched"] | Iterable[tuple[str | int, str | int]]
 
 
 class Layout(NamedTuple):

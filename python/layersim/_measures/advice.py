@@ -6,9 +6,6 @@ from layersim._errors import warn
 from layersim._measures.scores import Scores
 from layersim._native import core
 
-# A score misleads if its chance level is above this, or if its effective rows are under this share of all.
-HIGH_CHANCE, FEW_ROWS = core.high_chance, core.few_rows
-
 
 def warn_of(titles: Sequence[str], n: int, name: str, *results: Scores, screened: bool = False) -> None:
     """Warn once if any of one measure's results would mislead. `screened` layers have lost their outliers already."""
@@ -17,16 +14,18 @@ def warn_of(titles: Sequence[str], n: int, name: str, *results: Scores, screened
 
 
 def concerns(titles: Sequence[str], n: int, name: str, scores: Scores, screened: bool) -> list[str]:
+    if not scores.misleads:
+        return []
     large_rows = None if screened else _outliers(titles, scores)
     return list(filter(None, [_high_chance(titles, n, name, scores), large_rows or _few_rows(titles, n, scores)]))
 
 
 def _high_chance(titles: Sequence[str], n: int, name: str, scores: Scores) -> str | None:
     levels = {**scores.linear_chance, **scores.chance} if scores.linear_chance else scores.chance
-    if not levels or max(levels.values()) <= HIGH_CHANCE:
+    if not levels or max(levels.values()) <= core.high_chance:
         return None
     i, j = pair = max(levels, key=levels.__getitem__)
-    others = len([level for level in levels.values() if level > HIGH_CHANCE]) - 1
+    others = len([level for level in levels.values() if level > core.high_chance]) - 1
     return (
         f"the chance level of {name if pair in scores.chance else 'CKA'} for {titles[i]} and "
         f"{titles[j]} is {levels[pair]:.2f}{_more(others, 'pair')}, so unrelated layers would score high on "
@@ -43,21 +42,20 @@ def _outliers(titles: Sequence[str], scores: Scores) -> str | None:
         " of the first batch: leave them out of each batch, as compare_models does" if of_batch else ": leave them out"
     )
     return (
-        f"outliers decide the score of {titles[i]}{_more(len(scores.outliers) - 1, 'layer')}: they are over 3 times "
-        "as long as the median row, as each text's first token is in a language model, and the first are rows "
+        f"outliers decide the score of {titles[i]}{_more(len(scores.outliers) - 1, 'layer')}: they are over "
+        f"{core.outlier_ratio:g} times as long as the median row, as each text's first token is in a language model, "
+        "and the first are rows "
         f'{", ".join(map(str, rows))}{remedy} with outliers="drop"'
     )
 
 
 def _few_rows(titles: Sequence[str], n: int, scores: Scores) -> str | None:
     """For a stream, whose rows are gone, and for rows that are far from the mean without being long."""
-    rows = scores.effective_rows
-    if not rows or min(rows.values()) >= FEW_ROWS * n:
+    if not (rows := scores.effective_rows):
         return None
     i = min(rows, key=rows.__getitem__)
-    others = sum(count < FEW_ROWS * n for count in rows.values()) - 1
     return (
-        f"a few rows decide the linear CKA of {titles[i]}{_more(others, 'layer')}: about {rows[i]:,.0f} of "
+        f"a few rows decide the linear CKA of {titles[i]}{_more(len(rows) - 1, 'layer')}: about {rows[i]:,.0f} of "
         f"{n:,} ({rows[i] / n:.1%}) lie far further from the mean than the rest: mask those rows"
     )
 

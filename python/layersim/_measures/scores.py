@@ -1,4 +1,4 @@
-"""What a measure gives back."""
+"""One measure's results for some layers."""
 
 import dataclasses
 from typing import NamedTuple
@@ -13,15 +13,17 @@ class FirstOutliers(NamedTuple):
     of_batch: bool = False  # whether they are of a stream's first batch, and not of all the rows
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Scores:
-    """One measure's results, by pair of layers or by layer. A pair with an undefined layer has no entry."""
+    """By pair of layers or by layer. A pair with an undefined layer has no entry."""
 
     values: dict[Pair, float] = dataclasses.field(default_factory=dict)
     chance: dict[Pair, float] = dataclasses.field(default_factory=dict)
     ranks: tuple[dict[int, int], dict[int, int]] | None = None  # as the first and as the second of a pair
     undefined: dict[int, str] = dataclasses.field(default_factory=dict)
+
+    # Only where they would make a score mislead
+    misleads: bool = False
+    linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
     effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
     outliers: dict[int, FirstOutliers] = dataclasses.field(default_factory=dict)
-    linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
-    conditions: dict[int, float] = dataclasses.field(default_factory=dict)  # of the layers that were whitened

@@ -1,13 +1,12 @@
 """The table of measures. `compare`, `Stream`, `verify` and the command line know no measure but through it."""
 
 import functools
-import importlib
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from layersim._errors import unknown
 from layersim._measures import formulas, options
-from layersim._measures.scores import Scores
+from layersim._native import core
 
 
 def _unsimulated(_options: Mapping[str, Any]) -> str:
@@ -17,8 +16,8 @@ def _unsimulated(_options: Mapping[str, Any]) -> str:
 class Measure(NamedTuple):
     name: str
     summary: str
-    function: str  # its module and name here. Small work never needs it, so it is imported on first use.
-    needs: Literal["norms", "blocks", "samples"]  # with the default options: norms of moments, moments, or all rows
+    ask: Callable[..., core.Query]  # from the checked options, of which it must take every one
+    formula: Callable[[Any], float]  # of the cell that the query gives for a pair
     options: Mapping[str, Any] = {}  # with their defaults
     check: Callable[..., dict[str, Any]] = dict  # gives the options in a plain form, or raises
     in_reference: str = ""  # its name in layersim.reference, and the attribute to read, if that is not its own
@@ -27,14 +26,14 @@ class Measure(NamedTuple):
     least_rows: int = 2
     paired: bool = True  # whether the layers' rows correspond
     pairs_columns: bool = False  # whether their columns do too
-    takes_rough_totals: bool = False  # whether, unless it is debiased, a stream in reduced precision serves it
+    takes_quick_totals: bool = False  # whether, unless it is debiased, a stream in reduced precision serves it
 
     # What it gives
     bounds: tuple[float, float | None] = (0.0, 1.0)
     symmetric: bool = True  # whether swapping the layers leaves the score, given the same options for both
     own_score: float | None = 1.0  # of any layer with itself, unless there is a ridge
     normalised: bool = True  # if not, its error is relative to the layers' scores with themselves
-    reduces_first: bool = True  # whether the first layer has a rank, if the second has
+    has_chance: bool = False  # whether its chance level is that of its cells
     double_tolerance: float = 1e-10
     own_tolerance: Callable[[float], float] | None = None  # of an estimate, given the exact value
     feels_gaps: bool = False  # whether close canonical correlations magnify its errors
@@ -43,9 +42,6 @@ class Measure(NamedTuple):
     inflates: bool = True  # that many features raise the scores of unrelated layers
     weighs_by_length: bool = False  # that a few long rows decide the score
 
-    # How it is resampled. Without a shortcut, each shuffle is scored afresh.
-    shortcut: Literal["kernels", "distances", "dissimilarities", "subspaces", "overlaps"] | None = None
-    formula: formulas.Formula | None = None  # for the first three, which are n × n matrices
     #: Why it has no confidence interval under these options, if it has none. bench/coverage.py has the evidence.
     no_interval: Callable[[Mapping[str, Any]], str | None] = _unsimulated
 
@@ -53,32 +49,9 @@ class Measure(NamedTuple):
     def needs_gradients(self) -> bool:
         return GRADIENTS[0] in self.options
 
-    @property
-    def streams(self) -> bool:
-        return self.needs != "samples"
-
-    @property
-    def score(self) -> Callable[..., list[Scores]]:
-        """Of a study and checked options. It gives one result for each bandwidth, and otherwise just one."""
-        return _imported(self.function)
-
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Its own options among those given, with the defaults filled in."""
         return self.check(**{name: given.get(name, default) for name, default in self.options.items()})
-
-    def reference(self, x: Any, y: Any, **given: Any) -> Any:
-        from layersim import reference
-
-        name, _, attribute = (self.in_reference or self.name).partition(".")
-        gradients = [given.pop(key) for key in GRADIENTS if key in given]
-        result = getattr(reference, name)(x, y, *gradients, **given)
-        return getattr(result, attribute) if attribute else result
-
-
-@functools.cache
-def _imported(function: str) -> Callable[..., list[Scores]]:
-    module, _, name = function.partition(".")
-    return getattr(importlib.import_module(f"layersim._measures.{module}"), name)  # type: ignore[no-any-return]
 
 
 GRADIENTS = ("grad_x", "grad_y")
@@ -101,8 +74,16 @@ def _covers_if_debiased(given: Mapping[str, Any]) -> str | None:
     return None if given["debiased"] else cause
 
 
-_Alignment = functools.partial(Measure, shortcut="kernels", formula=formulas.alignment, no_interval=_covers)
-_Canonical = functools.partial(Measure, needs="blocks", double_tolerance=1e-8, shortcut="subspaces")
+def _ask_bases(figure: str, whitened: str = "both") -> Callable[..., core.Query]:
+    return functools.partial(core.subspaces, figure, whitened=whitened)
+
+
+def _ask_of(kernel: str) -> Callable[..., core.Query]:
+    return functools.partial(core.alignments, kernel)
+
+
+_Alignment = functools.partial(Measure, no_interval=_covers)
+_Canonical = functools.partial(Measure, double_tolerance=1e-8, has_chance=True)
 _Cca = functools.partial(_Canonical, options=_CCA, check=options.check_cca, no_interval=_covers_without_a_ridge)
 _Svcca = functools.partial(
     _Canonical,
@@ -114,41 +95,44 @@ _Svcca = functools.partial(
 
 # fmt: off
 MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
-    _Alignment("cka", "centred kernel alignment", "alignment.cka", "norms", _KERNEL, options.check_cka,
-               takes_rough_totals=True, weighs_by_length=True),
-    _Alignment("hsic", "Hilbert–Schmidt independence criterion", "alignment.hsic", "norms", _KERNEL, options.check_cka,
-               bounds=(0.0, None), own_score=None, normalised=False, weighs_by_length=True, formula=formulas.hsic),
-    Measure("cosine", "cosine between the uncentred layers", "cosine.cosine", "norms",
-            pairs_columns=True, bounds=(-1.0, 1.0), inflates=False, no_interval=_covers),
-    _Cca("cca", "mean canonical correlation", "canonical.mean", in_reference="cca.mean"),
-    _Cca("cca_r2", "mean squared canonical correlation", "canonical.mean_square", in_reference="cca.r2"),
-    _Svcca("svcca", "mean canonical correlation of the leading principal components", "canonical.mean",
-           in_reference="svcca.mean"),
+    _Alignment("cka", "centred kernel alignment", formulas.ask_kernels, formulas.cosine, _KERNEL, options.check_cka,
+               takes_quick_totals=True, has_chance=True, weighs_by_length=True),
+    _Alignment("hsic", "Hilbert–Schmidt independence criterion",
+               functools.partial(formulas.ask_kernels, normalised=False), formulas.hsic, _KERNEL, options.check_cka,
+               bounds=(0.0, None), own_score=None, normalised=False, weighs_by_length=True),
+    _Alignment("cosine", "cosine between the uncentred layers", _ask_of("features"), formulas.cosine,
+               pairs_columns=True, bounds=(-1.0, 1.0), inflates=False),
+    _Cca("cca", "mean canonical correlation", _ask_bases("singular_values"), formulas.mean_correlation,
+         in_reference="cca.mean"),
+    _Cca("cca_r2", "mean squared canonical correlation", _ask_bases("squared_norm"), formulas.mean_squared_correlation,
+         in_reference="cca.r2"),
+    _Svcca("svcca", "mean canonical correlation of the leading principal components", _ask_bases("singular_values"),
+           formulas.mean_correlation, in_reference="svcca.mean"),
     _Svcca("svcca_r2", "mean squared canonical correlation of the leading principal components",
-           "canonical.mean_square", in_reference="svcca.r2"),
-    _Canonical("pwcca", "projection-weighted mean canonical correlation", "canonical.pwcca",
-               options=_RTOL, check=options.check_rtol, symmetric=False, feels_gaps=True,
+           _ask_bases("squared_norm"), formulas.mean_squared_correlation, in_reference="svcca.r2"),
+    _Canonical("pwcca", "projection-weighted mean canonical correlation", _ask_bases("projection_weights"),
+               formulas.weighted_correlation, _RTOL, options.check_rtol, symmetric=False, feels_gaps=True,
                no_interval=lambda _: "its weights jump where correlations are close, so 95% intervals cover as little "
                                      "as 86%"),
     _Canonical("regression_r2", "share of the first layer's variance that the second explains",
-               "canonical.regression_r2", options=_RTOL, check=options.check_rtol,
-               symmetric=False, own_score=None, reduces_first=False, weighs_by_length=True, no_interval=_covers),
-    Measure("procrustes", "cosine between the layers after the best rotation", "canonical.procrustes", "blocks",
-            weighs_by_length=True, shortcut="subspaces",
+               _ask_bases("squared_norm", "second"), formulas.explained_variance, _RTOL, options.check_rtol,
+               symmetric=False, own_score=None, weighs_by_length=True, no_interval=_covers),
+    Measure("procrustes", "cosine between the layers after the best rotation", _ask_bases("singular_values", "neither"),
+            formulas.rotated_cosine, weighs_by_length=True,
             no_interval=lambda _: "95% intervals cover only 91% when features outnumber samples"),
-    _Alignment("gradient_cka", "CKA of the products of feature and gradient kernels", "alignment.gradient_cka",
-               "samples", {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka,
-               no_interval=_covers_if_debiased),
-    Measure("neighborhood_overlap", "share of nearest neighbours in common", "graphs.neighborhood_overlap", "samples",
-            {"k": 30, "metric": "euclidean"}, options.check_overlap, shortcut="overlaps", no_interval=_covers),
-    Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", "graphs.imd", "samples",
-            {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None), own_score=0.0,
-            own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
-    _Alignment("distance_correlation", "distance correlation", "alignment.distance_correlation", "samples",
-               weighs_by_length=True, shortcut="distances", formula=formulas.root_alignment),
-    _Alignment("rsa", "correlation between the dissimilarities of samples", "rsa.rsa", "samples",
-               {"method": "spearman", "metric": "correlation"}, options.check_rsa,
-               least_rows=3, bounds=(-1.0, 1.0), inflates=False, shortcut="dissimilarities"),
+    _Alignment("gradient_cka", "CKA of the products of feature and gradient kernels", _ask_of("gradient"),
+               formulas.cosine, {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka,
+               has_chance=True, no_interval=_covers_if_debiased),
+    Measure("neighborhood_overlap", "share of nearest neighbours in common", core.neighbors, formulas.overlap,
+            {"k": 30, "metric": "euclidean"}, options.check_overlap, has_chance=True, no_interval=_covers),
+    Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", formulas.ask_spectra,
+            formulas.heat_distance, {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None),
+            own_score=0.0, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
+    _Alignment("distance_correlation", "distance correlation", _ask_of("distance"), formulas.root_cosine,
+               weighs_by_length=True),
+    _Alignment("rsa", "correlation between the dissimilarities of samples", formulas.ask_dissimilarities,
+               formulas.cosine, {"method": "spearman", "metric": "correlation"}, options.check_rsa,
+               least_rows=3, bounds=(-1.0, 1.0), inflates=False),
 )}
 # fmt: on
 

@@ -12,12 +12,13 @@ from layersim._compare import score_pair
 from layersim._config import config
 from layersim._inputs import Layer, Undefined
 from layersim._measures import options as checks
-from layersim._measures.request import Request, requests_for
+from layersim._measures.scorer import Scorer, scorers_for
 from layersim._measures.table import measure_named
 from layersim._progress import progress
-from layersim._resampling import jackknife, plans
+from layersim._resampling import jackknife
 from layersim._resampling.groups import Shuffler, number_labels
 from layersim._resampling.sample import sample_of
+from layersim._resampling.scores import resampled, shuffled
 from layersim._types import Floats
 
 _FEWEST_GROUPS = 10
@@ -77,19 +78,19 @@ class ConfidenceInterval:
         return f"ConfidenceInterval({self.measure}, {figures}, confidence={self.confidence:g})"
 
 
-def _request(measure: Any, options: Mapping[str, Any]) -> Request:
-    (request,) = requests_for(measure_named(measure).name, options)
-    if request.varied:
-        raise TypeError(f"{request.varied} must be one number here, not a sequence")
-    if not request.measure.paired:
+def _scorer(measure: Any, options: Mapping[str, Any]) -> Scorer:
+    (scorer,) = scorers_for(measure_named(measure).name, options)
+    if scorer.varied:
+        raise TypeError(f"{scorer.varied} must be one number here, not a sequence")
+    if not scorer.measure.paired:
         raise ValueError(
-            f"{request.measure.name} does not pair the rows of x and y, so it has no permutation test or interval here"
+            f"{scorer.measure.name} does not pair the rows of x and y, so it has no permutation test or interval here"
         )
-    return request
+    return scorer
 
 
-def _score(request: Request, layers: list[Layer]) -> float:
-    return float(score_pair(request, layers[0], layers[1], advise=False))
+def _score(scorer: Scorer, layers: list[Layer]) -> float:
+    return float(score_pair(scorer, layers[0], layers[1], advise=False))
 
 
 def permutation_test(
@@ -134,19 +135,19 @@ def permutation_test(
     --------
     >>> permutation_test(x, y, groups=text_of_token).pvalue
     """
-    request = _request(measure, options)
+    scorer = _scorer(measure, options)
     count = checks.integer("permutations", permutations, 1, 10**9)
     rng = np.random.default_rng(checks.integer("seed", seed, 0))
-    layers, groups, strata = sample_of(request, x, y, options, outliers, groups, strata)
+    layers, groups, strata = sample_of(scorer, x, y, options, outliers, groups, strata)
     shuffler = Shuffler(layers[0].n, groups, strata)
-    score = _score(request, layers)
+    score = _score(scorer, layers)
 
     orders = progress(shuffler.orders(count, rng), total=count + 1, description="shuffles")
     # Rounding must not decide between scores that tie, as those of discrete data do.
     with config(precision="double", progress=False):
-        scores = np.fromiter(plans.shuffled(request, layers, orders, count), np.float64, count + 1)
+        scores = np.fromiter(shuffled(scorer, layers, orders, count), np.float64, count + 1)
     reached = np.count_nonzero(scores >= scores[0] - _TIE * np.abs(scores).max())
-    return PermutationTest(request.measure.name, score, int(reached) / (count + 1), scores[1:])
+    return PermutationTest(scorer.measure.name, score, int(reached) / (count + 1), scores[1:])
 
 
 def bootstrap(
@@ -191,18 +192,16 @@ def bootstrap(
     >>> interval = bootstrap(x, y, debiased=True)
     >>> interval.low, interval.high
     """
-    request = _request(measure, options)
-    if reason := request.measure.no_interval(request.options):
-        raise ValueError(
-            f"bootstrap refuses {request.measure.name}: {reason}. Use permutation_test, or another measure"
-        )
-    return unvetted_bootstrap(x, y, request, confidence, groups, seed, options, outliers)
+    scorer = _scorer(measure, options)
+    if reason := scorer.measure.no_interval(scorer.options):
+        raise ValueError(f"bootstrap refuses {scorer.measure.name}: {reason}. Use permutation_test, or another measure")
+    return unvetted_bootstrap(x, y, scorer, confidence, groups, seed, options, outliers)
 
 
 def unvetted_bootstrap(
     x: Any,
     y: Any,
-    request: Request,
+    scorer: Scorer,
     confidence: float,
     groups: ArrayLike | None,
     seed: int,
@@ -213,23 +212,23 @@ def unvetted_bootstrap(
     if not 0.5 <= checks.real("confidence", confidence) <= 0.999:
         raise ValueError(f"confidence must be from 0.5 to 0.999, not {confidence}")
     rng = np.random.default_rng(checks.integer("seed", seed, 0))
-    layers, groups, _ = sample_of(request, x, y, options, outliers, groups)
+    layers, groups, _ = sample_of(scorer, x, y, options, outliers, groups)
     group = number_labels(groups, "groups", layers[0].n)
     if (count := int(group.max(initial=-1)) + 1) < _FEWEST_GROUPS:
         raise ValueError(
             f"bootstrap needs at least {_FEWEST_GROUPS} {'rows' if groups is None else 'groups'}, but there are {count}"
         )
-    score = _score(request, layers)
+    score = _score(scorer, layers)
 
     blocks = jackknife.Blocks(group, rng)
     # Resamples differ from each other by less than the faster arithmetics round.
     with config(precision="double"):
         try:
-            below, above = jackknife.margins(blocks, plans.resampled(request, layers, blocks), confidence)
+            below, above = jackknife.margins(blocks, resampled(scorer, layers, blocks), confidence)
         except Undefined as error:
             raise ValueError(f"the score rests on too few rows for an interval: without them, {error}") from None
-    least, most = request.measure.bounds
-    if request.options.get("debiased") or request.options.get("kernel") == "precomputed":
+    least, most = scorer.measure.bounds
+    if scorer.options.get("debiased") or scorer.options.get("kernel") == "precomputed":
         least = -(most or math.inf)
     low, high = max(score - below, least), min(score + above, most or math.inf)
-    return ConfidenceInterval(request.measure.name, score, low, high, float(confidence))
+    return ConfidenceInterval(scorer.measure.name, score, low, high, float(confidence))

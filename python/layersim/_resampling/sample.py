@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from layersim import _outliers
 from layersim._activations import Origin, opened, origin_in
-from layersim._compare import ONE_PAIR, checked_pair, gradients_in, screen
+from layersim._compare import checked_pair, gradients_in, screen
 from layersim._inputs import Layer, check_same_rows
 from layersim._measures import advice
-from layersim._measures.request import Request
-from layersim._measures.scores import Scores
-from layersim._measures.study import Study
+from layersim._measures.scorer import Scorer
+from layersim._measures.scores import FirstOutliers, Scores
 from layersim._resampling.groups import Indices, number_labels
 
 
@@ -20,11 +20,11 @@ class Sample(NamedTuple):
 
 
 def sample_of(
-    request: Request, x: Any, y: Any, options: Mapping[str, Any], outliers: str | None, groups: Any, strata: Any = None
+    scorer: Scorer, x: Any, y: Any, options: Mapping[str, Any], outliers: str | None, groups: Any, strata: Any = None
 ) -> Sample:
     (x, x_origin), (y, y_origin) = _only_layer(x, "x"), _only_layer(y, "y")
     gradients = [_only_layer(each, "a gradient")[0] for each in gradients_in(options)]
-    layers = checked_pair(request, x, y, gradients)
+    layers = checked_pair(scorer, x, y, gradients)
     check_same_rows(layers, groups=groups, strata=strata)
     if groups is None:
         groups = next((origin.groups for origin in (x_origin, y_origin) if origin and origin.is_grouped), None)
@@ -33,11 +33,13 @@ def sample_of(
         for each, name in ((groups, "groups"), (strata, "strata"))
     ]
 
-    layers, kept, dropped = screen([request], _resident(layers), [x_origin, y_origin], [0, 1], outliers)
-    request.check_rows(layers)
-    if request.weighs_by_length and dropped is None:
-        found = Scores(outliers=Study(layers, ONE_PAIR).outliers({}))
-        advice.warn_of([layer.title for layer in layers], layers[0].n, request.measure.name, found)
+    layers, kept, dropped = screen([scorer], _resident(layers), [x_origin, y_origin], [0, 1], outliers)
+    scorer.check_rows(layers)
+    if scorer.weighs_by_length and dropped is None:
+        first = {i: FirstOutliers(rows) for i, rows in _outliers.deciding(layers).items()}
+        advice.warn_of(
+            [layer.title for layer in layers], layers[0].n, scorer.measure.name, Scores(misleads=True, outliers=first)
+        )
     groups, strata = (each if each is None or kept is None else each[kept] for each in labels)
     return Sample(layers, groups, strata)
 

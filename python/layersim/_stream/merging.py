@@ -1,13 +1,11 @@
 """Adds the states of two streams, which may list the same layers in different orders."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from layersim._inputs.columns import Columns
-from layersim._routes.moments import Moments
-from layersim._routes.summary import Summary
+from layersim._passes.totals import Totals
 from layersim._stream.state import Schema, State, added
 from layersim._types import Pair
 
@@ -26,10 +24,10 @@ def merged(ours: State, theirs: State) -> State:
         if conflict := known.conflict(other, ("one stream", "the other")):
             raise ValueError(f"streams with different columns cannot be added: in {title}, {conflict.cause}")
 
-    totals: Any = ours.totals
+    totals = ours.totals
     if theirs.totals is not None:
-        totals = _rearranged(theirs.totals, places, schema.blocks).absorb(totals)
-    columns = tuple(map(Columns.joined, ours.columns, their_columns))
+        totals = _rearranged(theirs.totals, places, schema.blocks).merged(totals)
+    columns = tuple(map(Columns.joined, ours.columns, their_columns, strict=True))
     dropped, outliers = ours.dropped + theirs.dropped, ours.outliers or theirs.outliers
     noise = added(ours.noise, [theirs.noise[place] for place in places] if theirs.noise else ())
     return State(
@@ -43,16 +41,21 @@ def _contents(schema: Schema) -> tuple[dict[str, int], set[tuple[str, str]]]:
     return dict(zip(titles, schema.widths, strict=True)), {(titles[i], titles[j]) for i, j in schema.layout.pairs}
 
 
-def _rearranged(totals: Summary | Moments, places: Sequence[int], blocks: Sequence[Pair]) -> Any:
-    """A copy whose layer i is the one at `places[i]`."""
-    if isinstance(totals, Summary):
-        bulk = totals.bulk and _rearranged(totals.bulk, places, blocks)
-        return Summary(blocks, bulk, [totals.held[place] for place in places])
-    theirs = {(i, j): (places[i], places[j]) for a, b in blocks for i, j in ((a, b), (b, a))}
-    return Moments(
-        totals.n,
-        [totals.margins[place] for place in places],
-        {block: np.array(totals.block(*theirs[block]), order="C") for block in blocks},
-        {block: totals.quartics[min(theirs[block]), max(theirs[block])] for block in blocks},
-        totals.cubics and {block: totals.cubics[place] for block, place in theirs.items()},
+def _rearranged(totals: Totals, places: Sequence[int], blocks: Sequence[Pair]) -> Totals:
+    """The same totals, in which layer i is the one that was at `places[i]`."""
+    held = [totals.held[place] for place in places] if totals.held else []
+    if not totals.summed:
+        return totals._replace(blocks=blocks, held=held)
+    numbers = {block: number for number, block in enumerate(totals.blocks)}
+    sources = [
+        (numbers[min(ends), max(ends)], ends[0] > ends[1]) for i, j in blocks for ends in [(places[i], places[j])]
+    ]
+    return Totals(
+        totals.summed,
+        [totals.columns[place] for place in places],
+        blocks,
+        [np.ascontiguousarray(totals.products[b].T) if turned else totals.products[b] for b, turned in sources],
+        [totals.quartics[b] for b, _ in sources],
+        totals.cubics and [totals.cubics[b][:: -1 if turned else 1] for b, turned in sources],
+        held,
     )

@@ -11,32 +11,27 @@ import numpy as np
 from layersim._config import settings, threads
 from layersim._inputs import Cells, Layer, Layout, lay_out
 from layersim._inputs.columns import Columns
-from layersim._measures import direct
-from layersim._measures.request import Request
 from layersim._memory import reserve, workspace
 from layersim._native import core
-from layersim._routes import moments, precision
-from layersim._routes.moments import Moments
-from layersim._routes.rounding import noise_squares
-from layersim._routes.summary import Summary
-from layersim._stream.study import safe_conditioning, whole
+from layersim._passes.choice import ON_DISK, passes_for
+from layersim._passes.totals import RowPass, Totals, block_bytes, of_part, with_own
 from layersim._types import Floats
 
 _INBOX_BYTES = 48 * 2**20
 _CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
-_PANEL_ROWS = 1024  # the core multiplies this many at a time
 
 
 class Schema:
     """What the first batch fixes. Only the layers that some cell uses are kept, numbered among themselves."""
 
-    def __init__(self, layout: Layout, widths: tuple[int, ...], rough: bool) -> None:
-        """The widths are of every layer, used or not. `rough` totals serve only biased linear CKA."""
-        self.layout, self.widths, self.rough = layout, widths, rough
+    def __init__(self, layout: Layout, widths: tuple[int, ...], only_cka: bool) -> None:
+        """The widths are of every layer, used or not. Totals that serve `only_cka` are quicker to make."""
+        self.layout, self.widths, self.only_cka = layout, widths, only_cka
         self.used_widths = [widths[i] for i in layout.used]
         places = {i: place for place, i in enumerate(layout.used)}
-        self.blocks = moments.with_diagonal([(places[i], places[j]) for i, j in layout.pairs])
-        self.total_bytes = 8 * moments.entries(self.used_widths, self.blocks)
+        self.blocks = with_own([(places[i], places[j]) for i, j in layout.pairs])
+        self.total_bytes = block_bytes(self.used_widths, self.blocks)
+        self.row_pass = RowPass("biased_cka" if only_cka else "debiasable", self.blocks)
         self.titles = [
             f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
         ]
@@ -80,27 +75,31 @@ class Schema:
         """Enough that multiplying them costs far more than adding the result to the totals."""
         row_bytes = item_size * sum(self.used_widths)
         most = max(workspace(_INBOX_BYTES), self.total_bytes // 2) // row_bytes
-        rows = max(16, min(most, max(_CACHED_BYTES // row_bytes, 8 * _PANEL_ROWS), 2**19))
-        return rows - rows % _PANEL_ROWS or rows
+        rows = max(16, min(most, max(_CACHED_BYTES // row_bytes, 8 * core.panel_rows), 2**19))
+        return rows - rows % core.panel_rows or rows
 
 
 @functools.lru_cache(maxsize=8)
 def schema_for(
-    rows: tuple[str, ...], columns: tuple[str, ...] | None, pairs: Cells, widths: tuple[int, ...], rough: bool
+    rows: tuple[str, ...], columns: tuple[str, ...] | None, pairs: Cells, widths: tuple[int, ...], only_cka: bool
 ) -> Schema:
     """Streams come in series, as one an epoch, and a schema takes longer to make than a small batch to multiply."""
-    return Schema(lay_out(rows, columns, pairs), widths, rough)
+    return Schema(lay_out(rows, columns, pairs), widths, only_cka)
 
 
 def added(ours: Sequence[Floats], theirs: Sequence[Floats]) -> tuple[Floats, ...]:
     """Each layer's noise, where either side may have none."""
-    return tuple(map(np.add, ours, theirs)) if ours and theirs else tuple(ours or theirs)
+    return tuple(map(np.add, ours, theirs, strict=True)) if ours and theirs else tuple(ours or theirs)
+
+
+def _are_narrow(layers: Sequence[Layer]) -> bool:
+    return settings().precision != "double" and all(layer.narrow for layer in layers)
 
 
 class State(NamedTuple):
     schema: Schema
     columns: tuple[Columns, ...]  # all that batches have said of each layer that is used
-    totals: Summary | Moments | None = None
+    totals: Totals | None = None
     narrow: bool = True  # whether every batch so far was float32 or narrower
     inbox: core.Inbox | None = None  # the one part that changes: it takes a small batch whole or not at all
     shapes: tuple[tuple[int, ...], ...] = ()  # of a sample of each layer, in the last batch that was checked in full
@@ -129,49 +128,40 @@ class State(NamedTuple):
                 if tuple([getattr(each, "shape", ())[1:] for each in layers]) != self.shapes:
                     return False
                 break
-        return self.inbox.append(layers, current.threads)
+        return self.inbox.append_plain(layers, current.threads)
 
     def has_room(self, layers: Sequence[Layer]) -> bool:
         """Whether the batch can be added without draining first. The drained state reuses the inbox's space, so it must
         replace this one before anything else is done."""
         if self.inbox is None:
             return True
-        if self.narrow and precision.needs_double(layers):
+        if self.narrow and not _are_narrow(layers):
             return False
         capacity = self.inbox.capacity
         return 2 * layers[0].n > capacity or self.waiting + layers[0].n <= capacity
-
-    def answer(self, requests: Sequence[Request]) -> direct.Answer | None:
-        """To a single request by the direct route: from the totals if no row waits, or from the inbox if all do."""
-        if len(requests) > 1 or self.outliers or (self.noise and requests[0].finds_ranks):
-            return None
-        question, pairs, double = requests[0].question, self.schema.layout.pairs, not self.narrow
-        _, most_condition = safe_conditioning(requests[0].measure.name, double)
-        if self.totals is None and self.inbox:
-            return direct.of_inbox(question, self.inbox, pairs, self.schema.rough, most_condition)
-        if self.totals is not None and not self.waiting:
-            return direct.of_totals(question, whole(self.totals), pairs, double, most_condition)
-        return None
 
     def with_batch(self, layers: Sequence[Layer]) -> State:
         columns, shapes = self._columns_with(layers), tuple([layer.shape[1:] for layer in layers])
         if layers[0].n == 0:
             return self._replace(columns=columns)
-        if not self.schema.rough and any(layer.rounded_as for layer in layers):
-            noise = [np.zeros(layer.width) if (each := noise_squares(layer)) is None else each for layer in layers]
+        if not self.schema.only_cka and any(layer.rounded_as for layer in layers):
+            noise = (passes_for(layers) or ON_DISK).totals(RowPass("noise"), layers).noise
             self = self._replace(noise=added(self.noise, noise))
-        narrow = self.narrow and not precision.needs_double(layers)
+        narrow = self.narrow and _are_narrow(layers)
         inbox = self.inbox if narrow == self.narrow else None
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
             return self._replace(
-                columns=columns, totals=self._totals_with(layers), narrow=narrow, inbox=inbox, shapes=shapes
+                columns=columns,
+                totals=ON_DISK.totals(self.schema.row_pass, layers, earlier=self.totals),
+                narrow=narrow,
+                inbox=inbox,
+                shapes=shapes,
             )
 
         layers = [layer.resident() for layer in layers]
-        batch = tuple([layer.readable() for layer in layers])
-        inbox = inbox or core.Inbox(batch, capacity, narrow)
-        if not inbox.append(batch, threads()):
+        inbox = inbox or core.Inbox(layers, capacity, narrow)
+        if not inbox.append(layers, threads()):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")
@@ -183,20 +173,11 @@ class State(NamedTuple):
             return self.columns
         for known, columns, layer in zip(self.columns, given, layers, strict=True):
             known.check(columns, ("earlier batches", f"this batch's {layer.title}"))
-        return tuple(map(Columns.joined, self.columns, given))
+        return tuple(map(Columns.joined, self.columns, given, strict=True))
 
     def drained(self) -> State:
         """The same rows, with none waiting."""
         if not self.inbox or not self.waiting:
             return self
-        layers = [Layer(rows, "a waiting batch") for rows in self.inbox.layers()]
-        return self._replace(totals=self._totals_with(layers), inbox=self.inbox.emptied())
-
-    def _totals_with(self, layers: Sequence[Layer]) -> Summary | Moments | None:
-        totals: Any = self.totals
-        for part in moments.parts(layers):
-            if self.schema.rough:
-                totals = moments.extended_roughly(totals, part, self.schema.blocks)
-            else:
-                totals = Summary.of(part, self.schema.blocks).absorb(totals)
-        return totals  # type: ignore[no-any-return]
+        totals = of_part(self.schema.row_pass, self.inbox.layers(), self.totals)
+        return self._replace(totals=totals, inbox=self.inbox.emptied())

@@ -7,7 +7,7 @@ import numbers
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,26 +15,24 @@ from numpy.typing import NDArray
 from layersim._atomic import replacing
 from layersim._inputs import Cells, lay_out
 from layersim._inputs.columns import UNKNOWN, Columns
-from layersim._routes.moments import Margin, Moments
-from layersim._routes.summary import Summary
+from layersim._passes.totals import ColumnStats, Totals
 from layersim._stream.state import Schema, State
 from layersim._system import format_size
 
 FORMAT_VERSION = 1
-Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+type Arrays = Mapping[str, NDArray[Any]]
 
 
-def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
+def to_arrays(only_cka: bool, pairs: Cells, state: State | None) -> Arrays:
     plain_pairs = (
         pairs
         if isinstance(pairs, str)
         else [[int(key) if isinstance(key, numbers.Integral) else str(key) for key in pair] for pair in pairs]
     )
-    header: dict[str, Any] = {"format": FORMAT_VERSION, "only_cka": rough, "pairs": plain_pairs}
+    header: dict[str, Any] = {"format": FORMAT_VERSION, "only_cka": only_cka, "pairs": plain_pairs}
     arrays: dict[str, NDArray[Any]] = {}
     if state is not None:
         layout, totals = state.schema.layout, state.totals
-        bulk, held = (totals.bulk, totals.held) if isinstance(totals, Summary) else (totals, [])
         header |= {
             "rows": layout.rows,
             "columns": None if layout.one_sided else layout.columns,
@@ -44,18 +42,21 @@ def to_arrays(rough: bool, pairs: Cells, state: State | None) -> Arrays:
             "coarse": bool(state.noise),
             "dropped": state.dropped,
             "outliers": state.outliers,
-            "summed": bulk.n if bulk else 0,
-            "held": len(held[0]) if held else 0,
+            "summed": totals.summed if totals else 0,
+            "held": totals.n - totals.summed if totals else 0,
         }
-        arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
         arrays |= {f"noise_{i}": squares for i, squares in enumerate(state.noise)}
-        if bulk is not None:
-            for i, margin in enumerate(bulk.margins):
-                arrays[f"exponents_{i}"] = np.concatenate([margin.exponents, [margin.exponent]], dtype=np.int32)
-                arrays[f"margin_{i}"] = np.stack([margin.shift, margin.offset, margin.squares])
-            arrays |= {f"block_{i}_{j}": block for (i, j), block in bulk.blocks.items()}
-            arrays |= {f"cubic_{i}_{j}": cubic for (i, j), cubic in (bulk.cubics or {}).items()}
-            arrays["quartics"] = np.array([bulk.quartics[pair] for pair in state.schema.blocks])
+        if totals and not only_cka:
+            held = totals.held or [np.empty((0, width)) for width in state.schema.used_widths]
+            arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
+        if totals and totals.summed:
+            for i, (exponent, exponents, *margin) in enumerate(totals.columns):
+                arrays[f"exponents_{i}"] = np.concatenate([exponents, [exponent]], dtype=np.int32)
+                arrays[f"margin_{i}"] = np.stack(margin)
+            arrays |= {f"block_{i}_{j}": block for (i, j), block in zip(totals.blocks, totals.products, strict=True)}
+            for (i, j), both in zip(totals.blocks, totals.cubics, strict=False):
+                arrays[f"cubic_{j}_{i}"], arrays[f"cubic_{i}_{j}"] = both[::-1]
+            arrays["quartics"] = np.array(totals.quartics)
     return {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
 
 
@@ -65,9 +66,9 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
         raise ValueError(
             f"it has format {header['format']!r}, and this release reads {FORMAT_VERSION}: upgrade layersim"
         )
-    rough, pairs = bool(header["only_cka"]), header["pairs"]
+    only_cka, pairs = bool(header["only_cka"]), header["pairs"]
     if "rows" not in header:
-        return rough, pairs, None
+        return only_cka, pairs, None
 
     if not isinstance(pairs, str):
         # In a file, an integer that is a layer's name stands for that layer, even if it is another's position.
@@ -75,7 +76,7 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
         pairs = [
             [str(key) if str(key) in names else key for key, names in zip(pair, sides, strict=True)] for pair in pairs
         ]
-    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), rough)
+    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), only_cka)
     summed, held, widths = header["summed"], header["held"], schema.used_widths
     dropped, outliers = header.get("dropped", 0), header.get("outliers")
     outliers = outliers and {title: list(map(int, rows)) for title, rows in outliers.items()}
@@ -84,7 +85,7 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
         raise ValueError("its header holds a count that is not one")
     schema.admit()
     columns = tuple(map(Columns.from_json, header["features"])) if "features" in header else (UNKNOWN,) * len(widths)
-    if len(columns) != len(widths) or not all(map(Columns.fits, columns, widths)):
+    if len(columns) != len(widths) or not all(map(Columns.fits, columns, widths, strict=True)):
         raise ValueError("its header describes features that its layers do not have")
 
     def get(name: str, *shape: int, dtype: type = np.float64) -> NDArray[Any]:
@@ -93,24 +94,26 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
             raise ValueError(f"its array {name!r} is not finite {np.dtype(dtype)} of shape {shape}")
         return np.ascontiguousarray(array, dtype)
 
-    bulk = None
-    if summed:
+    blocks, totals = schema.blocks, None
+    if summed or (held and not only_cka):
+        rows = [] if only_cka else [get(f"held_{i}", held, width) for i, width in enumerate(widths)]
+        totals = Totals(0, [], blocks, [], [], [], rows)
+    if totals and summed:
         exponents = [get(f"exponents_{i}", width + 1, dtype=np.intc) for i, width in enumerate(widths)]
-        bulk = Moments(
-            summed,
-            [Margin(int(e[-1]), e[:-1], *get(f"margin_{i}", 3, widths[i])) for i, e in enumerate(exponents)],
-            {(i, j): get(f"block_{i}_{j}", widths[i], widths[j]) for i, j in schema.blocks},
-            dict(zip(schema.blocks, get("quartics", len(schema.blocks)).tolist(), strict=True)),
-            None
-            if rough
-            else {(i, j): get(f"cubic_{i}_{j}", widths[i]) for a, b in schema.blocks for i, j in ((a, b), (b, a))},
+        totals = totals._replace(
+            summed=summed,
+            columns=[
+                ColumnStats(int(e[-1]), e[:-1], *get(f"margin_{i}", 3, widths[i])) for i, e in enumerate(exponents)
+            ],
+            products=[get(f"block_{i}_{j}", widths[i], widths[j]) for i, j in blocks],
+            quartics=get("quartics", len(blocks)).tolist(),
+            cubics=[
+                (get(f"cubic_{i}_{j}", widths[i]), get(f"cubic_{j}_{i}", widths[j])) for i, j in blocks if not only_cka
+            ],
         )
-    totals: Summary | Moments | None = bulk
-    if not rough and summed + held:
-        totals = Summary(schema.blocks, bulk, [get(f"held_{i}", held, width) for i, width in enumerate(widths)])
     noise = tuple(get(f"noise_{i}", width) for i, width in enumerate(widths)) if header.get("coarse") else ()
     return (
-        rough,
+        only_cka,
         pairs,
         State(schema, columns, totals, bool(header["narrow"]), noise=noise, dropped=dropped, outliers=outliers),
     )

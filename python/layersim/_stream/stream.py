@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -9,20 +10,18 @@ from typing import Any, Literal, overload
 
 from layersim import _outliers
 from layersim._activations import Activations, origin_in
-from layersim._compare import annotated, answered
+from layersim._compare import annotated
 from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_sides
 from layersim._inputs.columns import UNKNOWN
-from layersim._measures.request import Request, requests_for
-from layersim._measures.study import Study, dominant_outliers
+from layersim._measures.scorer import Scorer, scorers_for
 from layersim._measures.table import measure_named
+from layersim._scoring import score_grid
 from layersim._stream import storage
+from layersim._stream.comparison import StreamComparison, placeholder
 from layersim._stream.merging import merged
 from layersim._stream.state import Schema, State, schema_for
-from layersim._stream.study import StreamStudy, placeholder
-from layersim._studies import grids
-from layersim._types import Pair
 
 
 class Stream:
@@ -48,7 +47,7 @@ class Stream:
     """
 
     def __init__(self, measure: str | None = None, *, pairs: Cells = "all") -> None:
-        self._rough = measure is not None and _check_streams(measure_named(measure).name, {})[0].takes_rough_totals
+        self._only_cka = measure is not None and _check_streams(measure_named(measure).name, {})[0].takes_quick_totals
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
             lay_out(["0"], None, pairs)
@@ -71,7 +70,7 @@ class Stream:
             # The inbox sees only widths. A shape that has passed once always will, so this needs no lock either.
             try:
                 fits = (a.ndim < 3 and b.ndim < 3) or (a.shape[1:], b.shape[1:]) == self._shapes
-            except (AttributeError, TypeError):  # they are not arrays
+            except AttributeError, TypeError:  # they are not arrays
                 fits = False
             if fits and offer(a, b, settings().precision == "double"):
                 return
@@ -104,7 +103,7 @@ class Stream:
         outliers = state.outliers
         if outliers is None and dropped is None and layers[0].n > 1:
             titles = [state.schema.titles[i] for i in state.schema.layout.used]
-            outliers = {titles[i]: rows for i, rows in dominant_outliers(layers, {}).items()}
+            outliers = {titles[i]: rows for i, rows in _outliers.deciding(layers).items()}
         try:
             if not state.has_room(layers):
                 self._state = state = state.drained()
@@ -118,9 +117,9 @@ class Stream:
         rows, columns = tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None
         widths = tuple([layer.width for side in sides for layer in side.values()])
         if isinstance(self._pairs, str):
-            schema = schema_for(rows, columns, self._pairs, widths, self._rough)
+            schema = schema_for(rows, columns, self._pairs, widths, self._only_cka)
         else:
-            schema = Schema(lay_out(rows, columns, self._pairs), widths, self._rough)
+            schema = Schema(lay_out(rows, columns, self._pairs), widths, self._only_cka)
         schema.admit()
         return schema
 
@@ -130,40 +129,22 @@ class Stream:
     def compare(self, measure: list[str] | tuple[str, ...], **options: Any) -> dict[str, Grid]: ...
     def compare(self, measure: Any = "cka", **options: Any) -> Any:
         """The grid of all the rows so far. `measure` and the options are those of `layersim.compare`."""
-        requests = _check_streams(measure, options)
-        if self._rough and not all(each.takes_rough_totals for each in requests):
+        scorers = _check_streams(measure, options)
+        if self._only_cka and not all(each.takes_quick_totals for each in scorers):
             raise ValueError(
                 "Stream('cka') serves only biased CKA: feed the batches to Stream(), which serves every measure of "
                 "second moments"
             )
-        if self._state and any(each.measure.pairs_columns for each in requests):
+        if self._state and any(each.measure.pairs_columns for each in scorers):
             _check_same_columns(self._state)
         several = isinstance(measure, (list, tuple))
-        with self._lock:
-            state = self._state
-            answer = state.answer(requests) if state and state.totals is None else None
-        if state and answer:
-            return annotated(
-                answered(answer, state.schema.titles, state.schema.layout, requests[0], several=several), state.dropped
-            )
-
         state = self._settled()
         if state is None or state.totals is None:
             raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
-        schema, totals, outliers, noise = state.schema, state.totals, state.outliers, state.noise
-        if answer := state.answer(requests):
-            return annotated(
-                answered(answer, schema.titles, schema.layout, requests[0], several=several), state.dropped
-            )
-        layers = [
-            placeholder(title, state.n, width, state.narrow)
-            for title, width in zip(schema.titles, schema.widths, strict=True)
-        ]
-
-        def study_of(chosen: Sequence[int], among: Sequence[Pair]) -> Study:
-            return StreamStudy([layers[i] for i in chosen], among, totals, noise, outliers)
-
-        return annotated(grids(layers, schema.layout, requests, study_of, several=several), state.dropped)
+        schema, n = state.schema, state.n
+        layers = [placeholder(title, n, width) for title, width in zip(schema.titles, schema.widths, strict=True)]
+        opener = functools.partial(StreamComparison, state)
+        return annotated(score_grid(scorers, layers, schema.layout, several=several, opener=opener), state.dropped)
 
     def _settled(self) -> State | None:
         """The state with no row waiting, and no share in the space that later updates write to."""
@@ -180,7 +161,7 @@ class Stream:
         """
         if not isinstance(other, Stream):
             return self._holding(self._settled()) if isinstance(other, int) and other == 0 else NotImplemented
-        if self._rough != other._rough:
+        if self._only_cka != other._only_cka:
             raise ValueError("Stream('cka') and Stream() keep different totals, and cannot be added")
         ours, theirs = self._settled(), other._settled()
         if ours is None or theirs is None:
@@ -190,7 +171,7 @@ class Stream:
     __radd__ = __add__
 
     def _holding(self, state: State | None) -> Stream:
-        stream = Stream("cka" if self._rough else None, pairs=self._pairs)
+        stream = Stream("cka" if self._only_cka else None, pairs=self._pairs)
         stream._state = state
         return stream
 
@@ -207,14 +188,14 @@ class Stream:
         return stream
 
     def __getstate__(self) -> storage.Arrays:
-        return storage.to_arrays(self._rough, self._pairs, self._settled())
+        return storage.to_arrays(self._only_cka, self._pairs, self._settled())
 
     def __setstate__(self, arrays: storage.Arrays) -> None:
-        self._rough, self._pairs, state = storage.from_arrays(arrays)
+        self._only_cka, self._pairs, state = storage.from_arrays(arrays)
         self._start(state)
 
     def __repr__(self) -> str:
-        kind, state = "'cka'" if self._rough else "", self._state
+        kind, state = "'cka'" if self._only_cka else "", self._state
         if state is None:
             return f"Stream({kind}) with no batches yet"
         layout = state.schema.layout
@@ -232,16 +213,16 @@ def _check_same_columns(state: State) -> None:
                 raise ValueError(f"{conflict.cause}: for cosine, fill a new stream, but first {conflict.remedy}")
 
 
-def _check_streams(measure: Any, options: dict[str, Any]) -> list[Request]:
-    requests = requests_for(measure, options)
-    for request in requests:
-        if request.needs_samples:
-            name = request.measure.name + (f" with kernel={options['kernel']!r}" if request.measure.streams else "")
+def _check_streams(measure: Any, options: dict[str, Any]) -> list[Scorer]:
+    scorers = scorers_for(measure, options)
+    for scorer in scorers:
+        if scorer.needs_samples:
+            name = scorer.measure.name + (f" with kernel={options['kernel']!r}" if "kernel" in scorer.options else "")
             raise ValueError(
                 f"a stream cannot serve {name}, which needs all pairs of samples, and a stream keeps only second "
                 "moments: save the activations and pass them to compare, memory-mapped if they are large"
             )
-    return requests
+    return scorers
 
 
 def _in_order(schema: Schema, sides: Sequence[dict[str, Layer]]) -> list[Layer]:

@@ -15,7 +15,7 @@ NO_WORKER = Worker(math.inf, 1)
 # For layersim's own tasks, which the client has sized for the smallest worker. They plan alike on any worker.
 PROVIDED_FOR = Worker(math.inf, 1)
 
-# Dask knows the worker only on a task's own thread. Threads that a task starts are told here.
+# Set within those tasks, in place of the worker that runs them.
 assumed: contextvars.ContextVar[Worker | None] = contextvars.ContextVar("layersim worker", default=None)
 
 

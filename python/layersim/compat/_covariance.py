@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layersim._inputs import Layer, Undefined, as_layer
-from layersim._measures import direct
-from layersim._routes import moments
-
-_FEW_VALUES = 2**15
+from layersim._native import core
+from layersim._passes.choice import ask_core
 
 
 class Covariance(NamedTuple):
@@ -25,27 +23,11 @@ def of_rows(arrays: Sequence[NDArray[Any]], titles: Sequence[str]) -> Covariance
     """From one pass over 2-D arrays, which are read in place."""
     if any(array.dtype.kind == "c" for array in arrays):
         return _of_complex_rows(arrays, titles)
-    if len(arrays) > 1 and sum(array.size for array in arrays) < _FEW_VALUES and (small := _of_few_values(arrays)):
-        return small
     layers = [as_layer(array.T, title) for array, title in zip(arrays, titles, strict=True)]
-    sides = range(len(layers))
     try:
-        found = moments.collect(layers, [(i, j) for i in sides for j in sides if i <= j])
+        return Covariance(*ask_core(core.joint_moments, layers))
     except Undefined as error:
         raise _untransposed(error, layers) from None
-    return Covariance(
-        found.block(0, 0) if len(layers) == 1 else np.block([[found.block(i, j) for j in sides] for i in sides]),
-        np.concatenate([margin.exponents for margin in found.margins]),
-        np.concatenate([margin.mean for margin in found.margins]),
-    )
-
-
-def _of_few_values(arrays: Sequence[NDArray[Any]]) -> Covariance | None:
-    """Stacking them costs less than joining their blocks."""
-    stacked = np.concatenate(arrays, dtype=np.float64)
-    count, n = stacked.shape
-    sums = direct.covariance((stacked.T,), n - 1)
-    return None if sums is None else Covariance(sums, np.zeros(count, np.intc), np.add.reduce(stacked, 1) / n)
 
 
 def _untransposed(error: Undefined, layers: Sequence[Layer]) -> Undefined:

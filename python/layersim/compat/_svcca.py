@@ -1,12 +1,11 @@
 """The CCA that `cca_core` and `pwcca` share, in the conventions of google/svcca."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim import _parallel
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._inputs.arrays import loaded, to_array
 from layersim._inputs.labels import axes_of
@@ -14,8 +13,9 @@ from layersim._inputs.layer import Layer
 from layersim._inputs.order import Along, check_order
 from layersim._measures import options
 from layersim.compat import _covariance
+from layersim.compat._blas import blas_for
 
-Matrix: TypeAlias = NDArray[Any]
+type Matrix = NDArray[Any]
 
 _RANK_CUT = 1e-12  # on eigenvalues of the correlation matrix: the square of the rtol of `layersim.cca`
 _WELL_CONDITIONED = 1e-9
@@ -124,13 +124,10 @@ def solve(xx: Matrix, xy: Matrix, yy: Matrix, epsilon: float) -> Solution | None
     if tuple(counts) != xy.shape:
         xx, xy, yy = xx[np.ix_(kept[0], kept[0])], xy[np.ix_(*kept)], yy[np.ix_(kept[1], kept[1])]
     own = [block + epsilon * np.eye(len(block)) for block in (xx, yy)]
-    (x_root, x_rank), (y_root, y_rank) = _parallel.each_in_blas(_inverse_root, own, 10.0 * max(counts) ** 3)
-
-    def decomposed(cross: Matrix) -> Any:
+    with blas_for(25.0 * max(counts) ** 3):
+        (x_root, x_rank), (y_root, y_rank) = map(_inverse_root, own)
         # LAPACK's, like the original's, so that the vectors come with the same signs.
-        return np.linalg.svd(x_root @ cross @ y_root)
-
-    ((u, values, vh),) = _parallel.each_in_blas(decomposed, [xy], 25.0 * max(counts) ** 3)
+        u, values, vh = np.linalg.svd(x_root @ xy @ y_root)
     values[min(x_rank, y_rank) :] = 0
     return Solution(kept, (x_root, y_root), (x_rank, y_rank), u, np.minimum(values, 1), vh)
 

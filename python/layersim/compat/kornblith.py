@@ -10,8 +10,8 @@ import numpy as np
 from layersim import _descriptors
 from layersim._compare import score_pair
 from layersim._inputs import as_layer, check_matrix_labels
-from layersim._measures.request import request_for
-from layersim._routes.pairwise import check_symmetric
+from layersim._measures.scorer import scorer_for
+from layersim._precomputed import check_symmetric
 from layersim._types import Floats
 
 __all__ = ["center_gram", "cka", "feature_space_linear_cka", "gram_linear", "gram_rbf"]
@@ -49,11 +49,12 @@ def center_gram(gram: Any, unbiased: bool = False) -> Floats:
 
 def cka(gram_x: Any, gram_y: Any, debiased: bool = False) -> np.float64:
     """The CKA of two Gram matrices. `layersim.cka` gives the same from the features, with no n × n matrix."""
-    request = request_for("cka", kernel="precomputed", debiased=bool(debiased))
-    return np.float64(score_pair(request, gram_x, gram_y, titles=("gram_x", "gram_y")))
+    scorer = scorer_for("cka", kernel="precomputed", debiased=bool(debiased))
+    return np.float64(float(score_pair(scorer, gram_x, gram_y, titles=("gram_x", "gram_y"))))
 
 
 def feature_space_linear_cka(features_x: Any, features_y: Any, debiased: bool = False) -> np.float64:
     """The linear CKA of two layers. Unlike the notebook's, it is also fast when features outnumber examples."""
     titles = ("features_x", "features_y")
-    return np.float64(score_pair(request_for("cka", debiased=bool(debiased)), features_x, features_y, titles=titles))
+    scorer = scorer_for("cka", debiased=bool(debiased))
+    return np.float64(float(score_pair(scorer, features_x, features_y, titles=titles)))

@@ -14,7 +14,7 @@ from layersim._descriptors import heat_trace, neighbors
 from layersim._errors import require
 from layersim._inputs import Layer, as_layer
 from layersim._measures import options
-from layersim._measures.graphs import TIMES
+from layersim._measures.formulas import TIMES
 from layersim._types import Floats
 
 __all__ = ["msid_descriptor", "msid_score"]
@@ -49,7 +49,7 @@ def msid_score(
         return np.float64(np.linalg.norm(first - second))
     times = np.asarray(ts, np.float64)
     with np.errstate(divide="ignore"):
-        return np.float64((np.exp(-2 * (times + 1 / times)) * np.abs(first - second)).max())
+        return np.float64(float((np.exp(-2 * (times + 1 / times)) * np.abs(first - second)).max()))
 
 
 def msid_descriptor(
@@ -112,4 +112,5 @@ def _unnormalised_trace(layer: Layer, k: int, times: Floats, steps: int, probes:
     nodes, vectors = np.linalg.eigh(tridiagonals[:, :steps], UPLO="L")
     trace: Floats = np.exp(-np.outer(times, nodes)) @ (vectors[:, 0] ** 2).ravel() / probes
     # The original's control variate takes the mean degree for 1, as it is once normalised, and so adds this.
-    return trace + times * np.exp(-times) * float(laplacian.diagonal().mean() - 1)
+    corrected: Floats = trace + times * np.exp(-times) * float(laplacian.diagonal().mean() - 1)
+    return corrected

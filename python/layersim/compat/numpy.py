@@ -4,24 +4,26 @@ What the engine has no use for goes to NumPy itself, and so gives NumPy's own re
 other than one plain array, NaN and infinity, long doubles and objects, no degrees of freedom, and invalid arguments.
 """
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from layersim._config import settings
 from layersim._inputs import Undefined
 from layersim._inputs.arrays import MaskedEntries, loaded
 from layersim._inputs.labels import axes_of
 from layersim._inputs.order import Along, check_order
 from layersim._inputs.tables import is_table, table_values
-from layersim._measures import direct
-from layersim._routes.linalg import compacted
+from layersim._native import core
 from layersim._types import Floats
 from layersim.compat import _covariance
 
 __all__ = ["corrcoef", "cov"]
 
 _FEW_VALUES = 2**14  # NumPy is done with these before the engine has begun
+_CACHED_VALUES = 2**15
 
 
 def cov(
@@ -41,15 +43,22 @@ def cov(
     ignore its mask, and so are tables whose labels show their observations in different orders.
     """
     lost = (0 if bias else 1) if ddof is None else ddof
-    if fweights is None and aweights is None and (small := _of_small(m, y, rowvar, lost, dtype)) is not None:
-        return small.squeeze()
+    if (
+        fweights is None
+        and aweights is None
+        and type(lost) is int
+        and (x := _plain(m, y, rowvar, dtype)) is not None
+        and 0 <= lost < len(x)
+    ):
+        with contextlib.suppress(ValueError):  # NumPy's own result then has NaN or infinity
+            return core.covariance((x,), len(x) - lost, None, settings()).squeeze()
     arrays = _as_arrays(m=m, y=y)
     _check_observations(rowvar, m=m, y=y, fweights=fweights, aweights=aweights)
     variables = _variables(arrays, rowvar, dtype)
     if variables and lost == int(lost):
         weights, divisor = _weights(variables[0].shape[1], lost, fweights, aweights)
         if divisor > 0 and (found := _sums(variables, weights)):
-            matrix = _covariance.scaled(compacted(found.products, lambda _, part: part / divisor), found.exponents)
+            matrix = _covariance.scaled(np.divide(found.products, divisor, out=found.products), found.exponents)
             # NumPy's weights are float64, which then widens its result.
             kind = matrix.dtype if dtype is None else dtype if weights is None else np.result_type(dtype, np.float64)
             return matrix.astype(kind, copy=False).squeeze()
@@ -73,7 +82,10 @@ def corrcoef(
 
     `bias` and `ddof` have no effect, and are there for code written against older releases of NumPy.
     """
-    sums = _of_small(x, y, rowvar, 1, dtype)
+    sums = None
+    if (plain := _plain(x, y, rowvar, dtype)) is not None:
+        with contextlib.suppress(ValueError):
+            sums = core.joint_moments((plain,), None, settings())[0]
     if sums is None:
         arrays = _as_arrays(x=x, y=y)
         _check_observations(rowvar, x=x, y=y)
@@ -83,22 +95,21 @@ def corrcoef(
             return np.corrcoef(*arguments, dtype=dtype)
         sums = found.products
     lengths = np.sqrt(sums.diagonal().real)
-
-    def correlations(rows: slice, products: NDArray[Any]) -> NDArray[Any]:
-        stripe: NDArray[Any] = products / (lengths[rows, None] * lengths)
+    step = max(1, _CACHED_VALUES // len(sums))
+    for start in range(0, len(sums), step):
+        stripe = sums[start : start + step]
+        stripe /= lengths[start : start + step, None] * lengths
         parts = stripe.view(np.float64)
         parts.clip(-1, 1, out=parts)
-        return stripe
-
-    matrix = compacted(sums, correlations)
-    return matrix.astype(matrix.dtype if dtype is None else dtype, copy=False).squeeze()[()]
+    return sums.astype(sums.dtype if dtype is None else dtype, copy=False).squeeze()[()]
 
 
-def _of_small(first: Any, second: Any, rowvar: bool, ddof: Any, dtype: DTypeLike | None) -> Floats | None:
-    """The covariance of one small, plain matrix, by the direct route."""
-    if not (second is None and dtype is None and type(ddof) is int and isinstance(first, np.ndarray)):
+def _plain(first: Any, second: Any, rowvar: bool, dtype: DTypeLike | None) -> NDArray[Any] | None:
+    """The observations in rows, if the input is one matrix that the core reads as it is."""
+    if second is not None or dtype is not None or type(first) is not np.ndarray or first.ndim != 2:
         return None
-    return direct.covariance((first.T if rowvar else first,), ddof) if first.ndim == 2 and abs(ddof) < 2**62 else None
+    x: NDArray[Any] = first.T if rowvar else first
+    return x if len(x) > 1 and x.size and x.dtype.kind in "fiub" and x.itemsize <= 8 else None
 
 
 def _as_arrays(**given: Any) -> list[NDArray[Any]]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from layersim import _parallel
 from layersim._errors import warn
 from layersim._types import Floats
 from layersim.compat import _svcca
+from layersim.compat._blas import blas_for
 from layersim.compat.cca_core import positivedef_matrix_sqrt
 
 __all__ = ["compute_pwcca"]
@@ -40,10 +40,8 @@ def compute_pwcca(acts1: Any, acts2: Any, epsilon: float = 0.0) -> tuple[np.floa
             "from the rows of acts1; the score repeats that slip: swap the arguments, or use layersim.pwcca"
         )
 
-    def weigh(source: int) -> Floats:
-        return _weights(problem, solution, side, source)
-
-    (weights,) = _parallel.each_in_blas(weigh, [0 if mixed_up else side], 15.0 * len(solution.correlations) ** 3)
+    with blas_for(15.0 * len(solution.correlations) ** 3):
+        weights = _weights(problem, solution, side, 0 if mixed_up else side)
     return (weights * solution.correlations).sum(), weights, solution.correlations
 
 

@@ -54,7 +54,7 @@ def count_of(batches: Iterable[Any]) -> int | None:
         return None
 
 
-def results(run: Callable[[Any], Result | None], batches: Iterable[Any]) -> Iterator[tuple[Result, int]]:
+def results[Result](run: Callable[[Any], Result | None], batches: Iterable[Any]) -> Iterator[tuple[Result, int]]:
     """Each batch's result, if it has one, and how many such batches to plan for from that one on.
 
     Only the first batch looks ahead, which is enough to refuse a job early. Later ones vary in length, and should not

@@ -1,11 +1,10 @@
 """A model's layers when none is named: its repeated blocks."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 from torch import nn
 
-_Named: TypeAlias = tuple[str, nn.Module]
+type _Named = tuple[str, nn.Module]
 
 _STACKS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 # In eval mode these repeat their input.

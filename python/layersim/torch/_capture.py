@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,8 @@ from layersim.torch._recorder import Recorder
 from layersim.torch._rows import Record, Rows
 from layersim.torch._store import FileStore, MemoryStore, size_of
 
-_Key: TypeAlias = tuple[str, str]  # (subfolder, layer)
-_Part: TypeAlias = dict[_Key, NDArray[Any]]
+type _Key = tuple[str, str]  # (subfolder, layer)
+type _Part = dict[_Key, NDArray[Any]]
 
 
 def capture(

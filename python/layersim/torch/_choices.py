@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import torch
 
@@ -11,8 +11,8 @@ from layersim._errors import unknown
 from layersim._features import HOWS
 from layersim.torch._layers import Layers
 
-OfBatch: TypeAlias = Callable[[Any], Any]
-Loss: TypeAlias = Callable[[Any, Any], torch.Tensor]
+type OfBatch = Callable[[Any], Any]
+type Loss = Callable[[Any, Any], torch.Tensor]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

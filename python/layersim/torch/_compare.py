@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from torch import nn
@@ -14,7 +14,7 @@ from layersim import _outliers
 from layersim._compare import annotated
 from layersim._errors import unknown
 from layersim._inputs import Cells, Layout, lay_out
-from layersim._measures.request import Request, UnknownOption, requests_for
+from layersim._measures.scorer import Scorer, UnknownOption, scorers_for
 from layersim._measures.table import GRADIENTS, MEASURES
 from layersim.torch import _batches, _minibatch, _running
 from layersim.torch._choices import Choices, Loss, OfBatch
@@ -24,7 +24,7 @@ from layersim.torch._recorder import Recorder
 from layersim.torch._rows import Record, Rows
 
 T = TypeVar("T")
-PerModel: TypeAlias = T | tuple[T, T]
+type PerModel[T] = T | tuple[T, T]
 
 
 def compare_models(
@@ -93,7 +93,7 @@ def compare_models(
     if measure is None:
         measure, options = "cka", {"debiased": True, **options}
     names = list(measure) if isinstance(measure, list | tuple) else [measure]
-    requests = _requests(names, options, loss)
+    scorers = _scorers(names, options, loss)
     if spill_dir is not None and not Path(spill_dir).is_dir():
         raise NotADirectoryError(f"spill_dir must be a folder that exists, not {os.fspath(spill_dir)!r}")
     # A random augmentation that both models share must give both the same batch.
@@ -112,7 +112,7 @@ def compare_models(
         preprocess=None if shared else preprocess,
         loss=loss,
     )
-    paired = _minibatch.NAME in names or any(request.measure.paired for request in requests)
+    paired = _minibatch.NAME in names or any(scorer.measure.paired for scorer in scorers)
     batches = _batches.as_batches(batches)
 
     def run(batch: Any) -> list[dict[str, Rows]] | None:
@@ -138,10 +138,10 @@ def compare_models(
                 at_the_end = outliers == "drop" and not judged
                 if _minibatch.NAME in names:
                     minibatch = _minibatch.MinibatchCKA(layout, at_the_end)
-                if requests:
+                if scorers:
                     open_ended = _batches.count_of(batches) is None
                     rounded_as = [rows.rounded_as for side in sides for rows in side.values()]
-                    plan = Plan(layout, requests, options, judged, at_the_end, open_ended, rounded_as)
+                    plan = Plan(layout, scorers, options, judged, at_the_end, open_ended, rounded_as)
                     exact = ExactScores(plan, spill_dir, cleanup)
             numbered, left_out = _numbered(layout, sides, paired)
             dropped, pooled = dropped + left_out, pooled + [_pooled_outliers(sides[i]) for i in (0, -1)]
@@ -153,11 +153,11 @@ def compare_models(
         grids = (exact.grids() if exact else {}) | ({_minibatch.NAME: minibatch.grid()} if minibatch else {})
     dropped += int(pooled.max()) + next(iter(grids.values())).dropped
     grids = annotated(grids, dropped, _model_names(recorders))
-    several = isinstance(measure, list | tuple) or any(request.varied for request in requests)
+    several = isinstance(measure, list | tuple) or any(scorer.varied for scorer in scorers)
     return grids if several else next(iter(grids.values()))
 
 
-def _requests(names: Sequence[str], options: Mapping[str, Any], loss: Any) -> list[Request]:
+def _scorers(names: Sequence[str], options: Mapping[str, Any], loss: Any) -> list[Scorer]:
     """Check the measures and their options before any model runs."""
     valid = [*MEASURES, _minibatch.NAME]
     for name in names:
@@ -175,7 +175,7 @@ def _requests(names: Sequence[str], options: Mapping[str, Any], loss: Any) -> li
         raise TypeError(f"{asked[0]} needs loss=, a function of (output, batch) that gives each sample's loss")
     if not asked and loss is not None:
         raise TypeError(f"loss= serves only measure={' or '.join(map(repr, with_gradients))}")
-    return requests_for(exact, options) if exact or not names else []
+    return scorers_for(exact, options) if exact or not names else []
 
 
 def _for_each_model(name: str, value: Any) -> tuple[Any, Any]:

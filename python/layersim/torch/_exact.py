@@ -5,25 +5,26 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._compare import annotated, layers_to_compare, score_grid
+from layersim._compare import annotated, layers_to_compare
 from layersim._config import config, settings
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer
-from layersim._measures import footprint
-from layersim._measures.request import Request
+from layersim._measures.scorer import Scorer
 from layersim._measures.table import GRADIENTS
 from layersim._memory import TooLarge, planned_limit, within_budget, workspace
-from layersim._routes import moments
+from layersim._native import core
+from layersim._passes.totals import block_bytes, with_own
+from layersim._scoring import score_grid
 from layersim._stream import Stream
 from layersim.torch._store import FileStore, MemoryStore, size_of
 
 #: Rows by the number that a layout gives their layer. Its gradients, if any, are under the number's complement, ~i.
-Numbered: TypeAlias = dict[int, NDArray[Any]]
+type Numbered = dict[int, NDArray[Any]]
 
 _ALWAYS_HELD = 32 * 2**20  # a stream's own buffer is as large
 # An update holds the old totals, the new ones and pending rows, and the first also the rows held until then.
@@ -36,7 +37,7 @@ def title(layout: Layout, i: int) -> str:
 
 class Plan(NamedTuple):
     layout: Layout
-    requests: Sequence[Request]
+    scorers: Sequence[Scorer]
     options: Mapping[str, Any]
     screened: bool  # whether the batches come without their outliers
     screens: bool  # whether outliers are to be found among all the rows
@@ -48,7 +49,7 @@ class ExactScores:
     """Keeps the rows while they are smaller than their moments, or while the measures or the memory allow no stream."""
 
     def __init__(self, plan: Plan, spill_dir: str | os.PathLike[str] | None, cleanup: ExitStack) -> None:
-        self._plan, self._layout, self._requests = plan, plan.layout, plan.requests
+        self._plan, self._layout, self._scorers = plan, plan.layout, plan.scorers
         self._spill_dir, self._cleanup = spill_dir, cleanup
         self._limit = planned_limit()
         self._kept: MemoryStore[int] | FileStore[int] | Stream = MemoryStore()
@@ -61,15 +62,15 @@ class ExactScores:
             self._admit(layers, self._rows + rows * batches_ahead)
         self._rows += rows
         if not isinstance(self._kept, Stream) and self._stream_pays(layers, total):
-            rough = all(each.takes_rough_totals for each in self._requests)
-            self._move_to(Stream("cka" if rough else None, pairs=self._cells()), 0)
+            only_cka = all(each.takes_quick_totals for each in self._scorers)
+            self._move_to(Stream("cka" if only_cka else None, pairs=self._cells()), 0)
         elif isinstance(self._kept, MemoryStore) and not (within_budget(2 * total) and 2 * total <= self._limit):
             self._move_to(self._files(layers), total)
         self._keep(layers, ahead)
 
     def grids(self) -> dict[str, Grid]:
         if isinstance(self._kept, Stream):
-            return self._kept.compare([each.measure.name for each in self._requests], **self._plan.options)
+            return self._kept.compare([each.measure.name for each in self._scorers], **self._plan.options)
         in_memory, layers = isinstance(self._kept, MemoryStore), self._kept.finish()
         if not in_memory:
             return self._scored(layers)
@@ -87,9 +88,9 @@ class ExactScores:
         options = dict(zip(GRADIENTS, self._sides(gradients, "the gradient of ") if gradients else (), strict=False))
         a, b, *_ = *self._sides(layers), None
         outliers = "drop" if self._plan.screens else None
-        layout, rest = layers_to_compare(self._requests, a, b, self._cells(), outliers, options)
+        layout, rest = layers_to_compare(self._scorers, a, b, self._cells(), outliers, options)
         screened = self._plan.screened or self._plan.screens
-        grids = score_grid(self._requests, rest.layers, layout, several=True, screened=screened)
+        grids = score_grid(self._scorers, rest.layers, layout, several=True, screened=screened)
         annotations: dict[str, Grid] = annotated(grids, rest.dropped or 0)
         return annotations
 
@@ -99,14 +100,14 @@ class ExactScores:
             ((layers[i].shape[1], layers[j].shape[1]) for i, j in self._layout.pairs),
             key=lambda pair: (max(pair), min(pair)),
         )
-        for request in self._requests:
-            footprint.admit(request, rows, widths, at_least=self._plan.open_ended)
+        for scorer in self._scorers:
+            core.admit(scorer.query, rows, widths, self._plan.open_ended, settings())
 
     def _stream_pays(self, layers: Numbered, total: int) -> bool:
-        if self._plan.screens or any(each.needs_samples for each in self._requests):
+        if self._plan.screens or any(each.needs_samples for each in self._scorers):
             return False
         widths = [layers[i].shape[1] if i in layers else 0 for i in range(len(self._layout.names))]
-        size = 8 * moments.entries(widths, moments.with_diagonal(self._layout.pairs))
+        size = block_bytes(widths, with_own(self._layout.pairs))
         return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
 
     def _files(self, layers: Numbered) -> FileStore[int]:

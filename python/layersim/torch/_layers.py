@@ -3,15 +3,15 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torch import nn
 
 from layersim._errors import unknown
 from layersim.torch._blocks import default_layers, descendants
 
-Selector: TypeAlias = str | re.Pattern[str] | type[nn.Module] | Callable[[str, nn.Module], bool]
-Layers: TypeAlias = Selector | Sequence[Selector] | None
+type Selector = str | re.Pattern[str] | type[nn.Module] | Callable[[str, nn.Module], bool]
+type Layers = Selector | Sequence[Selector] | None
 
 
 class Tap(NamedTuple):

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from layersim._compare import score_grid
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layout, as_layer, lay_out
 from layersim._labelling import grid_of
-from layersim._measures.formulas import Products, alignment
-from layersim._measures.request import request_for
+from layersim._measures import formulas
+from layersim._measures.scorer import scorer_for
 from layersim._measures.scores import Scores
-from layersim._routes.moments import with_diagonal
+from layersim._native import core
+from layersim._passes.totals import with_own
+from layersim._scoring import score_grid
 from layersim.torch._exact import Numbered, title
 from layersim.torch._store import MemoryStore
 
 NAME = "minibatch_cka"
-_HSIC = request_for("hsic", debiased=True)
+_HSIC = scorer_for("hsic", debiased=True)
 _LEAST_ROWS = 4  # of a debiased HSIC
 
 
@@ -29,7 +30,7 @@ class MinibatchCKA:
                 "for debiased CKA"
             )
         self._layout = layout
-        self._totals = dict.fromkeys(with_diagonal(layout.pairs), 0.0)
+        self._totals = dict.fromkeys(with_own(layout.pairs), 0.0)
         self._undefined: dict[int, str] = {}
         self._latest: Numbered = {}  # the last full batch, which waits in case a short rest follows
         self._short = MemoryStore[int]()
@@ -72,6 +73,7 @@ class MinibatchCKA:
             warn(f"some cells are NaN, because {names} {cause}", UndefinedScoreWarning)
         for i, j in self._layout.pairs:
             if scores.undefined.keys().isdisjoint((i, j)):
-                value = alignment(Products(totals[min(i, j), max(i, j)], totals[i, i], totals[j, j]))
-                scores.values[i, j], scores.chance[i, j] = float(value), 0.0
+                sums = totals[min(i, j), max(i, j)], totals[i, i], totals[j, j]
+                kernels = core.Alignment((self._n, *sums, 0.0, True, 0.0))
+                scores.values[i, j], scores.chance[i, j] = formulas.cosine(kernels), kernels.chance
         return grid_of(scores, self._layout, self._n, NAME, {})

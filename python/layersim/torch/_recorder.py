@@ -181,7 +181,7 @@ class Recorder:
         self._padding_checked = padding
         try:
             alone = self._outputs(_padding.alone(given, sample), padded, dice)
-        except (RuntimeError, ValueError, IndexError, AssertionError):  # the model takes one length only
+        except RuntimeError, ValueError, IndexError, AssertionError:  # the model takes one length only
             return
         gaps = {call: _differ(*seen.beside(alone[call], sample)) for call, seen in padded.items() if call in alone}
         floor, worst = _running.noise_floor(self.model), max(gaps, key=gaps.__getitem__, default=None)

@@ -121,12 +121,13 @@ class Track:
             starts = np.cumsum(self.word_counts) - self.word_counts
             self.words = np.where(numbers < 0, -1, numbers + starts[:, None])[self._mask.reshape(numbers.shape)]
 
-    def share_with(self, other: "Track") -> None:
+    def share_with(self, other: Track) -> None:
         """The same tokens have the same outliers in both models. Of other tokens, only whole words correspond."""
         if np.array_equal(self.counts, other.counts) and np.array_equal(self.ids, other.ids):  # type: ignore[arg-type]
             self.outliers = other.outliers = self.outliers | other.outliers
         elif self.words is not None and other.words is not None and np.array_equal(self.word_counts, other.word_counts):
-            lost = self._lost(self.words, self.word_counts.sum()) | other._lost(other.words, other.word_counts.sum())
+            total = int(self.word_counts.sum())
+            lost = self._lost(self.words, total) | other._lost(other.words, total)
             for track, words in ((self, self.words), (other, other.words)):
                 track.outliers = track.outliers | np.append(lost, False)[words]
 
@@ -145,7 +146,7 @@ class Track:
             owners = self._samples if self.words is None else np.where(self.words < 0, -1, self._samples)
             lost = self._lost(owners, len(self.counts))
         elif self.words is not None:
-            owners, lost = self.words, self._lost(self.words, self.word_counts.sum())
+            owners, lost = self.words, self._lost(self.words, int(self.word_counts.sum()))
         elif layer.size is None:
             return layer.rows(layer.mask)._replace(outliers=self.outliers)
         else:
@@ -176,7 +177,7 @@ class Record:
                 tracks.setdefault(layer.track, {})[name] = layer
         self._tracks = {key: Track(members, lone_tokens) for key, members in tracks.items()}
 
-    def share_outliers_with(self, other: "Record") -> None:
+    def share_outliers_with(self, other: Record) -> None:
         for ours, theirs in itertools.product(self._tracks.values(), other._tracks.values()):
             ours.share_with(theirs)
 

@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +19,10 @@ from layersim.torch import _batches
 from layersim.torch._layers import Tap
 
 #: One call of one layer, counted from 1.
-Call: TypeAlias = tuple[str, int]
-Output: TypeAlias = torch.Tensor | PackedSequence
+type Call = tuple[str, int]
+type Output = torch.Tensor | PackedSequence
 #: Sees each output, or None if there is no tensor, and may return a tensor for the model to use in its place.
-Visit: TypeAlias = Callable[[Call, Output | None], torch.Tensor | None]
+type Visit = Callable[[Call, Output | None], torch.Tensor | None]
 
 # Two runs on the same sample differ by up to so many roundings of the model's coarsest type, since the shape of a batch
 # changes the order of its sums. In float32 that is far below what could move a score, so a larger share is let pass.

@@ -4,7 +4,7 @@ import errno
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ def size_of(layers: Mapping[Any, NDArray[Any]]) -> int:
     return sum(rows.nbytes for rows in layers.values())
 
 
-class MemoryStore(Generic[Key]):
+class MemoryStore[Key]:
     def __init__(self) -> None:
         self._parts: dict[Key, list[NDArray[Any]]] = {}
         self.nbytes = 0
@@ -34,7 +34,7 @@ class MemoryStore(Generic[Key]):
         return {key: np.concatenate(self._parts.pop(key)) for key in list(self._parts)}
 
 
-class FileStore(Generic[Key]):
+class FileStore[Key]:
     """One growing .npy file a layer. The files take their names only when complete."""
 
     def __init__(self, paths: Mapping[Key, Path], remedy: str) -> None:

@@ -1,0 +1,60 @@
+// The matrices and lists behind the summaries. Each call takes layers, its options, their passes and the settings.
+#include "summaries/matrices.hpp"
+
+#include "bindings/bindings.hpp"
+#include "summaries/neighbors.hpp"
+
+namespace layersim {
+namespace {
+
+template <class Work>
+auto with_layers(const py::sequence& objects, py::handle passes, const py::tuple& settings, Work work) {
+  const std::vector<Layer> layers = layers_from(objects);
+  require(!layers.empty(), "expected some layers");
+  for (const Layer& layer : layers) require(layer.rows == layers[0].rows, "the layers differ in rows");
+  return run(settings, passes, [&](Call call) { return work(layers, call); });
+}
+
+}  // namespace
+
+void bind_matrices(py::module_& module) {
+  module.def(
+      "covariance", [](const py::sequence& objects, double divisor, py::handle passes, const py::tuple& settings) {
+        return to_numpy(
+            with_layers(objects, passes, settings, [&](Layers x, Call call) { return covariance(x, divisor, call); }));
+      });
+  module.def("joint_moments", [](const py::sequence& objects, py::handle passes, const py::tuple& settings) {
+    JointMoments joint = with_layers(objects, passes, settings, joint_moments);
+    return py::make_tuple(to_numpy(std::move(joint.products)), to_numpy(joint.exponents), to_numpy(joint.means));
+  });
+  module.def("gram", [](const py::sequence& objects, const Values& bandwidths, bool relative, bool centred,
+                        py::handle passes, const py::tuple& settings) {
+    return to_numpy(with_layers(objects, passes, settings, [&](Layers x, Call call) {
+      return gram_matrix(x[0], {bandwidths, relative}, centred, call);
+    }));
+  });
+  module.def("neighbor_lists",
+             [](const py::sequence& objects, const Query& query, py::handle passes, const py::tuple& settings) {
+               const auto& asked = std::get<NeighborQuery>(query.summary);
+               const NeighborLists lists = with_layers(objects, passes, settings, [&](Layers x, Call call) {
+                 NeighborLists found = neighbors_of(x[0], asked.k, asked.geometry, call);
+                 found.sort(call.team);
+                 return found;
+               });
+               return to_numpy(lists.indices).reshape({lists.size(), lists.k});
+             });
+  module.def("deciding_outliers",
+             [](const py::sequence& objects, double effective_share, py::handle passes, const py::tuple& settings) {
+               return with_layers(objects, passes, settings, [&](Layers x, Call call) {
+                 return call.passes.outliers(x[0], effective_share, call.team);
+               });
+             });
+  module.def("graph_spectrum",
+             [](const py::sequence& objects, const Query& query, py::handle passes, const py::tuple& settings) {
+               const auto& asked = std::get<NeighborQuery>(query.summary);
+               return to_numpy(with_layers(objects, passes, settings,
+                                           [&](Layers x, Call call) { return graph_spectrum(x[0], asked, call); }));
+             });
+}
+
+}  // namespace layersim

@@ -1,0 +1,73 @@
+#include "passes/neighbor_lists.hpp"
+
+#include "passes/grams.hpp"
+#include "plan/ladder.hpp"
+#include "reductions/neighbors.hpp"
+
+namespace layersim {
+namespace {
+
+bool all_zero(std::span<const double> values) { return std::ranges::max(values) == 0; }
+
+}  // namespace
+
+void NeighborLists::sort(Team team) {
+  constexpr Index samples_a_task = 64;
+  constexpr double cycles_a_neighbor = 30;
+  const Range all{0, size()};
+  team.sized_for(cycles_a_neighbor * as_real(indices.size())).for_each(all.pieces(samples_a_task), [&](Index task) {
+    const Range samples = all.piece(task, samples_a_task);
+    for (Index i = samples.begin; i < samples.end; ++i) std::ranges::sort(of(i));
+  });
+}
+
+std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists& second) {
+  std::vector<Index> counts(first.size());
+  shared_neighbors(first.indices.data(), second.indices.data(), first.size(), first.k, second.k, counts.data());
+  return counts;
+}
+
+double reserve_search(Index n, Index k, Budget& budget) {
+  const double bytes = as_real(n, search_bytes(n, std::min(k, n)));
+  budget.reserve(bytes, {"neighbor_search", k, n});
+  return bytes;
+}
+
+NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call, Constant constant) {
+  const Index n = layer.rows;
+  const GramOptions options{.extra_bytes = reserve_search(n, k, call.budget)};
+  // In random order, few of a sample's candidates are later displaced, however the data was sorted.
+  const bool shuffled = shuffling_pays(n, layer.columns);
+  const std::vector<Index> order = shuffled ? fixed_shuffle(n) : each_below(n, [](Index i) { return i; });
+  const std::vector<std::int32_t> indices(order.begin(), order.end());
+  const Layer points = framed_here(shuffled ? layer.take(order) : layer, geometry, call.team);
+
+  return climb(screening_rung(n, layer.columns), [&](Arithmetic rung) {
+    LocalGrams grams({&points, 1}, rung, options, call);
+    NeighborLists lists{k, std::vector<std::int32_t>(n * k)};
+    const Progress progress(call.budget, as_real(n, n, layer.columns) / 2, "neighbours");
+    const auto ties =
+        nearest_neighbors(grams.gram(0), {grams.band()}, indices.data(), k, lists.indices.data(), call.team);
+    if (!ties) throw TooCoarse();
+    lists.ties = *ties;
+    // Rows that all have one direction need not be the same.
+    if (constant == Constant::undefined && all_zero(grams.squares(0)) &&
+        all_zero(column_stats(framed_here(layer, Geometry::euclidean, call.team), call.team).squares)) {
+      throw Undefined(layer.number, "no_neighbors");
+    }
+    return lists;
+  });
+}
+
+Values tied_distances(const Layer& framed, std::span<const Index> rows, std::span<const Index> others, Team team) {
+  const Gram gram(framed.source, Gram::Mode::packed, {});
+  Values distances(rows.size());
+  for (std::size_t k = 0; k < rows.size();) {
+    team.check();
+    TiedDistances from(gram, rows[k]);
+    for (const Index row = rows[k]; k < rows.size() && rows[k] == row; ++k) distances[k] = from.to(others[k]);
+  }
+  return distances;
+}
+
+}  // namespace layersim

@@ -1,0 +1,37 @@
+// Exact nearest neighbours of a layer in memory.
+#pragma once
+
+#include "passes/layer.hpp"
+
+namespace layersim {
+
+struct NeighborLists {
+  Index k = 0;
+  std::vector<std::int32_t> indices;  // k for each sample, in no fixed order
+  Index ties = 0;                     // how many samples have a tie at the k-th place
+
+  [[nodiscard]] Index size() const { return std::ssize(indices) / k; }
+  [[nodiscard]] std::span<std::int32_t> of(Index i) { return std::span(indices).subspan(i * k, k); }
+  [[nodiscard]] std::span<const std::int32_t> of(Index i) const { return std::span(indices).subspan(i * k, k); }
+
+  // Puts each sample's in increasing order.
+  void sort(Team team);
+};
+
+// For each sample, how many neighbours the two have in common.
+std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists& second);
+
+// The bytes that a search takes beside its Gram matrix, unless that is too much.
+double reserve_search(Index n, Index k, Budget& budget);
+
+// What to make of a layer whose rows are all the same. Part of a layer may be so when the whole is not.
+enum class Constant : std::uint8_t { undefined, tied };
+
+NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call,
+                          Constant constant = Constant::undefined);
+
+// The squared distance from each of `rows` to the sample at the same place in `others`, as a search compares them:
+// equal if they tie. They are in the units of the framed layer.
+Values tied_distances(const Layer& framed, std::span<const Index> rows, std::span<const Index> others, Team team);
+
+}  // namespace layersim

@@ -1,0 +1,164 @@
+#include "passes/totals.hpp"
+
+#include "passes/held_rows.hpp"
+#include "plan/guards.hpp"
+#include "plan/ladder.hpp"
+#include "plan/routes.hpp"
+
+namespace layersim {
+namespace {
+
+using Kind = RowPass::Kind;
+
+// Rounding errors of repeated values add up along one sum. Parts of this many rows keep them below CCA's rank cut.
+constexpr Index most_part_rows = Index{1} << 20;
+constexpr double transformed_part_bytes = 64 * mebibyte;
+
+// Norms only grow as rows are added, so rounding that is small enough now stays so.
+Totals for_biased_cka(Layers layers, const Blocks& blocks, const Totals& earlier, Call call) {
+  const Index seen = earlier.rows();
+  const Index narrowest = std::ranges::min(widths_of(layers));
+  return climb(linear_rung(needs_double(layers, call), seen + layers[0].rows, narrowest, 1), [&](Arithmetic rung) {
+    BlockSums sums =
+        sum_blocks(layers, blocks, recipe_for(rung, rung == Arithmetic::int16, seen), Wanted::blocks, call.team);
+    const auto units =
+        each(sums.layers, [](const LayerSums& layer) { return std::pair(layer.unit, layer.source.frame->exponent); });
+    Totals totals{Moments::of(std::move(sums), blocks)};
+    totals.absorb(earlier, call.team);
+    for (Index i = 0; i < std::ssize(layers) && rung == Arithmetic::int16; ++i) {
+      const double unit = std::ldexp(units[i].first, units[i].second - totals.moments.layers[i].exponent);
+      insist(rung, quiet({unit, totals.moments.squared_norm(i, i, call.team)}, 1));
+    }
+    return totals;
+  });
+}
+
+// Layers of one width share a pass. They are read as they are, and again with a scale if that was out of range.
+Totals inner_products_of(Layers layers, const Blocks& blocks, Call call) {
+  Totals totals{.moments = {.blocks = blocks},
+                .inner_products = Values(blocks.size()),
+                .inner_exponents = std::vector<int>(layers.size())};
+  const std::vector<Index> widths = widths_of(layers);
+  for (auto first = widths.begin(); first != widths.end(); ++first) {
+    if (std::ranges::find(widths, *first) != first) continue;
+    std::vector<Index> members;
+    for (Index i = 0; i < std::ssize(layers); ++i) {
+      if (widths[i] == *first) members.push_back(i);
+    }
+    const auto member = [&](Index i) { return std::ranges::lower_bound(members, i) - members.begin(); };
+    std::vector<Pair> pairs;
+    for (const auto [i, j] : blocks.list()) {
+      if (widths[i] != widths[j]) throw std::invalid_argument("the layers differ in width");
+      if (widths[i] == *first) pairs.push_back({member(i), member(j)});
+    }
+    const auto sum_up = [&](const std::vector<Source>& sources) {
+      const Values sums = inner_products(sources, pairs, float_rung(needs_double(layers, call)), call.team);
+      bool in_range = true;
+      for (std::size_t k = 0; k < pairs.size(); ++k) {
+        totals.inner_products[blocks.place(members[pairs[k][0]], members[pairs[k][1]])] = sums[k];
+        in_range = in_range && (pairs[k][0] != pairs[k][1] || well_within_range(sums[k]));
+      }
+      return in_range;
+    };
+    if (sum_up(each(members, [&](Index i) { return layers[i].source; }))) continue;
+    sum_up(each(members, [&](Index i) {
+      const Layer layer = layers[i].reframed(scaled, call.team);
+      totals.inner_exponents[i] = layer.exponent();
+      return layer.source;
+    }));
+  }
+  return totals;
+}
+
+void absorb_inner_products(Totals& ours, const Totals& theirs) {
+  const Blocks& blocks = ours.blocks();
+  const std::vector<int> common = each_below(std::ssize(ours.inner_exponents), [&](Index i) {
+    const Index own = blocks.place(i, i);
+    if (ours.inner_products[own] == 0) return theirs.inner_exponents[i];
+    return theirs.inner_products[own] == 0 ? ours.inner_exponents[i]
+                                           : std::max(ours.inner_exponents[i], theirs.inner_exponents[i]);
+  });
+  for (Index b = 0; b < blocks.size(); ++b) {
+    const auto in_common_units = [&, i = blocks[b][0], j = blocks[b][1]](const Totals& part) {
+      const std::vector<int>& own = part.inner_exponents;
+      return std::ldexp(part.inner_products[b], own[i] + own[j] - common[i] - common[j]);
+    };
+    ours.inner_products[b] = in_common_units(ours) + in_common_units(theirs);
+  }
+  ours.inner_exponents = common;
+}
+
+Totals of_part(const RowPass& pass, Layers layers, Call call) {
+  switch (pass.kind) {
+    case Kind::debiasable:
+      return with_rows_held(layers, pass.blocks, call.team);
+    case Kind::inner_products:
+      return inner_products_of(layers, pass.blocks, call);
+    case Kind::column_stats:
+      return {{layers[0].rows, each(layers, [&](const Layer& layer) {
+                 return column_stats(framed_here(layer, pass.geometry, call.team), call.team);
+               })}};
+    case Kind::noise:
+      return {.noise = each(layers, [&](const Layer& layer) {
+                return layer.rounded_as != nullptr ? rounding_noise(layer.source, *layer.rounded_as, call.team)
+                                                   : Values(layer.columns);
+              })};
+    default:
+      return {exact_moments(layers, pass.blocks, Wanted::blocks, call.team)};
+  }
+}
+
+}  // namespace
+
+Totals Totals::copy() const {
+  return {moments.copy(), each(held, [](const Matrix& rows) { return copy_of(view_of(rows)); }), inner_products,
+          inner_exponents, noise};
+}
+
+void Totals::absorb(const Totals& earlier, Team team) {
+  moments.absorb(earlier.moments, team);
+  if (earlier.held_rows() > 0) absorb_held_rows(*this, earlier.held, team);
+  if (!earlier.inner_products.empty()) absorb_inner_products(*this, earlier);
+  for (std::size_t i = 0; i < earlier.noise.size(); ++i)
+    std::ranges::transform(noise[i], earlier.noise[i], noise[i].begin(), std::plus());
+}
+
+Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call call) {
+  double row_bytes = 0;
+  for (const Layer& layer : layers) row_bytes += layer.transform ? 2 * double_bytes * as_real(layer.columns) : 0;
+  const Range all{0, layers[0].rows};
+  const Index step =
+      row_bytes == 0
+          ? most_part_rows
+          : std::clamp<Index>(std::lround(call.budget.buffer(transformed_part_bytes) / row_bytes), 1, most_part_rows);
+  Totals totals;
+  const auto add = [&](Layers part) {
+    const Totals& before = earlier != nullptr ? *std::exchange(earlier, nullptr) : totals;
+    Totals sum =
+        pass.kind == Kind::biased_cka ? for_biased_cka(part, pass.blocks, before, call) : of_part(pass, part, call);
+    if (pass.kind != Kind::biased_cka) sum.absorb(before, call.team);
+    totals = std::move(sum);
+  };
+  if (row_bytes == 0 && all.size() <= step) {
+    add(layers);
+    return totals;
+  }
+  for_each_piece(all, step, [&](Range rows) {
+    add(each(layers, [&](const Layer& layer) {
+      const Layer part = layer.slice(rows);
+      return layer.transform ? Layer::owning(std::make_shared<Matrix>(values_of(part, call.team)), layer.number) : part;
+    }));
+  });
+  return totals;
+}
+
+void reserve_moments(Layers layers, const Blocks& blocks, bool divisible, Call call) {
+  const std::vector<Index> widths = widths_of(layers);
+  const bool in_parts = layers[0].rows > most_part_rows || !all_in_memory(layers);
+  const Index panel_rows = std::min(layers[0].rows, pass_depth(Arithmetic::int16));
+  const double values =
+      (in_parts ? 2 : 1) * blocks.entries(widths) + as_real(panel_rows, std::reduce(widths.begin(), widths.end()));
+  call.budget.reserve(double_bytes * values, {"covariance", std::ranges::max(widths)}, divisible);
+}
+
+}  // namespace layersim

@@ -1,0 +1,46 @@
+// What a pass over rows adds up. Parts of the rows may be summed anywhere, and merged.
+#pragma once
+
+#include "passes/moments.hpp"
+
+namespace layersim {
+
+struct RowPass {
+  enum class Kind : std::uint8_t {
+    exact,           // moments in float64
+    biased_cka,      // moments in the cheapest arithmetic that keeps a biased linear CKA of all the rows right
+    debiasable,      // exact moments with cubics, and the outlying rows held apart
+    column_stats,    // moments without blocks, of rows in `geometry`
+    inner_products,  // ⟨X, Y⟩, not centred
+    noise,           // each column's squared rounding errors
+  };
+
+  Kind kind = Kind::exact;
+  Blocks blocks;
+  Geometry geometry = Geometry::euclidean;
+};
+
+// Each kind of pass fills only its own fields.
+struct Totals {
+  Moments moments;
+  std::vector<Matrix> held;  // each layer's values in the rows that the moments leave out: see held_rows.hpp
+  Values inner_products;     // for each block, with each layer in units of 2^exponent
+  std::vector<int> inner_exponents;
+  std::vector<Values> noise;
+
+  [[nodiscard]] Index held_rows() const { return held.empty() ? 0 : held[0].rows; }
+  [[nodiscard]] Index rows() const { return moments.n + held_rows(); }
+  [[nodiscard]] const Blocks& blocks() const { return moments.blocks; }
+
+  [[nodiscard]] Totals copy() const;
+  // Takes in the totals of earlier rows.
+  void absorb(const Totals& earlier, Team team);
+};
+
+// The totals of these rows, which are in memory, and of any earlier ones, whose totals are left as they were.
+Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call call);
+
+// Refuses moments that are too large.
+void reserve_moments(Layers layers, const Blocks& blocks, bool divisible, Call call);
+
+}  // namespace layersim

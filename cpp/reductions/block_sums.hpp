@@ -1,0 +1,41 @@
+// The feature route: centred second moments, summed over the samples.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "engine/accumulate.hpp"
+
+namespace layersim {
+
+// Everything is in the units of the layer's frame.
+struct LayerSums {
+  Source source;                // with the frame that was used
+  std::vector<double> offset;   // the mean, less the frame's centre
+  std::vector<double> squares;  // each column's centred sum of squares
+  double unit = 0;              // the coarsest int16 unit, or 0
+
+  [[nodiscard]] double trace() const { return std::reduce(squares.begin(), squares.end()); }
+};
+
+struct BlockSums {
+  std::vector<LayerSums> layers;
+  std::vector<Block> blocks;  // X̄ᵀȲ for each pair
+  std::vector<double> norms;  // ‖X̄ᵀȲ‖²
+};
+
+enum class Wanted : std::uint8_t {
+  norms,  // the totals are left unfinished, and only their norms have meaning
+  blocks,
+  cubics,  // the blocks and their cubics, which take float64
+};
+
+// One pass over the data. A source without a frame gets a rough one, and a second pass if that proves unsuitable.
+BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted, Team team);
+
+// Adds other + u vᵀ to `block`, which joins the moments of two sets of rows. Views hold doubles with contiguous rows.
+void join_block(double* block, Index stride, const View& other, const double* u, const double* v, Team team);
+double squared_norm(const View& block, Team team);
+
+}  // namespace layersim

@@ -1,0 +1,118 @@
+#include "summaries/comparison.hpp"
+
+#include <numbers>
+
+#include "passes/held_rows.hpp"
+#include "plan/routes.hpp"
+#include "summaries/alignments.hpp"
+#include "summaries/caveats.hpp"
+#include "summaries/subspaces.hpp"
+
+namespace layersim {
+
+Needs needs_of(const Query& query) {
+  using Kind = AlignmentQuery::Kind;
+  if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary))
+    return kernels->kind == Kind::linear || kernels->kind == Kind::features ? Needs::norms : Needs::samples;
+  return std::holds_alternative<NeighborQuery>(query.summary) ? Needs::samples : Needs::blocks;
+}
+
+Comparison Comparison::of_stream(std::shared_ptr<const Totals> totals, std::vector<Pair> pairs, bool in_double) {
+  const auto shape_of = [&](Index i) {
+    const Index width = totals->held_rows() > 0 ? totals->held[i].columns : totals->moments.layers[i].width();
+    return Layer{.rows = totals->rows(), .columns = width, .number = i, .narrow = !in_double};
+  };
+  Comparison comparison(each_below(totals->blocks().list().back()[1] + 1, shape_of), std::move(pairs), in_double);
+  if (comparison.blocks.list() != totals->blocks().list()) throw std::invalid_argument("the totals are of other pairs");
+  comparison.totals = std::move(totals);
+  return comparison;
+}
+
+std::shared_ptr<const Moments> Comparison::moments(const Blocks& wanted, Call call) {
+  if (kept_moments) return kept_moments;
+  if (totals && totals->held_rows() == 0) return kept_moments = {totals, &totals->moments};
+  if (totals) return kept_moments = std::make_shared<Moments>(with_held_rows_added(*totals, call.team));
+  const bool all = shared || wanted.size() == blocks.size();
+  const auto result = std::make_shared<const Moments>(
+      totals_of({RowPass::Kind::exact, all ? blocks : wanted}, layers, pairs.size() > 1, call).moments);
+  return all ? kept_moments = result : result;
+}
+
+Comparison Comparison::jittered(std::vector<Pair> some, double size, std::uint64_t seed, Call call) {
+  const auto moved = std::make_shared<Moments>(moments(blocks, call)->copy());
+  const auto lengths = each(moved->layers, [size](const ColumnStats& layer) {
+    // A uniform number from −1 to 1 has a variance of a third.
+    return each(layer.squares, [size](double squares) { return std::sqrt(squares * size * std::numbers::sqrt3); });
+  });
+  for (Index b = 0; b < blocks.size(); ++b) {
+    const auto [i, j] = blocks[b];
+    const Matrix& block = moved->products[b];
+    const std::uint64_t start = scramble(seed * blocks.size() + b + 1);
+    for (Index r = 0; r < block.rows; ++r) {
+      for (Index c = 0; c < block.columns; ++c) {
+        const Index place = i == j && r > c ? c * block.columns + r : r * block.columns + c;
+        block(r, c) += uniform(start + place) * (lengths[i][r] * lengths[j][c]);
+      }
+    }
+  }
+  Comparison twin(layers, std::move(some), in_double);
+  twin.totals = totals;
+  twin.noise = noise;
+  twin.kept_moments = moved;
+  return twin;
+}
+
+void Comparison::note_dimension(Index layer, double dimension) {
+  dimensions.resize(layers.size());
+  dimensions[layer] = dimension;
+}
+
+std::vector<Summary> summarise(const Query& query, Comparison& comparison, Call call) {
+  if (!comparison.rereadable() && needs_of(query) == Needs::samples)
+    throw std::invalid_argument("a stream has no samples");
+  std::vector<Summary> summaries =
+      std::visit([&](const auto& each) { return summarise(each, comparison, call); }, query.summary);
+  for (Summary& summary : summaries) add_caveats(query, comparison, summary, call);
+  return summaries;
+}
+
+std::vector<Summary> summarise(const MomentQuery& /*query*/, Comparison& comparison, Call call) {
+  const Blocks wanted(comparison.pairs);
+  const auto moments = comparison.moments(wanted, call);
+  Summary summary;
+  // A column's own exponent only keeps its correlations from underflowing.
+  const auto to_layer_units = each(moments->layers, [](const ColumnStats& layer) {
+    return each(layer.exponents, [&](int exponent) { return exponent - layer.exponent; });
+  });
+  const auto squares = [&](Index i) {
+    return each_below(moments->layers[i].width(),
+                      [&](Index j) { return std::ldexp(moments->layers[i].squares[j], 2 * to_layer_units[i][j]); });
+  };
+  for (Index i = 0; i < comparison.size(); ++i) {
+    if (moments->layers[i].trace() == 0) summary.notes.undefined.emplace_back(i, "constant");
+  }
+  const std::vector<Index> widths = widths_of(comparison.layers);
+  call.budget.reserve(double_bytes * (2 * wanted.entries(widths) + moments->blocks.entries(widths)),
+                      {"covariance", std::ranges::max(widths)}, comparison.rereadable() && comparison.pairs.size() > 1);
+  summary.cells = each(comparison.pairs, [&](Pair pair) -> Cell {
+    const auto [i, j] = pair;
+    if (!summary.notes.defines(i) || !summary.notes.defines(j)) return {};
+    return CrossMoments{comparison.n, shifted_block(moments->block(i, j), to_layer_units[i], to_layer_units[j]),
+                        squares(i), squares(j)};
+  });
+  return only(std::move(summary));
+}
+
+void admit(const Query& query, Index n, Pair widths, bool at_least, Call call) {
+  if (const auto* bases = std::get_if<SubspaceQuery>(&query.summary)) {
+    // Whitening all of a layer gives a score only if it has more rows than features.
+    if (at_least && bases->reductions[1].kind == Reduction::Kind::span) n = std::max({n, widths[0], widths[1]});
+    reserve_decompositions(std::max(decomposed_size(n, widths[0]), decomposed_size(n, widths[1])), 2, 1, true, call);
+  } else if (const auto* lists = std::get_if<NeighborQuery>(&query.summary)) {
+    reserve_search(n, lists->k, call.budget);
+  } else if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary); kernels != nullptr && kernels->ranked) {
+    reserve_ranks(n, 2, false, call.budget);
+  }
+}
+
+}  // namespace layersim

@@ -1,0 +1,124 @@
+// What can be asked of each of the four summaries, and the cell that it gives for a pair of layers. A measure is a
+// formula over such a cell. The core knows no measure by name.
+#pragma once
+
+#include <variant>
+
+#include "passes/layer.hpp"
+#include "solve/canonical.hpp"
+
+namespace layersim {
+
+// A cell's `chance` is what its main figure would come to for unrelated layers, or NaN if that is not known.
+
+struct MomentQuery {};
+
+// In units of each layer's own, which only a ratio is free of.
+struct CrossMoments {
+  Index n;
+  Matrix cross;                          // Σ x̄ ȳᵀ
+  Values first_squares, second_squares;  // each column's Σ x̄²
+};
+
+// Either σ itself, or σ over the median distance.
+struct Bandwidths {
+  Values values;
+  bool relative = true;
+  bool operator==(const Bandwidths&) const = default;
+};
+
+struct AlignmentQuery {
+  // "features" stands for the layers themselves, not centred, in place of any kernel.
+  enum class Kind : std::uint8_t { linear, rbf, precomputed, distance, gradient, dissimilarity, features };
+
+  Kind kind = Kind::linear;
+  bool debiased = false;
+  Bandwidths bandwidths;               // of the RBF kernel, each of which gives a summary of its own
+  std::array<Geometry, 2> geometry{};  // of each side's dissimilarities
+  bool ranked = false;                 // whether those are replaced by their ranks
+  bool normalised = true;              // whether the formula divides by the kernels' norms; if not, it gets none
+
+  bool operator==(const AlignmentQuery&) const = default;
+};
+
+// Of two centred kernels K and L.
+struct Alignment {
+  Index n;
+  double cross, first, second;  // ⟨K, L⟩, ‖K‖² and ‖L‖², with each kernel in units of its own
+  double log_scale;             // the true ⟨K, L⟩ is `cross` times 2 to this power
+  bool debiased;
+  double chance;  // of their cosine
+};
+
+// How to turn a layer into a basis.
+struct Reduction {
+  enum class Kind : std::uint8_t {
+    none,        // leaves it as it is
+    span,        // an orthonormal basis of its columns
+    components,  // one of its leading principal components
+    ridge,       // whitens its regularised covariance
+  };
+
+  Kind kind = Kind::none;
+  Cut cut;
+  double ridge = 0;
+
+  [[nodiscard]] bool whitens() const { return kind != Kind::none; }
+  [[nodiscard]] bool orthonormal() const { return kind == Kind::span || kind == Kind::components; }
+  bool operator==(const Reduction&) const = default;
+};
+
+struct SubspaceQuery {
+  // What to find of the product of two bases. Each costs several times the one before.
+  enum class Figure : std::uint8_t { squared_norm, singular_values, projection_weights };
+
+  std::array<Reduction, 2> reductions;  // of a pair's first and second layer
+  Figure figure = Figure::singular_values;
+};
+
+// Of the product of two layers' bases. Between orthonormal ones, its singular values are the canonical correlations.
+struct BasisProduct {
+  Index n;
+  Index count;                       // of its singular values: the smaller rank
+  double first_trace, second_trace;  // each layer's Σ‖x̄‖², in the units of a basis that leaves it as it is
+  double squared_norm, nuclear_norm;
+  Values values, weights;
+  double chance;  // of the mean value, or else of the share of the smaller basis, or of the first layer, that is shared
+};
+
+struct NeighborQuery {
+  Index k = 0;
+  Geometry geometry = Geometry::euclidean;
+  bool per_sample = false;
+  Index degree = 0;  // if set, the cells are the graphs' spectra up to this degree, and the rows need not be paired
+  std::uint64_t seed = 0;
+};
+
+struct SharedNeighbors {
+  Index n, k;
+  double shared;  // summed over the samples
+  Values counts;  // for each sample, if asked for
+  double chance;  // of shared / (n k)
+};
+
+// tr Tₘ(A) / n for each layer's neighbour graph: see solve/graph_spectrum.hpp.
+struct GraphSpectra {
+  Values first, second;
+};
+
+// It is empty for a pair with an undefined layer.
+using Cell = std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra>;
+
+struct Query {
+  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery> summary;
+  // What could make the measure mislead, and so is to be checked.
+  bool own_chance = false;        // its chance level is that of its cells
+  bool inflates = false;          // where it is not, many features raise its score as they do linear CKA's
+  bool weighs_by_length = false;  // a few long rows can decide it
+};
+
+// What a query reads, from least to most.
+enum class Needs : std::uint8_t { norms, blocks, samples };
+Needs needs_of(const Query& query);
+
+}  // namespace layersim

@@ -1,0 +1,272 @@
+#include "summaries/subspaces.hpp"
+
+#include "solve/singular.hpp"
+#include "solve/symmetric.hpp"
+
+namespace layersim {
+namespace {
+
+using Figure = SubspaceQuery::Figure;
+
+// The left singular vectors and the values: from MMᵀ, in a fraction of the time, unless some are too small. If the last
+// value is zero, any vector of the null space could be its own, so all of those are given.
+std::pair<Matrix, Values> left_singular(const View& matrix, double accuracy, Team team) {
+  const Index count = std::min(matrix.rows.size, matrix.columns.size);
+  const View rows = transposed(matrix);
+  const Spectrum spectrum(product(rows, rows, team), team);
+  if (spectrum.values()[count - 1] > least_squared_correlation) {
+    return {spectrum.leading_vectors(count, accuracy, team),
+            each(std::span(spectrum.values()).first(count), [](double value) { return std::sqrt(value); })};
+  }
+  // Columns of zeros make it square, so that it has all its left vectors.
+  const Matrix filled =
+      Matrix::of(matrix.rows.size, std::max(matrix.rows.size, matrix.columns.size),
+                 [&](Index i, Index j) { return j < matrix.columns.size ? row_of(matrix, i)[j] : 0; });
+  Svd parts = svd(view_of(filled), team);
+  parts.values.resize(count);
+  if (parts.values.back() > tied_correlations) parts.left = copy_of(columns_of(parts.left, {0, count}));
+  return {std::move(parts.left), std::move(parts.values)};
+}
+
+double chance_of(Figure figure, const Basis& first, const Basis& second, Index n) {
+  const bool both = first.reduction.orthonormal() && second.reduction.orthonormal();
+  if (figure == Figure::singular_values && both) return mean_correlation_by_chance(first.rank, second.rank, n);
+  if (figure != Figure::squared_norm || !second.reduction.orthonormal()) return std::nan("");
+  return as_real(both ? std::max(first.rank, second.rank) : second.rank) / as_real(n - 1);
+}
+
+}  // namespace
+
+void reserve_decompositions(Index size, Index bases, Index pairs, bool rereadable, Call call) {
+  constexpr Index matrices_a_thread = 5;
+  const Index matrices =
+      bases + matrices_a_thread * std::min<Index>(call.team.size(), bases) + (rereadable ? pairs + bases : 0);
+  call.budget.reserve(double_bytes * as_real(size, size, matrices), {"decomposition", size}, pairs > 1 && rereadable);
+}
+
+std::shared_ptr<const Subspaces> Subspaces::of(const SubspaceQuery& query, Comparison& comparison, Call call) {
+  // Projection weights magnify the bases' errors by the inverse of the gaps between correlations.
+  const bool in_double =
+      comparison.in_double || (query.figure == Figure::projection_weights && comparison.rereadable());
+  for (const auto& kept : comparison.kept_subspaces) {
+    if (kept->reductions_ == query.reductions && kept->in_double_ == in_double) return kept;
+  }
+  return comparison.kept_subspaces.emplace_back(std::make_shared<Subspaces>(query, in_double, comparison, call));
+}
+
+Subspaces::Subspaces(const SubspaceQuery& query, bool in_double, Comparison& comparison, Call call)
+    : reductions_(query.reductions), in_double_(in_double), n_(comparison.n) {
+  const bool rereadable = comparison.rereadable();
+  std::vector<Layer> narrow;
+  Index size = 0;
+  narrow_places_ = each(comparison.layers, [&](const Layer& layer) -> Index {
+    size = std::max(size, rereadable ? decomposed_size(n_, layer.columns) : layer.columns);
+    if (rereadable && is_wide(n_, layer.columns)) return -1;
+    narrow.push_back(layer);
+    return std::ssize(narrow) - 1;
+  });
+  cycles_ = decomposition_cycles(size, size);
+
+  std::vector<std::pair<Index, Reduction>> wanted;
+  std::vector<Pair> blocks;
+  places_.fill(std::vector<Index>(comparison.layers.size(), -1));
+  for (const Pair pair : comparison.pairs) {
+    const Pair ends{narrow_places_[pair[0]], narrow_places_[pair[1]]};
+    if (ends[0] >= 0 && ends[1] >= 0) blocks.push_back(ends);
+    for (const Index side : {0, 1}) {
+      const std::pair key(pair[side], reductions_[side]);
+      places_[side][pair[side]] = std::ranges::find(wanted, key) - wanted.begin();
+      if (places_[side][pair[side]] == std::ssize(wanted)) wanted.push_back(key);
+      // A layer that is left as it is needs no product with itself.
+      if (ends[side] >= 0 && key.second.whitens()) blocks.push_back({ends[side], ends[side]});
+    }
+  }
+  reserve_decompositions(size, std::ssize(wanted), std::ssize(comparison.pairs), rereadable, call);
+  if (narrow.size() == comparison.layers.size()) {
+    moments_ = comparison.moments(Blocks(blocks), call);
+  } else if (!narrow.empty()) {
+    if (blocks.empty()) blocks.push_back({0, 0});  // a pass needs one
+    moments_ =
+        std::make_shared<Moments>(totals_of({RowPass::Kind::exact, Blocks(blocks)}, narrow, false, call).moments);
+  }
+
+  find_bases(each(wanted,
+                  [&](const auto& key) {
+                    const Index place = narrow_places_[key.first];
+                    return BasisFinder(comparison.layers[key.first], key.second, place < 0 ? nullptr : moments_.get(),
+                                       place, rereadable, tolerances(in_double));
+                  }),
+             comparison, call);
+  for (const Basis& basis : bases_) {
+    if (basis.dimension > 0) comparison.note_dimension(basis.layer.number, basis.dimension);
+  }
+  cross_stand_ins(comparison.pairs, call);
+}
+
+void Subspaces::find_bases(std::vector<BasisFinder> finders, const Comparison& comparison, Call call) {
+  std::vector<Values> noise = comparison.noise;
+  noise.resize(comparison.layers.size());
+  for (const Layer& layer : comparison.layers) {
+    const auto whitened = [&](Index side) { return places_[side][layer.number] >= 0 && reductions_[side].whitens(); };
+    // With no more samples than features, noise is as strong in some directions as anything else.
+    if (n_ <= layer.columns) {
+      noise[layer.number].clear();
+    } else if (layer.rounded_as != nullptr && (whitened(0) || whitened(1))) {
+      noise[layer.number] = std::move(call.passes.totals({RowPass::Kind::noise}, {&layer, 1}, call).noise[0]);
+    }
+  }
+
+  const Index count = std::ssize(finders);
+  const bool decomposes = reductions_[1].whitens() || std::ranges::count(narrow_places_, -1) > 0;
+  for (BasisFinder& finder : finders) finder.read(call);
+  call.team.side_by_side(count, decomposes ? cycles_ : 0, [&](Index b, Team team) { finders[b].decompose(team); });
+  bool more_to_do = std::ranges::count(narrow_places_, -1) > 0 || reductions_[1].kind == Reduction::Kind::ridge;
+  for (BasisFinder& finder : finders)
+    more_to_do = finder.read_again(call) || !noise[finder.number()].empty() || more_to_do;
+  bases_.resize(count);
+  call.team.side_by_side(count, more_to_do ? cycles_ : 0,
+                         [&](Index b, Team team) { bases_[b] = finders[b].finish(noise[finders[b].number()], team); });
+}
+
+// One more pass, for the pairs in which a layer has a stand-in.
+void Subspaces::cross_stand_ins(std::span<const Pair> pairs, Call call) {
+  std::vector<const Basis*> members;
+  const auto member = [&](const Basis& basis) {
+    const Index place = std::ranges::find(members, &basis) - members.begin();
+    if (place == std::ssize(members)) members.push_back(&basis);
+    return place;
+  };
+  std::vector<Pair> links;
+  for (const Pair pair : pairs) {
+    if (!defines(pair) || !(basis(pair, 0).stand_in || basis(pair, 1).stand_in)) continue;
+    links.push_back({member(basis(pair, 0)), member(basis(pair, 1))});
+    crossed_.emplace_back(pair, Matrix());
+  }
+  if (links.empty()) return;
+
+  const auto layers = each(members, [](const Basis* each) { return each->stand_in.value_or(each->layer); });
+  const Moments moments = totals_of({RowPass::Kind::exact, Blocks(links)}, layers, false, call).moments;
+  // This pass chose its own units.
+  const auto steps = each_below(std::ssize(members), [&](Index i) {
+    return members[i]->stand_in ? moments.layers[i].exponents : steps_between(moments.layers[i], members[i]->columns);
+  });
+  for (std::size_t k = 0; k < links.size(); ++k)
+    crossed_[k].second = shifted_block(moments.block(links[k][0], links[k][1]), steps[links[k][0]], steps[links[k][1]]);
+  std::ranges::sort(crossed_, {}, &std::pair<Pair, Matrix>::first);
+}
+
+Notes Subspaces::notes() const {
+  Notes notes;
+  for (const Basis& basis : bases_) {
+    if (!basis.undefined || !notes.defines(basis.layer.number)) continue;
+    Undefined& failure = notes.undefined.emplace_back(*basis.undefined);
+    if (failure.first > 0 && !reductions_[0].whitens()) failure.cause = "saturated_predictors";
+  }
+  for (const Index side : {0, 1}) {
+    if (!reductions_[side].whitens()) continue;
+    notes.ranks[side] = each(places_[side], [&](Index place) { return place < 0 ? 0 : bases_[place].rank; });
+    notes.conditions.resize(places_[side].size(), 1);
+  }
+  for (const Basis& basis : bases_) {
+    if (basis.reduction.whitens()) notes.conditions[basis.layer.number] = basis.condition;
+  }
+  return notes;
+}
+
+View Subspaces::cross(Pair pair) const {
+  const auto place = std::ranges::lower_bound(crossed_, pair, {}, &std::pair<Pair, Matrix>::first);
+  if (place != crossed_.end() && place->first == pair) return view_of(place->second);
+  return moments_->block(narrow_places_[pair[0]], narrow_places_[pair[1]]);
+}
+
+Matrix Subspaces::cosines(Pair pair, Team team) const {
+  const Matrix& first = basis(pair, 0).weights;
+  const Matrix& second = basis(pair, 1).weights;
+  if (first.empty()) return product(transposed(cross(pair)), view_of(second), team);
+  return product(product(cross(pair), view_of(first), team), second, team);
+}
+
+Matrix Subspaces::loadings(Index layer, Call call) const {
+  const Index place = narrow_places_[layer];
+  return bases_[places_[0][layer]].loadings(place < 0 ? std::nullopt : std::optional(moments_->block(place, place)),
+                                            call);
+}
+
+BasisProduct Subspaces::cell(Pair pair, Figure figure, const Matrix& first_loadings, Team team) const {
+  if (reductions_[1].whitens()) return cell(pair, view_of(cosines(pair, team)), figure, first_loadings, team);
+  const View plain = cross(pair);
+  return cell(pair, plain.columns.contiguous(plain.item_size) ? plain : transposed(plain), figure, first_loadings,
+              team);
+}
+
+BasisProduct Subspaces::cell(Pair pair, const View& between, Figure figure, const Matrix& first_loadings,
+                             Team team) const {
+  const Basis& first = basis(pair, 0);
+  const Basis& second = basis(pair, 1);
+  const Tolerances limits = tolerances(in_double_);
+  const Index side = std::min(between.rows.size, between.columns.size);
+  BasisProduct found{n_, std::min(first.rank, second.rank), first.columns.trace(), second.columns.trace()};
+  found.chance = chance_of(figure, first, second, n_);
+
+  // With a ridge, the directions beyond the rank are still there, and only the leading correlations count.
+  if (figure == Figure::squared_norm && side <= found.count) {
+    found.squared_norm = squared_norm(between, team);
+    found.nuclear_norm = std::nan("");
+    return found;
+  }
+  if (figure == Figure::projection_weights) {
+    auto [vectors, values] = left_singular(between, limits.variables, team);
+    // Ranks that sum to more than n − 1 force ties at 1, which a stream's rounding could part.
+    std::fill_n(values.begin(), std::clamp<Index>(first.rank + second.rank - (n_ - 1), 0, side), 1.);
+    found.weights = projection_weights(view_of(times(first_loadings, vectors, team)), values);
+    found.values = std::move(values);
+  } else {
+    const double norms = std::sqrt(first.reduction.whitens() ? 1 : found.first_trace) *
+                         std::sqrt(second.reduction.whitens() ? 1 : found.second_trace);
+    const double tolerance = first.reduction.whitens() ? limits.correlations : limits.nuclear_norm * norms;
+    found.values = singular_values(between, std::min(found.count, side), tolerance, team);
+    found.values.resize(found.count);
+  }
+  for (double& value : found.values) value = first.reduction.whitens() ? std::min(value, 1.) : value;
+  found.squared_norm = inner(found.values, found.values);
+  found.nuclear_norm = total(found.values);
+  return found;
+}
+
+std::array<Matrix, 2> Subspaces::canonical_weights(Pair pair, Call call) const {
+  const Svd parts = svd(view_of(cosines(pair, call.team)), call.team);
+  const Index count = std::min({basis(pair, 0).rank, basis(pair, 1).rank, std::ssize(parts.values)});
+  std::array weights{basis(pair, 0).in_features(columns_of(parts.left, {0, count}), call),
+                     basis(pair, 1).in_features(columns_of(parts.right, {0, count}), call)};
+  Values largest(count);
+  for (Index j = 0; j < weights[0].rows; ++j) {
+    for (Index k = 0; k < count; ++k)
+      largest[k] = std::abs(weights[0](j, k)) > std::abs(largest[k]) ? weights[0](j, k) : largest[k];
+  }
+  // A ridge is added to the covariance, and not to the sum of squares.
+  const double scale = reductions_[0].kind == Reduction::Kind::ridge ? std::sqrt(as_real(n_ - 1)) : 1;
+  for (const Matrix& each : weights) {
+    for (Index j = 0; j < each.rows; ++j) {
+      for (Index k = 0; k < count; ++k) each(j, k) *= std::copysign(scale, largest[k]);
+    }
+  }
+  return weights;
+}
+
+std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call) {
+  const auto subspaces = Subspaces::of(query, comparison, call);
+  const std::vector<Pair>& pairs = comparison.pairs;
+  std::vector<Matrix> loadings(comparison.layers.size());
+  for (const Pair pair : pairs) {
+    if (query.figure == Figure::projection_weights && subspaces->defines(pair) && loadings[pair[0]].empty())
+      loadings[pair[0]] = subspaces->loadings(pair[0], call);
+  }
+  Summary summary{std::vector<Cell>(pairs.size()), subspaces->notes()};
+  call.team.side_by_side(std::ssize(pairs), subspaces->cycles(), [&](Index k, Team team) {
+    if (subspaces->defines(pairs[k]))
+      summary.cells[k] = subspaces->cell(pairs[k], query.figure, loadings[pairs[k][0]], team);
+  });
+  return only(std::move(summary));
+}
+
+}  // namespace layersim

@@ -1,0 +1,58 @@
+// The bases of several layers, and the products of pairs of them: what the CCA family is made of.
+#pragma once
+
+#include "plan/routes.hpp"
+#include "summaries/bases.hpp"
+
+namespace layersim {
+
+class Subspaces {
+ public:
+  // From the comparison, if an earlier query left them there.
+  static std::shared_ptr<const Subspaces> of(const SubspaceQuery& query, Comparison& comparison, Call call);
+  Subspaces(const SubspaceQuery& query, bool in_double, Comparison& comparison, Call call);
+
+  [[nodiscard]] const Basis& basis(Pair pair, Index side) const { return bases_[places_[side][pair[side]]]; }
+  [[nodiscard]] bool defines(Pair pair) const { return !basis(pair, 0).undefined && !basis(pair, 1).undefined; }
+  [[nodiscard]] Notes notes() const;
+  // About how long the decomposition of a product of bases takes.
+  [[nodiscard]] double cycles() const { return cycles_; }
+
+  // The first layer's basis, transposed, times the second's.
+  [[nodiscard]] Matrix cosines(Pair pair, Team team) const;
+  // The first basis's, which projection weights need.
+  [[nodiscard]] Matrix loadings(Index layer, Call call) const;
+  // `between` is the product of the pair's bases, or what stands for it under a shuffle.
+  [[nodiscard]] BasisProduct cell(Pair pair, const View& between, SubspaceQuery::Figure figure,
+                                  const Matrix& first_loadings, Team team) const;
+  [[nodiscard]] BasisProduct cell(Pair pair, SubspaceQuery::Figure figure, const Matrix& first_loadings,
+                                  Team team) const;
+
+  // For each layer of the pair, the weights on its features that give the canonical variables, in its units. The
+  // largest entry in each column of the first is positive.
+  [[nodiscard]] std::array<Matrix, 2> canonical_weights(Pair pair, Call call) const;
+
+ private:
+  void find_bases(std::vector<BasisFinder> finders, const Comparison& comparison, Call call);
+  void cross_stand_ins(std::span<const Pair> pairs, Call call);
+  // The product of the pair's coordinates.
+  [[nodiscard]] View cross(Pair pair) const;
+
+  std::array<Reduction, 2> reductions_;
+  bool in_double_;
+  Index n_;
+  double cycles_ = 0;
+  std::vector<Basis> bases_;
+  std::array<std::vector<Index>, 2> places_;      // of each layer's basis on each side, or −1
+  std::shared_ptr<const Moments> moments_;        // of the layers that are not wide,
+  std::vector<Index> narrow_places_;              // with each layer's place in them, or −1
+  std::vector<std::pair<Pair, Matrix>> crossed_;  // for the pairs in which a layer has a stand-in, in order
+};
+
+// The side of the matrix that a layer's basis is found from.
+constexpr Index decomposed_size(Index n, Index width) { return is_wide(n, width) ? n : width; }
+
+// Refuses to decompose so many layers of up to `size` dimensions, if that would not fit.
+void reserve_decompositions(Index size, Index bases, Index pairs, bool rereadable, Call call);
+
+}  // namespace layersim

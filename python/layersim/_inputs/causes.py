@@ -1,0 +1,35 @@
+"""Why a layer has no score, in words. The core gives each cause's name, and up to two figures."""
+
+_SATURATED = "has rank {0} on {1} samples, so the score would be 1 whatever the data: use more samples, "
+_FEWER = "svcca(components=...) of at most {fewer}"
+
+_CAUSES = {
+    "constant": "is constant, so the score is undefined: check that the layer is alive and that its samples differ",
+    "constant_with_gradients": "has a constant kernel: its values or gradients do not vary",
+    "nearly_constant": "is as good as constant",
+    "zeros": "is all zeros, so it has no direction",
+    "uniform": "has the same dissimilarity between all its samples, so its correlation with another's is undefined",
+    "vanishing": (
+        "is constant, or has a U-centred kernel of zero within rounding (as the identity matrix has), so the debiased "
+        "score is undefined: check that the layer is alive, and if it is, use debiased=False"
+    ),
+    "cancels": (
+        "has rows so nearly orthogonal that a stream's moments cannot settle its debiased score to the promised "
+        "accuracy: pass whole arrays to compare"
+    ),
+    "zero_median": (
+        "has a median distance of zero, since most of its rows are identical, so bandwidth sets no scale: "
+        "pass sigma instead, or drop the repeated rows"
+    ),
+    "no_neighbors": "is constant, so its samples have no nearest neighbours: check that it is alive",
+    "only_noise": (
+        "varies no more than its own rounding does, so it has no direction to correlate: compute it in float32"
+    ),
+    "saturated": f"{_SATURATED}cka(debiased=True), {_FEWER} or cca(ridge=...)",
+    "saturated_components": f"{_SATURATED}cka(debiased=True), or {_FEWER}",
+    "saturated_predictors": f"{_SATURATED}cka(debiased=True), {_FEWER} or fewer predictors",
+}
+
+
+def worded(cause: str, first: int, second: int) -> str:
+    return _CAUSES[cause].format(first, second, fewer=second - 2)
