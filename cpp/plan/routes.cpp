@@ -44,6 +44,9 @@ Bands plan_bands(Index n, std::span<const Index> widths, Arithmetic arithmetic, 
   const Index size = item_size(arithmetic);
   const Index dear = n <= 3 * tile_side ? 32 : 512 / size;
 
+  // A stored product shares its depth among the threads, where a few tiles could not keep them busy.
+  const bool few_tiles = n <= 2 * tile_side;
+
   for (Index count = 1;; count = std::max(count + 1, count * 11 / 10)) {
     Bands bands{.rows = round_up(divide_up(n, count), tile_side), .bytes = 0};
     const double rows = as_real(std::min(bands.rows, n));
@@ -51,7 +54,7 @@ Bands plan_bands(Index n, std::span<const Index> widths, Arithmetic arithmetic, 
     const double stored = rows * (double_bytes * rows + product_scratch * sides);
     for (const Index width : widths) {
       const double packed = sides * rows * as_real(width * size + width / 8 + 32);  // with its units and tallies
-      const bool stores = stored < packed || (keep_whole && width > dear);
+      const bool stores = stored < packed || (keep_whole && width > dear) || (few_tiles && width > 2 * n);
       bands.modes.push_back(width == 0 ? Gram::Mode::given : stores ? Gram::Mode::stored : Gram::Mode::packed);
       if (width > 0) bands.bytes += stores ? stored : packed;
     }
