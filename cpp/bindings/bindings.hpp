@@ -119,7 +119,7 @@ Totals totals_from(py::handle object);
 
 // foreign_passes.cpp
 
-// For layers that are not in memory, it calls a `layersim._passes.Passes`.
+// For layers that are not in memory, it calls a `DiskPasses` or `ClusterPasses` of `layersim._passes`.
 std::unique_ptr<Passes> foreign_passes(py::handle passes);
 
 void bind_calls(py::module_& module);

@@ -24,8 +24,8 @@ py::object to_python(const Layer& layer, Team team) {
   return to_numpy(values_of(rows, team.alone()));
 }
 
-// The fields of a `layersim._dask.tiles.TileJob`. The kernels' effects and destinations go apart from it, since each
-// task gets its own share of those.
+// The fields of a `layersim._passes.cluster.tiles.TileJob`. The kernels' effects and destinations go apart from it,
+// since each task gets its own share of those.
 py::tuple to_python(const KernelJob& job) {
   const auto kernels = each(job.kernels, [](const Kernel& k) {
     return std::tuple(static_cast<int>(k.kind), k.layer, k.other, k.rate, k.floor, k.offsets);
@@ -271,6 +271,9 @@ py::tuple neighbors_of_part(py::handle object, Index k, py::handle transform, In
 std::unique_ptr<Passes> foreign_passes(py::handle passes) { return std::make_unique<ForeignPasses>(passes); }
 
 void bind_parts(py::module_& module) {
+  module.def("blocks_of", [](const std::vector<Pair>& pairs) {
+    return each(Blocks::with_own(pairs).list(), [](Pair block) { return std::pair(block[0], block[1]); });
+  });
   module.def("totals_of_part", totals_of_part);
   module.def("merged_totals", merged_totals);
   module.def("sums_of_part", sums_of_part);

@@ -2,6 +2,7 @@
 #include "summaries/matrices.hpp"
 
 #include "bindings/bindings.hpp"
+#include "reductions/centring.hpp"
 #include "summaries/neighbors.hpp"
 
 namespace layersim {
@@ -49,6 +50,11 @@ void bind_matrices(py::module_& module) {
                  return call.passes.outliers(x[0], effective_share, call.team);
                });
              });
+  module.def("centre_matrix", [](py::handle array, bool debiased, int threads) {
+    const Matrix matrix = borrowed(array);
+    require(matrix.rows == matrix.columns && matrix.stride == matrix.columns, "expected a contiguous square");
+    run(threads, [&](Team team) { centre_matrix(matrix.row(0), matrix.rows, debiased, team); });
+  });
   module.def("graph_spectrum",
              [](const py::sequence& objects, const Query& query, py::handle passes, const py::tuple& settings) {
                const auto& asked = std::get<NeighborQuery>(query.summary);

@@ -40,11 +40,7 @@ std::vector<double> lengths_of(Source layer, Range rows, Index count, Team team)
 
 // Whether about half the rows are long, so that a sample's median could be of either kind.
 bool splits_evenly(std::vector<double> lengths) {
-  const auto eighths = [&](Index count) {
-    const auto place = lengths.begin() + std::ssize(lengths) * count / 8;
-    std::ranges::nth_element(lengths, place);
-    return *place;
-  };
+  const auto eighths = [&](Index count) { return ranked_values(lengths, std::ssize(lengths) * count / 8)[0]; };
   return eighths(5) > outlier_ratio * eighths(3);
 }
 
@@ -72,10 +68,9 @@ std::vector<Index> first_beyond(const Source& layer, double limit, Team team) {
 double outlier_limit(std::span<const double> lengths) {
   const auto finite = [](double length) { return std::isfinite(length); };
   if (lengths.empty() || !std::ranges::all_of(lengths, finite)) return no_limit;
-  std::vector<double> ordered(lengths.begin(), lengths.end());
-  const auto median = ordered.begin() + (std::ssize(ordered) - 1) / 2;
-  std::ranges::nth_element(ordered, median);
-  return *median > 0 ? outlier_ratio * *median : no_limit;
+  Values values(lengths.begin(), lengths.end());
+  const double lower_median = ranked_values(values, (std::ssize(values) - 1) / 2)[0];
+  return lower_median > 0 ? outlier_ratio * lower_median : no_limit;
 }
 
 std::vector<Index> dominant_outliers(const Source& layer, double effective_rows, Team team) {

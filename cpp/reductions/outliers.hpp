@@ -11,7 +11,8 @@ namespace layersim {
 
 inline constexpr double outlier_ratio = 3;
 
-// The length beyond which a row is an outlier, in a group of rows with these lengths: that many times their median.
+// The length beyond which a row is an outlier, in a group of rows with these lengths: that many times their lower
+// median.
 // There is none if most rows are zero, since the others are then the whole signal, or if a length is not finite.
 double outlier_limit(std::span<const double> lengths);
 

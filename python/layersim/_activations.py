@@ -1,7 +1,5 @@
 """A model's captured layers, with what is known about their rows, in memory and in a folder."""
 
-from __future__ import annotations
-
 import os
 import urllib.parse
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Canonical correlation analysis of one pair, with its weights."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import types

@@ -1,7 +1,5 @@
 """The result of comparing many layers: scores with their labels."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math
@@ -16,7 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from layersim import _grid_formats
 from layersim._atomic import replacing
-from layersim._names import counterparts, position_of
+from layersim._names import position_of
+from layersim._score_table import ScoreTable
 
 if TYPE_CHECKING:
     import pandas
@@ -33,13 +32,12 @@ _OTHER_FORMATS = frozenset({
 })
 # fmt: on
 
-type Ranks = tuple[int | None, ...]
 type _One = str | SupportsIndex
 type _Many = slice | list[str] | list[int]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Grid:
+class Grid(ScoreTable):
     """The scores of every pair of layers, as `compare` returns them.
 
     Index it by names or positions: ``grid["block3", "layer2"]`` is a float, ``grid["block3"]`` and ``grid[:, 0]`` are
@@ -68,32 +66,6 @@ class Grid:
     options : dict
         The measure's options.
     """
-
-    values: NDArray[np.float64]
-    rows: tuple[str, ...]
-    columns: tuple[str, ...]
-    chance: NDArray[np.float64]
-    ranks: tuple[Ranks, Ranks] | None = None
-    undefined: dict[str, str] = dataclasses.field(default_factory=dict)
-    n: int
-    dropped: int = 0
-    models: tuple[str, str] = ("", "")
-    measure: str
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        shapes = {"values": self.values.shape, "chance": self.chance.shape}
-        if self.ranks is not None:
-            shapes["ranks"] = tuple(map(len, self.ranks))
-        expected = self.shape
-        for name, shape in shapes.items():
-            if shape != expected:
-                raise ValueError(f"{name} has shape {shape}, but the names of the rows and columns make {expected}")
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of rows and columns."""
-        return len(self.rows), len(self.columns)
 
     @overload
     def __getitem__(self, key: tuple[_One, _One]) -> float: ...
@@ -135,13 +107,6 @@ class Grid:
 
     def _repr_html_(self) -> str:
         return _grid_formats.as_html(self, limit=40)
-
-    def diagonal(self) -> NDArray[np.float64]:
-        """The score of each row layer with its counterpart: the cells that ``pairs="matched"`` computes.
-
-        Layers are matched by name if both sides have the same names, and otherwise by position.
-        """
-        return np.array([self.values[cell] for cell in counterparts(self.rows, self.columns)], np.float64)
 
     def plot(self, *, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw a labelled heat map and return its axes. The options are those of `layersim.plot.heatmap`."""

@@ -1,18 +1,13 @@
 """A grid written out as a text table, HTML or CSV. In each, a layer's name stays plain text."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from layersim._measures.table import MEASURES
-
-if TYPE_CHECKING:
-    from layersim._grid import Grid
+from layersim._score_table import ScoreTable
 
 LARGE_CHANCE = 0.1
 """A chance level above this is shown beside its score."""
@@ -32,18 +27,18 @@ def layer_label(name: str) -> str:
     return printable(name) or "(output)"
 
 
-def title(grid: Grid, separator: str = ", ") -> str:
+def title(grid: ScoreTable, separator: str = ", ") -> str:
     """The measure, the samples and the options that were changed, as in ``cka, n = 900, debiased=True``."""
     defaults = MEASURES[grid.measure].options if grid.measure in MEASURES else {}
     options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value != defaults.get(name))
     return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options, dropped(grid)]))
 
 
-def dropped(grid: Grid) -> str:
+def dropped(grid: ScoreTable) -> str:
     return f"{grid.dropped:,} outlier{'s' if grid.dropped > 1 else ''} left out" if grid.dropped else ""
 
 
-def as_text(grid: Grid, limit: int | None = None) -> str:
+def as_text(grid: ScoreTable, limit: int | None = None) -> str:
     """An aligned table. With `limit`, only the first and last of so many rows and columns are shown."""
     table = _cells(grid, limit)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -51,7 +46,7 @@ def as_text(grid: Grid, limit: int | None = None) -> str:
     return "\n".join([title(grid), *lines, *_notes(grid)])
 
 
-def as_html(grid: Grid, limit: int | None = None) -> str:
+def as_html(grid: ScoreTable, limit: int | None = None) -> str:
     """The table of `as_text`, for notebooks."""
     import html
 
@@ -66,7 +61,7 @@ def as_html(grid: Grid, limit: int | None = None) -> str:
     )
 
 
-def as_csv(grids: Mapping[str, Grid]) -> str:
+def as_csv(grids: Mapping[str, ScoreTable]) -> str:
     """The scores in full precision, with NaN left empty. Several grids are stacked, with a column of keys."""
     import csv
 
@@ -86,7 +81,7 @@ def _not_a_formula(name: str) -> str:
     return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
 
 
-def _cells(grid: Grid, limit: int | None) -> list[list[str]]:
+def _cells(grid: ScoreTable, limit: int | None) -> list[list[str]]:
     rows, columns = _shown(len(grid.rows), limit), _shown(len(grid.columns), limit)
     table = [["", *(_GAP if j is None else layer_label(grid.columns[j]) for j in columns)]]
     for i in rows:
@@ -109,6 +104,6 @@ def _score(value: float, chance: float) -> str:
     return f"{text} ({chance:.2f})" if chance > LARGE_CHANCE else text
 
 
-def _notes(grid: Grid) -> list[str]:
+def _notes(grid: ScoreTable) -> list[str]:
     notes = [_CHANCE_NOTE] if np.any((grid.chance > LARGE_CHANCE) & ~np.isnan(grid.values)) else []
     return notes + [printable(f"Undefined for {name}: {cause}") for name, cause in grid.undefined.items()]

@@ -4,8 +4,6 @@ Each function draws on `ax`, or on a new pyplot figure of a fitting size, and re
 extra.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import numbers
@@ -20,8 +18,8 @@ from numpy.typing import NDArray
 from layersim import _grid_formats
 from layersim._atomic import replacing
 from layersim._errors import require
-from layersim._grid import Grid
 from layersim._measures.table import MEASURES
+from layersim._score_table import ScoreTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +50,7 @@ class _Correlated(Protocol):
 
 
 def heatmap(
-    grid: Grid,
+    grid: ScoreTable,
     /,
     *,
     ax: Axes | None = None,
@@ -120,7 +118,9 @@ def heatmap(
     return ax
 
 
-def checkpoints(grids: Mapping[Any, Grid] | Sequence[Grid], /, *, ax: Axes | None = None, label: str = "step") -> Axes:
+def checkpoints(
+    grids: Mapping[Any, ScoreTable] | Sequence[ScoreTable], /, *, ax: Axes | None = None, label: str = "step"
+) -> Axes:
     """Draw one line a layer: its score with its counterpart, from checkpoint to checkpoint.
 
     Parameters
@@ -200,7 +200,9 @@ def correlations(results: _Correlated | Mapping[str, _Correlated], /, *, ax: Axe
     return ax
 
 
-def save(grids: Grid | Mapping[Any, Grid] | Iterable[Grid], path: str | os.PathLike[str], /, **options: Any) -> None:
+def save(
+    grids: ScoreTable | Mapping[Any, ScoreTable] | Iterable[ScoreTable], path: str | os.PathLike[str], /, **options: Any
+) -> None:
     """Write the heat maps of some grids, side by side, to one picture. No window opens.
 
     Parameters
@@ -213,12 +215,12 @@ def save(grids: Grid | Mapping[Any, Grid] | Iterable[Grid], path: str | os.PathL
     **options
         Passed to `heatmap`.
     """
-    grids = [grids] if isinstance(grids, Grid) else grids
+    grids = [grids] if isinstance(grids, ScoreTable) else grids
     panels = list(grids.items()) if isinstance(grids, Mapping) else [(None, grid) for grid in grids]
     if not panels:
         raise ValueError("there are no grids to draw")
     for _, grid in panels:
-        if not isinstance(grid, Grid):
+        if not isinstance(grid, ScoreTable):
             raise TypeError(f"each panel must be a Grid, not {type(grid).__name__}")
     width, height = np.max([_heatmap_size(grid) for _, grid in panels], axis=0)
     down = math.ceil(len(panels) / 3)
@@ -230,7 +232,7 @@ def save(grids: Grid | Mapping[Any, Grid] | Iterable[Grid], path: str | os.PathL
         figure.savefig(file, format=Path(path).suffix[1:].lower() or "png", dpi=150, bbox_inches="tight")
 
 
-def _panel_title(key: Any, grid: Grid) -> str | None:
+def _panel_title(key: Any, grid: ScoreTable) -> str | None:
     if key is None or str(key).partition("[")[0] == grid.measure:
         return None
     return "\n".join(
@@ -243,7 +245,7 @@ def _new_axes(size: tuple[float, float]) -> Axes:
     return ax
 
 
-def _score_range(grids: Iterable[Grid]) -> tuple[float, float]:
+def _score_range(grids: Iterable[ScoreTable]) -> tuple[float, float]:
     """The measure's bounds, or the scores' own where it has none."""
     grids = list(grids)
     scores = np.concatenate([grid.values[np.isfinite(grid.values)] for grid in grids])
@@ -259,20 +261,20 @@ def _overflow(scores: NDArray[np.float64], low: float, high: float) -> str:
     return ("neither", "min", "max", "both")[int(np.any(scores < low)) + 2 * int(np.any(scores > high))]
 
 
-def _heading(grid: Grid, title: str | None) -> str:
+def _heading(grid: ScoreTable, title: str | None) -> str:
     own = "\n".join(filter(None, [title, _grid_formats.dropped(grid)]))
     heading = _grid_formats.title(grid, separator="\n") if title is None else own
     chance = np.nanmax(grid.chance[~np.isnan(grid.values)], initial=0)
     return f"{heading}\nchance level up to {chance:.2f}" if chance > _grid_formats.LARGE_CHANCE else heading
 
 
-def _map_size(grid: Grid) -> tuple[float, float]:
+def _map_size(grid: ScoreTable) -> tuple[float, float]:
     """Cells are square, unless that would leave a side too short for the title or the colour bar."""
     cell = min(_CELL, _LARGEST_MAP / max(grid.shape))
     return max(_SMALLEST_MAP, cell * len(grid.columns)), max(_SMALLEST_MAP, cell * len(grid.rows))
 
 
-def _heatmap_size(grid: Grid) -> tuple[float, float]:
+def _heatmap_size(grid: ScoreTable) -> tuple[float, float]:
     width, height = _map_size(grid)
     widest_line = _text_width(_heading(grid, None).splitlines())
     beside = _text_width(_tick_labels(grid.rows))
@@ -280,7 +282,7 @@ def _heatmap_size(grid: Grid) -> tuple[float, float]:
     return max(width, widest_line) + beside + 1.6, height + below + 1.4
 
 
-def _cell_size(ax: Axes, grid: Grid) -> tuple[float, float]:
+def _cell_size(ax: Axes, grid: ScoreTable) -> tuple[float, float]:
     """The width and height of a cell in inches, as the axes stand before the layout is settled."""
     width, height = _map_size(grid)
     room = ax.bbox.transformed(ax.figure.dpi_scale_trans.inverted())
@@ -288,7 +290,7 @@ def _cell_size(ax: Axes, grid: Grid) -> tuple[float, float]:
     return scale * width / len(grid.columns), scale * height / len(grid.rows)
 
 
-def _name_layers(ax: Axes, grid: Grid, cell: tuple[float, float]) -> None:
+def _name_layers(ax: Axes, grid: ScoreTable, cell: tuple[float, float]) -> None:
     """Name as many of the layers as fit, at even steps."""
     across, down = (math.ceil(_LINE / size) for size in cell)
     columns = _tick_labels(grid.columns)[::across]
@@ -307,13 +309,13 @@ def _write_scores(ax: Axes, image: AxesImage, scores: NDArray[np.float64]) -> No
         ax.text(int(j), int(i), text, color=colour, ha="center", va="center", fontsize=_FONT_SIZE - 1)
 
 
-def _check_alike(by_step: Mapping[Any, Grid]) -> Grid:
+def _check_alike(by_step: Mapping[Any, ScoreTable]) -> ScoreTable:
     """The first grid, once it is known that the others hold the same measure of the same layers."""
     if not by_step:
         raise ValueError("there are no grids to draw")
     first = next(iter(by_step.values()))
     for step, grid in by_step.items():
-        if not isinstance(grid, Grid):
+        if not isinstance(grid, ScoreTable):
             raise TypeError(f"checkpoint {step!r} must be a Grid, not {type(grid).__name__}")
         for what in ("measure", "options", "rows", "columns"):
             found, expected = getattr(grid, what), getattr(first, what)

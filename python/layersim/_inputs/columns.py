@@ -1,7 +1,5 @@
 """What is known of a layer's columns, for work in which they must correspond to those of another."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

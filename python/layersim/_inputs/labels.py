@@ -1,7 +1,5 @@
 """What each container says about its axes: their names, and a label for each row or column."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from collections.abc import Mapping

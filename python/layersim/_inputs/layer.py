@@ -1,7 +1,5 @@
 """One layer's activations: samples in rows, wherever and however they are stored."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -57,10 +57,5 @@ def of_part(job: tuple[Any, ...], part: Sequence[Layer], earlier: Totals | None 
         raise part[error.args[0]].undefined(*error.args[1:]) from None
 
 
-def with_own(pairs: Sequence[Pair]) -> list[Pair]:
-    """The blocks that these pairs of layers need: their own, and each layer's with itself."""
-    return sorted({block for i, j in pairs for block in ((i, i), (j, j), (i, j) if i < j else (j, i))})
-
-
 def block_bytes(widths: Sequence[int], blocks: Sequence[Pair]) -> int:
     return 8 * sum(widths[i] * widths[j] for i, j in blocks)

@@ -22,9 +22,10 @@ _ILL_CONDITIONED = (
     "raise rtol, or pass whole arrays to compare"
 )
 _ROUNDING = 4e-16  # of a moment, relative to its columns' lengths; a few times the usual
-# Errors of a few units in the last place often cancel exactly, so the trials make larger ones.
-_MAGNIFICATION = 32
-_TRIALS = 4
+# The size of each trial's errors, in those. Errors of the true size show the solver's own rounding too, but they often
+# cancel exactly, which larger ones do not.
+_MAGNIFICATIONS = (1, 32, 1, 1, 1, 32)
+_MARGIN = 3  # the true error is one more draw, and may be the largest
 _LEAST_GAP, _USUAL_GAP = 1e-5, 0.1  # PWCCA magnifies errors by the inverse of the gaps between correlations
 _MOST_DOUBLE_CONDITION = 1e4  # up to which float64 input keeps its finer promise
 _PLAINLY_SETTLED = 1e-3  # of the tolerance: a score that moves less twice needs no more trials
@@ -82,7 +83,7 @@ class StreamComparison(Comparison):
                 limits[pair] = tolerance
 
         moves = dict.fromkeys(limits, 0.0)
-        for trial in range(_TRIALS):
+        for trial, magnification in enumerate(_MAGNIFICATIONS):
             doubtful = [
                 pair
                 for pair, move in moves.items()
@@ -91,9 +92,9 @@ class StreamComparison(Comparison):
             if not doubtful:
                 break
             among = [(self.places[i], self.places[j]) for i, j in doubtful]
-            twin = self.explained(self.core.jittered, among, _MAGNIFICATION * _ROUNDING, trial)
+            twin = self.explained(self.core.jittered, among, magnification * _ROUNDING, trial)
             for pair, cell in zip(doubtful, self.explained(twin.summarise, scorer.query)[0].cells, strict=True):
                 move = math.inf if cell is None else abs(measure.formula(cell) - scores.values[pair])
-                moves[pair] = max(moves[pair], move / _MAGNIFICATION)
+                moves[pair] = max(moves[pair], _MARGIN * move / magnification)
         worst = {max(pair, key=conditions.__getitem__): limits[pair] for pair in moves if moves[pair] > limits[pair]}
         return {i: _ILL_CONDITIONED.format(conditions[i], measure.name, limit) for i, limit in worst.items()}

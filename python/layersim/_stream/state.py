@@ -1,7 +1,5 @@
 """What a stream knows, as values that are replaced and never changed, so that an update happens whole or not at all."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +12,7 @@ from layersim._inputs.columns import Columns
 from layersim._memory import reserve, workspace
 from layersim._native import core
 from layersim._passes.choice import ON_DISK, passes_for
-from layersim._passes.totals import RowPass, Totals, block_bytes, of_part, with_own
+from layersim._passes.totals import RowPass, Totals, block_bytes, of_part
 from layersim._types import Floats
 
 _INBOX_BYTES = 48 * 2**20
@@ -29,7 +27,7 @@ class Schema:
         self.layout, self.widths, self.only_cka = layout, widths, only_cka
         self.used_widths = [widths[i] for i in layout.used]
         places = {i: place for place, i in enumerate(layout.used)}
-        self.blocks = with_own([(places[i], places[j]) for i, j in layout.pairs])
+        self.blocks = core.blocks_of([(places[i], places[j]) for i, j in layout.pairs])
         self.total_bytes = block_bytes(self.used_widths, self.blocks)
         self.row_pass = RowPass("biased_cka" if only_cka else "debiasable", self.blocks)
         self.titles = [

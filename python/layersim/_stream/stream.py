@@ -1,7 +1,5 @@
 """The public stream."""
 
-from __future__ import annotations
-
 import functools
 import os
 import threading

@@ -9,8 +9,10 @@ import numpy as np
 
 from layersim import _descriptors
 from layersim._compare import score_pair
+from layersim._config import threads
 from layersim._inputs import as_layer, check_matrix_labels
 from layersim._measures.scorer import scorer_for
+from layersim._native import core
 from layersim._precomputed import check_symmetric
 from layersim._types import Floats
 
@@ -36,14 +38,7 @@ def center_gram(gram: Any, unbiased: bool = False) -> Floats:
     if n < least:
         raise ValueError(f"centring with unbiased={unbiased} needs at least {least} rows, but gram has {n}")
     centred = layer.values()
-    if unbiased:
-        np.fill_diagonal(centred, 0)
-    sums = centred.sum(axis=1)
-    effects = (sums - sums.sum() / (2 * (n - 1))) / (n - 2) if unbiased else (sums - sums.mean() / 2) / n
-    for start in range(0, n, 32):
-        centred[start : start + 32] -= effects[start : start + 32, None] + effects
-    if unbiased:
-        np.fill_diagonal(centred, 0)
+    core.centre_matrix(centred, bool(unbiased), threads())
     return centred
 
 

@@ -18,7 +18,7 @@ from layersim._measures.scorer import Scorer
 from layersim._measures.table import GRADIENTS
 from layersim._memory import TooLarge, planned_limit, within_budget, workspace
 from layersim._native import core
-from layersim._passes.totals import block_bytes, with_own
+from layersim._passes.totals import block_bytes
 from layersim._scoring import score_grid
 from layersim._stream import Stream
 from layersim.torch._store import FileStore, MemoryStore, size_of
@@ -107,7 +107,7 @@ class ExactScores:
         if self._plan.screens or any(each.needs_samples for each in self._scorers):
             return False
         widths = [layers[i].shape[1] if i in layers else 0 for i in range(len(self._layout.names))]
-        size = block_bytes(widths, with_own(self._layout.pairs))
+        size = block_bytes(widths, core.blocks_of(self._layout.pairs))
         return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
 
     def _files(self, layers: Numbered) -> FileStore[int]:

@@ -10,7 +10,6 @@ from layersim._measures import formulas
 from layersim._measures.scorer import scorer_for
 from layersim._measures.scores import Scores
 from layersim._native import core
-from layersim._passes.totals import with_own
 from layersim._scoring import score_grid
 from layersim.torch._exact import Numbered, title
 from layersim.torch._store import MemoryStore
@@ -30,7 +29,7 @@ class MinibatchCKA:
                 "for debiased CKA"
             )
         self._layout = layout
-        self._totals = dict.fromkeys(with_own(layout.pairs), 0.0)
+        self._totals = dict.fromkeys(core.blocks_of(layout.pairs), 0.0)
         self._undefined: dict[int, str] = {}
         self._latest: Numbered = {}  # the last full batch, which waits in case a short rest follows
         self._short = MemoryStore[int]()

@@ -13,7 +13,7 @@ from layersim import reference
 
 pytest.importorskip("numpy", minversion="2")
 pytest.importorskip("scipy")
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from bench import baselines, report, sweep, sweep_cases
 from bench.measure import judge

@@ -7,7 +7,7 @@ from layersim._native import LEVELS, available_levels, core
 
 PRINT_LEVEL = "from layersim._native import core; print(core.level)"
 
-NUMERICAL = ["golden", "tiling", "differential", "hard_rank", "direct"]
+NUMERICAL = ["golden", "tiling", "differential", "hard_rank", "small_calls"]
 THE_REST = ["hard_precision", "hard_shapes", "routes", "invariances", "measures", "compare", "stream"]
 
 
@@ -17,7 +17,7 @@ def test_the_numerical_tests_pass_on_the_other_levels(level, files):
     script = f"{PRINT_LEVEL}; import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-k", "not test_reference"]
     output = output_of(
-        script, *options, *(TESTS / f"test_{name}.py" for name in files), timeout=900, LAYERSIM_ISA=level
+        script, *options, *(next(TESTS.glob(f"*/test_{name}.py")) for name in files), timeout=900, LAYERSIM_ISA=level
     )
     assert output.splitlines()[0] == level
 

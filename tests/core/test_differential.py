@@ -105,3 +105,55 @@ ONCE_WRONG = [
 @pytest.mark.parametrize("case", ONCE_WRONG, ids=lambda case: case.measure.name)
 def test_rare_cases_need_no_excuse(case):
     assert evaluate(case).status == "scored"
+
+
+# Their errors are just over the tolerance, and rounding the moments afresh moves them by just under it.
+BARELY_UNSETTLED = [
+    Case(
+        measure=Measure(name="svcca_r2", options={"components": 3}),
+        n=8,
+        x=Layer(
+            width=75, kind="one repeated factor", dtype="float32", layout="C", offset=0.0, scale=1.0, outlier="column"
+        ),
+        y=Layer(
+            width=98, kind="one repeated factor", dtype="float32", layout="C", offset=100.0, scale=1.0, outlier="column"
+        ),
+        relation="shared factors",
+        sort=False,
+        interface="merged streams",
+        batch=3,
+        threads=2,
+        precision="double",
+        seed=1010230471,
+        memory="1GB",
+    ),
+    Case(
+        measure=Measure(name="cca", options={}),
+        n=183,
+        x=Layer(
+            width=27,
+            kind="weak directions",
+            dtype="float32",
+            layout="every other",
+            offset=10.0,
+            scale=1e20,
+            outlier="first row",
+        ),
+        y=Layer(
+            width=27, kind="weak directions", dtype="float32", layout="C", offset=0.0, scale=1.0, outlier="first row"
+        ),
+        relation="shared factors",
+        sort=False,
+        interface="merged streams",
+        batch=6,
+        threads=8,
+        precision=None,
+        seed=736979316,
+        memory=None,
+    ),
+]
+
+
+@pytest.mark.parametrize("case", BARELY_UNSETTLED, ids=lambda case: case.measure.name)
+def test_a_stream_that_barely_misses_declines(case):
+    assert evaluate(case).status != "failed"

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import ALL_MEASURES, Measure, check_everywhere, each, gradient_of, related
+from support import ALL_MEASURES, TESTS, Measure, check_everywhere, each, gradient_of, output_of, related
 
 import layersim as ls
 from layersim import reference
@@ -216,3 +216,20 @@ def test_bad_arguments_are_named(call, cause):
 def test_options_of_the_wrong_type_are_refused(call):
     with pytest.raises(TypeError):
         call(related(40, 5)[0])
+
+
+def test_an_analysis_that_the_first_release_pickled_opens():
+    """In a new process, where nothing has been imported yet."""
+    script = f"""
+        import pathlib, pickle, numpy as np
+        old = pickle.loads(pathlib.Path({str(TESTS / "data" / "released.cca.pickle")!r}).read_bytes())
+        import layersim as ls
+        t = np.arange(40.0)
+        x, y = np.c_[np.sin(t), np.cos(t / 3), t % 7], np.c_[np.sin(t) + t % 3, t % 5]
+        new = ls.cca(x, y)
+        for result in old, pickle.loads(pickle.dumps(old)):
+            np.testing.assert_allclose(result.y_weights, new.y_weights, atol=1e-12)
+            np.testing.assert_allclose(result.transform(x, y), new.transform(x, y), atol=1e-12)
+        print(old.ranks)
+    """
+    assert output_of(script) == "(3, 2)"

@@ -1,0 +1,47 @@
+"""What a grid holds, which is all that its tables and pictures need. `Grid` describes the fields."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim._names import counterparts
+
+type Ranks = tuple[int | None, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ScoreTable:
+    values: NDArray[np.float64]
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    chance: NDArray[np.float64]
+    ranks: tuple[Ranks, Ranks] | None = None
+    undefined: dict[str, str] = dataclasses.field(default_factory=dict)
+    n: int
+    dropped: int = 0
+    models: tuple[str, str] = ("", "")
+    measure: str
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shapes = {"values": self.values.shape, "chance": self.chance.shape}
+        if self.ranks is not None:
+            shapes["ranks"] = tuple(map(len, self.ranks))
+        expected = self.shape
+        for name, shape in shapes.items():
+            if shape != expected:
+                raise ValueError(f"{name} has shape {shape}, but the names of the rows and columns make {expected}")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
+        return len(self.rows), len(self.columns)
+
+    def diagonal(self) -> NDArray[np.float64]:
+        """The score of each row layer with its counterpart: the cells that ``pairs="matched"`` computes.
+
+        Layers are matched by name if both sides have the same names, and otherwise by position.
+        """
+        return np.array([self.values[cell] for cell in counterparts(self.rows, self.columns)], np.float64)
