@@ -76,10 +76,13 @@ std::optional<View> plain_view(py::handle object);
 // Takes the GIL for its lifetime.
 class WithGil {
  public:
-  WithGil();
+  WithGil() noexcept;
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
 
  private:
-  std::optional<py::gil_scoped_acquire> gil_;
+  PyGILState_STATE state_;
 };
 
 // Runs the work without the GIL, and lets Python's signal handlers interrupt it. No threads means the default number.

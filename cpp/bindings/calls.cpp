@@ -52,17 +52,17 @@ class PythonHost final : public Host {
   }
   void close_progress() noexcept override {
     const WithGil gil;
-    const auto result = py::reinterpret_steal<py::object>(PyObject_CallMethod(host_module.ptr(), "close_bar", nullptr));
-    if (!result) PyErr_WriteUnraisable(host_module.ptr());
+    PyObject* const result = PyObject_CallMethod(host_module.ptr(), "close_bar", nullptr);
+    if (result == nullptr) PyErr_WriteUnraisable(host_module.ptr());
+    Py_XDECREF(result);
   }
 };
 
 }  // namespace
 
-WithGil::WithGil() {
-  if (PyGILState_Check() != 0) return;
-  park_if_left_behind();
-  gil_.emplace();
+WithGil::WithGil() noexcept {
+  if (PyGILState_Check() == 0) park_if_left_behind();
+  state_ = PyGILState_Ensure();
 }
 
 void run_released(int threads, const std::function<void(Team)>& work) {

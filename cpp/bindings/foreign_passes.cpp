@@ -74,7 +74,7 @@ class ForeignGrams final : public Grams {
   ForeignGrams& operator=(const ForeignGrams&) = delete;
   ~ForeignGrams() override {
     const WithGil gil;
-    grams_.release().dec_ref();
+    Py_XDECREF(grams_.release().ptr());
   }
 
   [[nodiscard]] std::span<const double> squares(Index layer) const override { return squares_[layer]; }

@@ -168,8 +168,8 @@ py::cpp_function shuffles(const py::object& bound, const Query& query, Index cou
   auto& self = bound.cast<BoundComparison&>();
   require_resident_pair(self.comparison);
   Shuffles cells = self.run(settings, [&](Call call) { return plan_shuffles(query, self.comparison, count, call); });
-  return {[bound, cells = std::move(cells), n = self.comparison.n](const Contiguous<std::int32_t>& array,
-                                                                   const py::tuple& now) {
+  return {[owner = bound, cells = std::move(cells), n = self.comparison.n](const Contiguous<std::int32_t>& array,
+                                                                           const py::tuple& now) {
     const std::span orders(array.data(), static_cast<std::size_t>(array.size()));
     require(array.ndim() == 2 && array.shape(1) == n && within(orders, n), "expected an order in each row");
     return to_python(run(now, py::none(), [&](Call call) { return cells(orders, call); }));
@@ -185,7 +185,7 @@ py::cpp_function resamples(const py::object& bound, const Query& query, py::hand
   require(std::ssize(blocks) == self.comparison.n && within(blocks, count), "expected a block for each row");
   Resamples cells =
       self.run(settings, [&](Call call) { return plan_resamples(query, self.comparison, {blocks, count}, call); });
-  return {[bound, cells = std::move(cells), count](const Contiguous<double>& array, const py::tuple& now) {
+  return {[owner = bound, cells = std::move(cells), count](const Contiguous<double>& array, const py::tuple& now) {
     const Matrix kept = borrowed(array);
     require(kept.rows > 0 && kept.columns == count, "expected a column for each block");
     return to_python(run(now, py::none(), [&](Call call) { return cells(kept, call); }));

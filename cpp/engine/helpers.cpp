@@ -159,12 +159,13 @@ void work_together(int threads, const std::function<void()>& work, const std::fu
   std::shared_ptr<Helpers> helpers = std::move(own_helpers);
   if (!helpers || !helpers->can_give(threads)) helpers = Helpers::start(threads);
   helpers->post(job);
-  const int outer_number = std::exchange(own_number, 0);  // a helper may have helpers of its own
   work();
-  own_number = outer_number;
   helpers->withdraw(idle);
   own_helpers = std::move(helpers);
 }
+
+AsCaller::AsCaller() : outer_number_(std::exchange(own_number, 0)) {}
+AsCaller::~AsCaller() { own_number = outer_number_; }
 
 int thread_number() { return own_number; }
 

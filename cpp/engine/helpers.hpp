@@ -12,4 +12,16 @@ void work_together(int threads, const std::function<void()>& work, const std::fu
 // 0 on a calling thread, and from 1 on its helpers.
 int thread_number();
 
+// Makes a helper count as a calling thread for its lifetime, so that it can have helpers of its own.
+class AsCaller {
+ public:
+  AsCaller();
+  AsCaller(const AsCaller&) = delete;
+  AsCaller& operator=(const AsCaller&) = delete;
+  ~AsCaller();
+
+ private:
+  int outer_number_;
+};
+
 }  // namespace layersim

@@ -68,7 +68,10 @@ class Team {
   void side_by_side(Index count, double cycles, Task task) const {
     const Team workers = sized_for(cycles * static_cast<double>(count));
     const Team share = share_among(std::min<Index>(workers.size(), count));
-    workers.for_each(count, [&](Index i) { task(i, share); });
+    workers.for_each(count, [&](Index i) {
+      const AsCaller caller;
+      task(i, share);
+    });
   }
 
  private:

@@ -26,7 +26,8 @@ struct CentredKernels {
   std::vector<KernelMatrix> matrices;
   Alignment whole;
 
-  CentredKernels(const AlignmentQuery& asked, const Comparison& comparison, Call call) : query(asked), n(comparison.n) {
+  CentredKernels(AlignmentQuery asked, const Comparison& comparison, Call call)
+      : query(std::move(asked)), n(comparison.n) {
     call.budget.reserve(kernel_bytes(query, n), {"resampled_pairs", n});
     for (const Index side : {0, 1}) {
       const Layer& layer = comparison.layers[side];

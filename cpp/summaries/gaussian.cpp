@@ -191,8 +191,8 @@ class GaussianJob {
 
   // alignments_from(first) gives those of the kernels from `first` on.
   template <class AlignmentsFrom>
-  std::vector<Alignments> split(std::span<const Kernel> all, const Values& exact,
-                                AlignmentsFrom alignments_from) const {
+  [[nodiscard]] std::vector<Alignments> split(std::span<const Kernel> all, const Values& exact,
+                                              AlignmentsFrom alignments_from) const {
     return each_below(std::ssize(bandwidths_.values), [&](Index width) {
       const Index first = width * count_;
       Alignments found = alignments_from(first);

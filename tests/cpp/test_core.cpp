@@ -296,6 +296,22 @@ void test_threads_run_together() {
   expect(numbers == (1U << threads) - 1, "four threads run together");
 }
 
+// A task's scratch space goes by its threads' numbers, which must count from 0 on whatever thread it runs.
+void test_tasks_side_by_side() {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  std::atomic<int> begun = 0;
+  std::atomic<bool> numbered = true;
+  Interruption interruption;
+  Team(6, interruption).side_by_side(3, 1e9, [&](Index /*task*/, Team share) {
+    for (++begun; begun < 3 && std::chrono::steady_clock::now() < deadline;) std::this_thread::yield();
+    if (thread_number() != 0) numbered = false;
+    share.for_each(50, [&](Index /*part*/) {
+      if (thread_number() >= share.size()) numbered = false;
+    });
+  });
+  expect(numbered, "tasks side by side number their own threads");
+}
+
 void test_default_threads() {
   set_offered_threads(1000);
   expect(default_threads() == 1000, "the threads on offer are the default");
@@ -324,6 +340,7 @@ void test_all() {
   test_exponential();
   test_failure_leaves_the_team();
   test_threads_run_together();
+  test_tasks_side_by_side();
   test_default_threads();
 }
 
