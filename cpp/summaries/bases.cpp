@@ -23,6 +23,13 @@ Values eigenvalues(const Spectrum& spectrum) {
   return each(spectrum.values(), [](double value) { return std::max(value, 0.); });
 }
 
+// Rounding turns the leading eigenvectors towards the others in proportion to the square of this. It is the condition
+// number of those that are kept, unless the next value is close to the last of them.
+double condition_of(const Values& squares, Index kept) {
+  const double gap = squares[kept - 1] - (kept < std::ssize(squares) ? squares[kept] : 0);
+  return std::sqrt(squares[0] / std::max(gap, square(double_rounding) * squares[0]));
+}
+
 Index resolved(const Values& squares) {
   return std::ranges::count_if(squares, [&](double each) { return each > square(moment_resolution) * squares[0]; });
 }
@@ -173,7 +180,7 @@ void BasisFinder::whiten_moments(Team team) {
     const Values squares = eigenvalues(spectrum);
     const Index rank = kept(squares, reduction.cut, n());
     quick = {whitening(spectrum.leading_vectors(rank, tolerances_.basis, team), squares, rank, 0, scales_),
-             std::sqrt(squares[0] / squares[rank - 1])};
+             condition_of(squares, rank)};
   }
   basis_.weights = std::move(quick->weights);
   basis_.condition = quick->condition;
@@ -256,7 +263,7 @@ void BasisFinder::decompose_gram(Team team) {
   cut_ = reduction.orthonormal() ? reduction.cut : Cut{data_resolution};
   const bool inexact =
       reduction.orthonormal()
-          ? values_[kept(values_, cut_, n()) - 1] * accuracy < double_rounding * values_[0] ||
+          ? condition_of(values_, kept(values_, cut_, n())) > tolerances_.most_condition() ||
                 cut_.rtol < moment_resolution
           : std::sqrt(values_[n() - 2] / values_[0]) * accuracy < sum_margin && accuracy < moment_resolution;
   reads_again_ = inexact && framed_.in_memory();

@@ -18,13 +18,16 @@ Needs needs_of(const Query& query) {
 }
 
 Comparison Comparison::of_stream(std::shared_ptr<const Totals> totals, std::vector<Pair> pairs, bool in_double) {
+  // A few rows are all held as they came, and can be read again like any others.
+  const bool has_rows = totals->moments.n == 0;
   const auto shape_of = [&](Index i) {
-    const Index width = totals->held_rows() > 0 ? totals->held[i].columns : totals->moments.layers[i].width();
-    return Layer{.rows = totals->rows(), .columns = width, .number = i, .narrow = !in_double};
+    if (has_rows) return Layer::owning({totals, &totals->held.at(i)}, i);
+    return Layer{
+        .rows = totals->rows(), .columns = totals->moments.layers[i].width(), .number = i, .narrow = !in_double};
   };
   Comparison comparison(each_below(totals->blocks().list().back()[1] + 1, shape_of), std::move(pairs), in_double);
   if (comparison.blocks.list() != totals->blocks().list()) throw std::invalid_argument("the totals are of other pairs");
-  comparison.totals = std::move(totals);
+  if (!has_rows) comparison.totals = std::move(totals);
   return comparison;
 }
 

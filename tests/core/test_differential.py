@@ -107,8 +107,46 @@ def test_rare_cases_need_no_excuse(case):
     assert evaluate(case).status == "scored"
 
 
-# Their errors are just over the tolerance, and rounding the moments afresh moves them by just under it.
+# Streams on the edge of what their moments settle.
 BARELY_UNSETTLED = [
+    Case(
+        measure=Measure(name="regression_r2", options={}),
+        n=14,
+        x=Layer(width=91, kind="one repeated factor", dtype="float32", layout="C", offset=0.0, scale=1.0, outlier=None),
+        y=Layer(
+            width=91,
+            kind="one repeated factor",
+            dtype="float32",
+            layout="every other",
+            offset=0.0,
+            scale=1.0,
+            outlier="row",
+        ),
+        relation="same noise",
+        sort=False,
+        interface="merged streams",
+        batch=12,
+        threads=2,
+        precision=None,
+        seed=639498792,
+        memory=None,
+    ),
+    Case(
+        measure=Measure(name="svcca_r2", options={"components": 3}),
+        n=81,
+        x=Layer(width=52, kind="heavy rows", dtype="int16", layout="every other", offset=0.0, scale=1.0, outlier=None),
+        y=Layer(
+            width=17, kind="nearly orthogonal rows", dtype="int16", layout="C", offset=0.0, scale=1.0, outlier="row"
+        ),
+        relation="same noise",
+        sort=False,
+        interface="stream",
+        batch=7,
+        threads=1,
+        precision=None,
+        seed=454284096,
+        memory=None,
+    ),
     Case(
         measure=Measure(name="svcca_r2", options={"components": 3}),
         n=8,
@@ -155,5 +193,5 @@ BARELY_UNSETTLED = [
 
 
 @pytest.mark.parametrize("case", BARELY_UNSETTLED, ids=lambda case: case.measure.name)
-def test_a_stream_that_barely_misses_declines(case):
+def test_a_stream_on_the_edge_is_right_or_declines_with_reason(case):
     assert evaluate(case).status != "failed"

@@ -286,3 +286,9 @@ def test_nan_in_a_batch_stored_by_columns_is_refused():
     with pytest.raises(ValueError, match="NaN at row 50, column 3"):
         stream.update(x[100:], y[100:])
     assert stream.n == 100
+
+
+def test_a_few_rows_are_scored_as_arrays_would_be(rng):
+    strong, weak, noise = rng.standard_normal((3, 8, 1))
+    x, y = weak + noise / 2, np.c_[strong, strong + 8e-7 * weak]
+    assert streamed(x, y, 3).compare("cca", rtol=1e-7)[0, 0] == pytest.approx(ls.cca(x, y, rtol=1e-7).mean, abs=1e-12)

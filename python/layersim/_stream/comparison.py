@@ -25,7 +25,7 @@ _ROUNDING = 4e-16  # of a moment, relative to its columns' lengths; a few times 
 # The size of each trial's errors, in those. Errors of the true size show the solver's own rounding too, but they often
 # cancel exactly, which larger ones do not.
 _MAGNIFICATIONS = (1, 32, 1, 1, 1, 32)
-_MARGIN = 3  # the true error is one more draw, and may be the largest
+_MARGIN = 10  # the true error is one more draw, and one in which repeated columns err together
 _LEAST_GAP, _USUAL_GAP = 1e-5, 0.1  # PWCCA magnifies errors by the inverse of the gaps between correlations
 _MOST_DOUBLE_CONDITION = 1e4  # up to which float64 input keeps its finer promise
 _PLAINLY_SETTLED = 1e-3  # of the tolerance: a score that moves less twice needs no more trials
