@@ -3,6 +3,7 @@
 
 #include "bindings/bindings.hpp"
 #include "reductions/centring.hpp"
+#include "solve/symmetric.hpp"
 #include "summaries/neighbors.hpp"
 
 namespace layersim {
@@ -14,6 +15,30 @@ auto with_layers(const py::sequence& objects, py::handle passes, const py::tuple
   require(!layers.empty(), "expected some layers");
   for (const Layer& layer : layers) require(layer.rows == layers[0].rows, "the layers differ in rows");
   return run(settings, passes, [&](Call call) { return work(layers, call); });
+}
+
+// For each symmetric matrix, its eigenvalues in decreasing order and its eigenvectors in columns.
+py::list eigenpairs(const std::vector<Contiguous<double>>& arrays, int threads) {
+  std::vector<Matrix> matrices = each(arrays, [](py::handle array) { return copy_of(view_of(borrowed(array))); });
+  double cycles = 0;
+  for (const Matrix& matrix : matrices) {
+    require(matrix.rows == matrix.columns && !matrix.empty(), "expected square matrices");
+    require(std::isfinite(total(each_below(matrix.rows, [&](Index i) { return total(matrix[i]); }))),
+            "expected finite matrices");
+    cycles = std::max(cycles, decomposition_cycles(matrix.rows, matrix.rows));
+  }
+  std::vector<Values> values(matrices.size());
+  run(threads, [&](Team team) {
+    team.side_by_side(std::ssize(matrices), cycles, [&](Index k, Team share) {
+      const Spectrum spectrum(std::move(matrices[k]), share);
+      values[k] = spectrum.values();
+      matrices[k] = spectrum.all_vectors(share);
+    });
+  });
+  py::list pairs;
+  for (std::size_t k = 0; k < values.size(); ++k)
+    pairs.append(py::make_tuple(to_numpy(values[k]), to_numpy(std::move(matrices[k]))));
+  return pairs;
 }
 
 }  // namespace
@@ -50,6 +75,7 @@ void bind_matrices(py::module_& module) {
                  return call.passes.outliers(x[0], effective_share, call.team);
                });
              });
+  module.def("eigenpairs", eigenpairs);
   module.def("centre_matrix", [](py::handle array, bool debiased, int threads) {
     const Matrix matrix = borrowed(array);
     require(matrix.rows == matrix.columns && matrix.stride == matrix.columns, "expected a contiguous square");

@@ -6,6 +6,7 @@
 
 #include <limits>
 
+#include "engine/accumulate.hpp"
 #include "kernels/simd.hpp"
 #include "solve/rotations.hpp"
 #include "solve/tolerances.hpp"
@@ -215,12 +216,39 @@ void Spectrum::reflect_back(double* lanes_of_vectors, const Matrix& result, Inde
   for (Index i = 0; i < n; ++i) store(result.row(i) + first_column, vectors[i]);
 }
 
-Matrix Spectrum::leading_vectors(Index count, double accuracy, Team team) const {
+bool Spectrum::separates(Index count, double accuracy) const {
   for (Index k = 1; k <= count && k < std::ssize(values_); ++k) {
     const double gap = values_[k - 1] - std::max(values_[k], 0.);
-    if (!(gap * accuracy > double_rounding * values_[0])) return rotated_vectors(count, team);
+    if (!(gap * accuracy > double_rounding * values_[0])) return false;
   }
-  return separate_vectors({0, count}, team);
+  return true;
+}
+
+Matrix Spectrum::leading_vectors(Index count, double accuracy, Team team) const {
+  return separates(count, accuracy) ? separate_vectors({0, count}, team) : rotated_vectors(count, team);
+}
+
+// Vectors that were found on their own lean towards each other by the rounding over their gap. Taking that out moves
+// their residuals by only the rounding, and each step of V(3I − VᵀV) / 2 squares what is left of it.
+Matrix Spectrum::all_vectors(Team team) const {
+  constexpr Index fewest_rows = 128;  // below which rotations are as quick
+  constexpr double most_lean = 1e-5, last_lean = 1e-9;
+  constexpr int most_steps = 3;
+  const Index n = reflectors_.rows;
+  if (n < fewest_rows || !separates(n, most_lean)) return rotated_vectors(n, team);
+  Matrix vectors = separate_vectors({0, n}, team);
+  for (int step = 0; step < most_steps; ++step) {
+    const Matrix correction = product(vectors, vectors, team);
+    double lean = 0;
+    for (Index i = 0; i < n; ++i) {
+      correction(i, i) -= 1;
+      for (double& entry : correction[i]) lean = std::max(lean, std::abs(std::exchange(entry, -entry / 2)));
+      correction(i, i) += 1;
+    }
+    vectors = times(vectors, correction, team);
+    if (lean <= last_lean) return vectors;
+  }
+  return rotated_vectors(n, team);
 }
 
 Matrix Spectrum::rotated_vectors(Index count, Team team) const {

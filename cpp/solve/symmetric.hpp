@@ -31,13 +31,15 @@ class Spectrum {
   // The first `count` eigenvectors, in columns, orthogonal to within `accuracy`.
   [[nodiscard]] Matrix leading_vectors(Index count, double accuracy, Team team) const;
   // All of them, orthogonal to within rounding however their values cluster.
-  [[nodiscard]] Matrix all_vectors(Team team) const { return rotated_vectors(reflectors_.rows, team); }
+  [[nodiscard]] Matrix all_vectors(Team team) const;
   // These ones, each found on its own. That is quickest, but two of them are orthogonal only to the rounding of the
   // largest value over the gap between theirs. The caller must see that this is enough.
   [[nodiscard]] Matrix separate_vectors(Range wanted, Team team) const;
 
  private:
   void tridiagonalise(Team team);
+  // Whether the first `count` separate vectors are orthogonal to within `accuracy`.
+  [[nodiscard]] bool separates(Index count, double accuracy) const;
   [[nodiscard]] Matrix rotated_vectors(Index count, Team team) const;
   // Turns eigenvectors of the tridiagonal form, one in each lane, into these columns of the result.
   void reflect_back(double* lanes_of_vectors, const Matrix& result, Index first_column) const;

@@ -185,9 +185,9 @@ std::vector<MedianSearch> MedianSearch::start(Grams& grams, Call call) {
     groups = Groups::of_about(n / groups_wanted, n);
     job.tiling.group = groups.size;
     job.filters = each(searches, [](const MedianSearch& search) {
-      DistanceFilter filter = search.filter;
-      filter.thinning = thinning_for(as_real(filter.thinning) / denser);
-      return filter;
+      DistanceFilter denser_filter = search.filter;
+      denser_filter.thinning = thinning_for(as_real(search.filter.thinning) / denser);
+      return denser_filter;
     });
     std::vector<DistanceCounts> counts = grams.sums(job, call).counts;
     for (Index i = 0; i < grams.size(); ++i) searches[i].narrow(counts[i], groups);

@@ -178,8 +178,10 @@ void test_svd(Index rows, Index columns, const char* name, double (*value)(Index
 }
 
 void test_svds(Team team) {
-  for (const auto [rows, columns] : {Pair{1, 1}, {2, 5}, {70, 70}, {150, 33}, {33, 150}}) {
+  for (const auto [rows, columns] : {Pair{1, 1}, {2, 5}, {70, 70}, {150, 33}, {33, 150}, {160, 140}}) {
     test_svd(rows, columns, "equal", [](Index) { return 1.; }, team);
+    test_svd(
+        rows, columns, "paired", [](Index k) { return std::pow(0.99, k - k % 2) * (1 - 1e-9 * as_real(k)); }, team);
     test_svd(rows, columns, "graded", [](Index k) { return std::pow(0.3, k); }, team);
     test_svd(
         rows, columns, "clustered", [](Index k) { return std::pow(1e-4, k / 10) * (1 - 1e-14 * as_real(k)); }, team);

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from layersim._config import threads
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._inputs.arrays import loaded, to_array
 from layersim._inputs.labels import axes_of
 from layersim._inputs.layer import Layer
 from layersim._inputs.order import Along, check_order
 from layersim._measures import options
+from layersim._native import core
+from layersim._types import Floats
 from layersim.compat import _covariance
 from layersim.compat._blas import blas_for
 
@@ -124,18 +127,28 @@ def solve(xx: Matrix, xy: Matrix, yy: Matrix, epsilon: float) -> Solution | None
     if tuple(counts) != xy.shape:
         xx, xy, yy = xx[np.ix_(kept[0], kept[0])], xy[np.ix_(*kept)], yy[np.ix_(kept[1], kept[1])]
     own = [block + epsilon * np.eye(len(block)) for block in (xx, yy)]
+    spectra = _eigenpairs(own)
     with blas_for(25.0 * max(counts) ** 3):
-        (x_root, x_rank), (y_root, y_rank) = map(_inverse_root, own)
+        (x_root, x_rank), (y_root, y_rank) = map(_inverse_root, own, spectra, strict=True)
         # LAPACK's, like the original's, so that the vectors come with the same signs.
         u, values, vh = np.linalg.svd(x_root @ xy @ y_root)
     values[min(x_rank, y_rank) :] = 0
     return Solution(kept, (x_root, y_root), (x_rank, y_rank), u, np.minimum(values, 1), vh)
 
 
-def _inverse_root(covariance: Matrix) -> tuple[Matrix, int]:
+def _eigenpairs(covariances: list[Matrix]) -> list[tuple[Floats, Matrix]]:
+    """In any order. The core finds those of real matrices side by side, given entries of about 1."""
+    peaks = [float(np.abs(each.diagonal()).max()) for each in covariances]
+    if any(each.dtype.kind == "c" for each in covariances) or not all(0 < peak < np.inf for peak in peaks):
+        return list(map(np.linalg.eigh, covariances))
+    spectra = core.eigenpairs([each / peak for each, peak in zip(covariances, peaks, strict=True)], threads())
+    return [(values * peak, vectors) for (values, vectors), peak in zip(spectra, peaks, strict=True)]
+
+
+def _inverse_root(covariance: Matrix, spectrum: tuple[Floats, Matrix]) -> tuple[Matrix, int]:
     """The symmetric matrix that whitens a covariance as far as its rank goes, and that rank."""
-    values, vectors = np.linalg.eigh(covariance)
-    if values[0] > _WELL_CONDITIONED * values[-1]:
+    values, vectors = spectrum
+    if values.min() > _WELL_CONDITIONED * values.max():
         half = vectors / np.sqrt(np.sqrt(values))
         return half @ half.conj().T, len(values)
     # A small eigenvalue may belong to a quiet neuron or to a dependence among neurons, and only the correlations tell
