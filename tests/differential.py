@@ -231,7 +231,7 @@ def draw_case(source, size):
         threads=source.choice([1, 2, 2, 3, 8]),
         precision="double" if source.random() < 0.05 else None,
         seed=source.randrange(2**31),
-        memory=None if source.random() < 0.5 else "1GB",
+        memory=None if source.random() < 0.5 else "4GB",
     )
 
 
