@@ -143,19 +143,21 @@ BoundComparison of_totals(const py::object& totals, const py::sequence& noise, s
   return bound;
 }
 
-// For each layer of the first pair, its statistics and its weights.
-py::tuple canonical_weights(BoundComparison& self, const Query& query, const py::tuple& settings) {
+// Gives a function of the settings, which finds the statistics and the weights of each layer of the first pair. It does
+// not keep the comparison.
+py::cpp_function canonical_weights(BoundComparison& self, const Query& query, const py::tuple& settings) {
   const Pair pair = self.comparison.pairs[0];
-  std::shared_ptr<const Subspaces> subspaces;
-  std::array<Matrix, 2> weights = self.run(settings, [&](Call call) {
-    subspaces = Subspaces::of(std::get<SubspaceQuery>(query.summary), self.comparison, call);
-    require(subspaces->defines(pair), "the pair has no correlations");
-    return subspaces->canonical_weights(pair, call);
+  auto subspaces = self.run(settings, [&](Call call) {
+    return Subspaces::of(std::get<SubspaceQuery>(query.summary), self.comparison, call);
   });
-  const auto side = [&](Index i) {
-    return py::make_tuple(layersim::to_python(subspaces->basis(pair, i).columns), to_numpy(std::move(weights[i])));
-  };
-  return py::make_tuple(side(0), side(1));
+  require(subspaces->defines(pair), "the pair has no correlations");
+  return {[pair, bases = std::move(subspaces), passes = self.passes](const py::tuple& now) {
+    std::array<Matrix, 2> weights = run(now, passes, [&](Call call) { return bases->canonical_weights(pair, call); });
+    const auto side = [&](Index i) {
+      return py::make_tuple(layersim::to_python(bases->basis(pair, i).columns), to_numpy(std::move(weights[i])));
+    };
+    return py::make_tuple(side(0), side(1));
+  }};
 }
 
 void require_resident_pair(const Comparison& comparison) {

@@ -46,12 +46,18 @@ Matrix with_features(const Basis& basis, Matrix variables, Call call) {
   call.budget.reserve(2 * double_bytes * as_real(basis.layer.columns, variables.columns),
                       {"weights", basis.layer.columns});
   const Layer both[] = {basis.layer, Layer::owning(std::make_shared<Matrix>(std::move(variables)), basis.layer.number)};
-  const Moments moments = call.passes.totals({RowPass::Kind::exact, Blocks({{0, 1}})}, both, call).moments;
+  constexpr const char* modified = "a layer was modified after the call, and its weights are computed on first use";
+  Moments moments;
+  try {
+    moments = call.passes.totals({RowPass::Kind::exact, Blocks({{0, 1}})}, both, call).moments;
+  } catch (const Undefined&) {
+    throw std::runtime_error(modified);
+  }
   const std::vector<int> steps = steps_between(moments.layers[0], basis.columns);
   const double rounding = tolerances(true).score * basis.columns.trace();
   for (Index j = 0; j < basis.layer.columns; ++j) {
     if (!(std::abs(std::ldexp(moments.layers[0].squares[j], 2 * steps[j]) - basis.columns.squares[j]) <= rounding))
-      throw std::runtime_error("a layer was modified after the call, and its weights are computed on first use");
+      throw std::runtime_error(modified);
   }
   return shifted_block(moments.block(0, 1), steps, moments.layers[1].exponents);
 }

@@ -101,6 +101,12 @@ Subspaces::Subspaces(const SubspaceQuery& query, bool in_double, Comparison& com
     if (basis.dimension > 0) comparison.note_dimension(basis.layer.number, basis.dimension);
   }
   cross_stand_ins(comparison.pairs, call);
+  // These may outlive the comparison, for the weights, and only a wide layer's weights read its rows.
+  for (Basis& basis : bases_) {
+    if (basis.scores) continue;
+    basis.layer.handle = nullptr;
+    if (basis.stand_in) basis.stand_in->handle = nullptr;
+  }
 }
 
 void Subspaces::find_bases(std::vector<BasisFinder> finders, const Comparison& comparison, Call call) {

@@ -10,7 +10,7 @@ import numpy as np
 
 from layersim._compare import pair_layers, screened_pair
 from layersim._comparison import Comparison
-from layersim._config import threads
+from layersim._config import Settings, settings, threads
 from layersim._inputs import Layer, check_same_rows
 from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._measures.scorer import Scorer
@@ -43,7 +43,7 @@ class CCA:
         self,
         correlations: Floats,
         ranks: tuple[int, int],
-        solve: Callable[[], tuple[tuple[Any, Floats], ...]],
+        solve: Callable[[Settings], tuple[tuple[Any, Floats], ...]],
         columns: tuple[Columns, Columns],
     ) -> None:
         """`solve` gives each layer's statistics, and its weights in their units."""
@@ -64,7 +64,7 @@ class CCA:
     @functools.cached_property
     def _fit(self) -> list[tuple[ColumnStats, Floats]]:
         """The weights cost more than the correlations, so they wait until they are asked for."""
-        return [(ColumnStats(*stats), weights) for stats, weights in self._solve()]
+        return [(ColumnStats(*stats), weights) for stats, weights in self._solve(settings())]
 
     def _weights_of(self, side: int) -> Floats:
         stats, weights = self._fit[side]
@@ -139,6 +139,6 @@ def analyse(scorer: Scorer, x: Any, y: Any, outliers: str | None = None) -> CCA:
     layers = screened_pair(scorer, x, y, outliers)
     comparison = Comparison(layers, ONE_PAIR, [scorer])
     (summary,) = pair_summaries(comparison, scorer, screened=outliers == "drop")
-    solve = functools.partial(comparison.explained, comparison.core.canonical_weights, scorer.query)
+    solve = comparison.explained(comparison.core.canonical_weights, scorer.query)
     ranks = summary.ranks[0][0], summary.ranks[1][1]
     return CCA(summary.cells[0].values, ranks, solve, (layers[0].columns(), layers[1].columns()))

@@ -1,5 +1,7 @@
 """The options and the results of the calls on one pair."""
 
+import weakref
+
 import numpy as np
 import pytest
 from support import ALL_MEASURES, TESTS, Measure, check_everywhere, each, gradient_of, output_of, related
@@ -233,3 +235,13 @@ def test_an_analysis_that_the_first_release_pickled_opens():
         print(old.ranks)
     """
     assert output_of(script) == "(3, 2)"
+
+
+@pytest.mark.parametrize("weakest", [1, 1e-5], ids=["one pass", "two passes"])
+def test_an_analysis_does_not_keep_its_layers_alive(weakest, rng):
+    x, y = rng.standard_normal((2, 300, 4))
+    x = x * [1, 1, 1, weakest] @ rng.standard_normal((4, 4))
+    expected, alive, result = ls.cca(x, y).x_weights, weakref.ref(x), ls.cca(x, y)
+    del x
+    assert alive() is None
+    np.testing.assert_array_equal(result.x_weights, expected)
