@@ -136,9 +136,7 @@ def _plain_values(
     if titles:
         results = [Scores() for _ in summaries]
         for summary, scores in zip(summaries, results, strict=True):
-            note_caveats(summary, (0, 1), scores)
-            if scorer.measure.has_chance and not math.isnan(chance := summary.cells[0].chance):
-                scores.chance[0, 1] = chance
+            note_caveats(scorer, summary, ONE_PAIR, (0, 1), scores)
         advice.warn_of(titles, n, scorer.measure.name, *results)
     return values
 

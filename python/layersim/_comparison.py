@@ -79,19 +79,25 @@ class Comparison:
                 raise ValueError(
                     f"the {measure.name} of {first} and {second} is too large for float64: scale them down"
                 )
-            if measure.has_chance and not math.isnan(cell.chance):
-                scores.chance[pair] = cell.chance
         for i, cause, first_figure, second_figure in summary.undefined:
             scores.undefined[numbers[i]] = self.layers[i].undefined(cause, first_figure, second_figure).cause
         if any(summary.ranks):
             scores.ranks = scores.ranks or ({}, {})
             for known, ranks in zip(scores.ranks, summary.ranks, strict=True):
                 known.update({i: rank for i, rank in zip(numbers, ranks, strict=False) if rank})
-        if summary.misleads:
-            note_caveats(summary, numbers, scores)
+        note_caveats(scorer, summary, self.pairs, numbers, scores)
 
 
-def note_caveats(summary: core.Summary, numbers: Sequence[int], scores: Scores) -> None:
+def note_caveats(
+    scorer: Scorer, summary: core.Summary, pairs: Sequence[Pair], numbers: Sequence[int], scores: Scores
+) -> None:
+    """Add the chance levels, and whatever would make a score mislead."""
+    if scorer.measure.has_chance:
+        for pair, cell in zip(pairs, summary.cells, strict=True):
+            if cell is not None and not math.isnan(cell.chance):
+                scores.chance[pair] = cell.chance
+    if not summary.misleads:
+        return
     scores.misleads = True
     scores.linear_chance |= {(numbers[i], numbers[j]): level for (i, j), level in summary.linear_chance}
     scores.effective_rows |= {numbers[i]: rows for i, rows in summary.effective_rows}

@@ -24,11 +24,10 @@ _STRIPE = 256
 def prepared(scorers: Sequence[Scorer], layers: Sequence[Layer], pairs: Sequence[Pair]) -> list[Layer]:
     """The layers, with precomputed dissimilarities as square matrices. It refuses a matrix of the wrong kind."""
     layers = list(layers)
-    if not any(scorer.matrix_kind for scorer in scorers):
-        return layers
-    if any(scorer.options.get("kernel") == "precomputed" for scorer in scorers):
+    kinds = {scorer.matrix_kind for scorer in scorers}
+    if "kernel" in kinds:
         _check_kernels(layers, pairs)
-    if not any(True in dissimilarity_sides(scorer.options) for scorer in scorers):
+    if "dissimilarity matrix" not in kinds:
         return layers
     uses = {(i, is_given) for each in scorers for pair in pairs for i, is_given in _uses(pair, each.options)}
     given = sorted(i for i, is_given in uses if is_given and not layers[i].distributed)

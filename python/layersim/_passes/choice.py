@@ -23,7 +23,7 @@ def passes_for(layers: Sequence[Layer]) -> DiskPasses | None:
 
 def each_part[T](layer: Layer, function: Callable[[Layer], T]) -> list[T]:
     """The function of each run of the layer's rows, in memory and wherever they are."""
-    return (passes_for([layer]) or ON_DISK).each_part([layer], lambda part: function(part[0]))
+    return (passes_for([layer]) or ON_DISK).each_part(layer, function)
 
 
 def ask_core[T](function: Callable[..., T], layers: Sequence[Layer], *options: Any) -> T:

@@ -28,9 +28,9 @@ class DiskPasses:
         assert earlier is not None
         return earlier
 
-    def each_part[T](self, layers: Sequence[Layer], function: Callable[[Sequence[Layer]], T]) -> list[T]:
+    def each_part[T](self, layer: Layer, function: Callable[[Layer], T]) -> list[T]:
         """The function of each run of rows, in memory."""
-        return [function(part) for part in _parts(layers)]
+        return [function(part) for (part,) in _parts([layer])]
 
     def resident(self, layer: Layer) -> Layer:
         return layer.resident()
