@@ -90,6 +90,10 @@ void run_released(int threads, const std::function<void(Team)>& work);
 // The same under a `layersim._config.Settings`. `passes` is None if every layer is in memory.
 void run_released(const py::tuple& settings, py::handle passes, const std::function<void(Call)>& work);
 
+inline py::tuple to_python(Forecast forecast) {
+  return py::make_tuple(forecast.terms, forecast.seconds, forecast.tolerance, forecast.seconds_with_it);
+}
+
 bool asks_for_double(const py::tuple& settings);
 
 template <class Argument, class Work, class... Setup>
@@ -120,6 +124,12 @@ std::shared_ptr<const Transform> transform_from(py::handle object);
 // They borrow the tuple's matrices.
 Totals totals_from(py::handle object);
 
+// sketches.cpp: each crosses as the fields of a `layersim._passes.totals.Sketch`.
+
+py::list to_python(std::span<const Sketch> sketches);
+// They keep the objects' directions alive.
+std::vector<Sketch> sketches_from(const py::sequence& objects);
+
 // foreign_passes.cpp
 
 // For layers that are not in memory, it calls a `DiskPasses` or `ClusterPasses` of `layersim._passes`.
@@ -129,6 +139,7 @@ void bind_calls(py::module_& module);
 void bind_rows(py::module_& module);
 void bind_inbox(py::module_& module);
 void bind_parts(py::module_& module);
+void bind_sketches(py::module_& module);
 void bind_queries(py::module_& module);
 void bind_summaries(py::module_& module);
 void bind_matrices(py::module_& module);

@@ -46,9 +46,9 @@ class PythonHost final : public Host {
     const WithGil gil;
     host_module.attr("admit")(bytes, need.name, need.first, need.second, divisible);
   }
-  void open_progress(double terms, const char* stage) override {
+  void open_progress(Forecast forecast, const char* stage) override {
     const WithGil gil;
-    host_module.attr("open_bar")(terms, stage);
+    host_module.attr("open_bar")(to_python(forecast), stage);
   }
   void close_progress() noexcept override {
     const WithGil gil;

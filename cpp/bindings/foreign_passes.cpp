@@ -6,8 +6,8 @@
 namespace layersim {
 namespace {
 
-constexpr std::string_view pass_names[] = {"exact",        "biased_cka",     "debiasable",
-                                           "column_stats", "inner_products", "noise"};
+constexpr std::string_view pass_names[] = {"exact",          "biased_cka", "debiasable", "column_stats",
+                                           "inner_products", "noise",      "sketched"};
 
 template <class Enum, std::size_t N>
 std::string_view name_of(Enum value, const std::string_view (&names)[N]) {
@@ -122,9 +122,11 @@ class ForeignPasses final : public Passes {
       objects.append(to_python(layer, call.team));
       transforms.append(layersim::to_python(layer.transform));
     }
-    const py::tuple job = py::make_tuple(name_of(pass.kind, pass_names), pass.blocks.list(),
-                                         name_of(pass.geometry, geometry_names), transforms);
-    const double entries = pass.kind == RowPass::Kind::inner_products ? 0 : pass.blocks.entries(widths_of(layers));
+    const py::tuple job =
+        py::make_tuple(name_of(pass.kind, pass_names), pass.blocks.list(), name_of(pass.geometry, geometry_names),
+                       transforms, layersim::to_python(pass.sketches));
+    const std::vector<Index> widths = pass.sketches.empty() ? widths_of(layers) : widths_of(pass.sketches);
+    const double entries = pass.kind == RowPass::Kind::inner_products ? 0 : pass.blocks.entries(widths);
     const py::object totals = passes_.attr("totals")(job, objects, sizeof(double) * entries);
     return totals_from(totals).copy();
   }
@@ -181,8 +183,13 @@ py::tuple totals_of_part(const py::tuple& job, const py::sequence& objects, py::
                          const py::tuple& settings) {
   const RowPass pass{named<RowPass::Kind>(job[0].cast<std::string_view>(), pass_names),
                      Blocks(job[1].cast<std::vector<Pair>>()),
-                     named<Geometry>(job[2].cast<std::string_view>(), geometry_names)};
+                     named<Geometry>(job[2].cast<std::string_view>(), geometry_names), sketches_from(job[4])};
   std::vector<Layer> layers = part_from(objects);
+  const auto fits = [](const Layer& x, const Sketch& s) {
+    return x.columns == s.features() || x.columns == s.coordinates();
+  };
+  require(pass.kind != RowPass::Kind::sketched || std::ranges::equal(layers, pass.sketches, fits),
+          "the sketches are of other layers");
   require(within(pass.blocks.list(), std::ssize(layers)), "a block is out of range");
   const auto transforms = job[3].cast<py::sequence>();
   for (std::size_t i = 0; i < transforms.size(); ++i) layers.at(i).transform = transform_from(transforms[i]);

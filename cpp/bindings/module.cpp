@@ -33,6 +33,7 @@ void bind(py::module_& module) {
   bind_rows(module);
   bind_inbox(module);
   bind_parts(module);
+  bind_sketches(module);
   bind_queries(module);
   bind_summaries(module);
   bind_matrices(module);

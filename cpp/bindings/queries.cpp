@@ -10,7 +10,7 @@ namespace {
 using namespace py::literals;
 
 Query ask_alignments(std::string_view kernel, bool debiased, const Values& bandwidths, bool relative,
-                     const std::array<std::string, 2>& metrics, bool ranked, bool normalised) {
+                     const std::array<std::string, 2>& metrics, bool ranked, bool normalised, bool rooted) {
   using Kind = AlignmentQuery::Kind;
   const auto kind =
       named<Kind>(kernel, {"linear", "rbf", "precomputed", "distance", "gradient", "dissimilarity", "features"});
@@ -19,7 +19,7 @@ Query ask_alignments(std::string_view kernel, bool debiased, const Values& bandw
   require(kind == Kind::dissimilarity || (!ranked && geometry == std::array<Geometry, 2>{}),
           "only dissimilarities take ranks or metrics");
   require(!debiased || (kind != Kind::distance && kind < Kind::dissimilarity), "this kernel cannot be debiased");
-  return {AlignmentQuery{kind, debiased, {bandwidths, relative}, geometry, ranked, normalised}};
+  return {AlignmentQuery{kind, debiased, {bandwidths, relative}, geometry, ranked, normalised, rooted}};
 }
 
 Query ask_subspaces(std::string_view figure, std::string_view whitened, double rtol, double ridge,
@@ -51,9 +51,15 @@ void bind_queries(py::module_& module) {
       .def(
           "with_caveats",
           [](const Query& self, bool own_chance, bool inflates, bool weighs_by_length) {
-            return Query{self.summary, own_chance, inflates, weighs_by_length};
+            return Query{self.summary, own_chance, inflates, weighs_by_length, self.tolerance};
           },
           "own_chance"_a, "inflates"_a, "weighs_by_length"_a)
+      .def("within",
+           [](Query self, double allowed, std::uint64_t seed) {
+             self.tolerance = {allowed, seed};
+             return self;
+           })
+      .def_property_readonly("serves_sketches", serves_sketches)
       .def_property_readonly("needs", [](const Query& self) {
         return std::array{"norms", "blocks", "samples"}[static_cast<int>(needs_of(self))];
       });
@@ -61,7 +67,7 @@ void bind_queries(py::module_& module) {
   module.def("moments", [] { return Query{MomentQuery{}}; });
   module.def("alignments", ask_alignments, "kernel"_a, py::kw_only(), "debiased"_a = false, "bandwidths"_a = Values(),
              "relative"_a = true, "metrics"_a = std::array<std::string, 2>{"euclidean", "euclidean"},
-             "ranked"_a = false, "normalised"_a = true);
+             "ranked"_a = false, "normalised"_a = true, "rooted"_a = false);
   module.def("subspaces", ask_subspaces, "figure"_a, py::kw_only(), "whitened"_a = "both", "rtol"_a = Cut().rtol,
              "ridge"_a = 0., "variance"_a = py::none(), "components"_a = py::none());
   module.def("neighbors", ask_neighbors, py::kw_only(), "k"_a, "metric"_a = "euclidean", "per_sample"_a = false,

@@ -2,6 +2,7 @@
 #include "bindings/bindings.hpp"
 #include "resampling/resampling.hpp"
 #include "summaries/caveats.hpp"
+#include "summaries/forecast.hpp"
 #include "summaries/subspaces.hpp"
 
 namespace layersim {
@@ -71,7 +72,8 @@ py::list to_python(std::vector<Summary> summaries) {
     const auto undefined =
         each(notes.undefined, [](const Undefined& u) { return std::tuple(u.layer, u.cause, u.first, u.second); });
     list.append(record<Summary>(to_python(std::move(summary.cells)), undefined, notes.ranks, notes.conditions,
-                                notes.misleads, notes.linear_chance, notes.effective_rows, notes.outliers));
+                                notes.misleads, notes.linear_chance, notes.effective_rows, notes.outliers,
+                                notes.errors));
   }
   return list;
 }
@@ -133,12 +135,16 @@ BoundComparison of_layers(const py::sequence& layers, const py::sequence& gradie
   return bound;
 }
 
-BoundComparison of_totals(const py::object& totals, const py::sequence& noise, std::vector<Pair> pairs,
-                          const std::vector<Query>& queries, bool in_double) {
+BoundComparison of_totals(const py::object& totals, const py::sequence& noise, const py::sequence& sketches,
+                          std::vector<Pair> pairs, const std::vector<Query>& queries, bool in_double) {
   BoundComparison bound{
       Comparison::of_stream(std::make_shared<Totals>(totals_from(totals)), std::move(pairs), in_double), py::none(),
       totals};
   bound.comparison.noise = each(noise, [](py::handle squares) { return vector_of<double>(squares); });
+  bound.comparison.sketches = sketches_from(sketches);
+  require(sketches.empty() ||
+              (bound.comparison.totals && widths_of(bound.comparison.sketches) == widths_of(bound.comparison.layers)),
+          "the totals are of other sketches");
   bound.comparison.shared = shared_needs(queries);
   return bound;
 }
@@ -204,9 +210,10 @@ void bind_summaries(py::module_& module) {
       {"n", "rank", "first_trace", "second_trace", "squared_norm", "nuclear_norm", "values", "weights", "chance"});
   bind_record<SharedNeighbors>(module, "SharedNeighbors", {"n", "k", "shared", "counts", "chance"});
   bind_record<GraphSpectra>(module, "GraphSpectra", {"first", "second"});
-  bind_record<Summary>(
-      module, "Summary",
-      {"cells", "undefined", "ranks", "conditions", "misleads", "linear_chance", "effective_rows", "outliers"});
+  bind_record<Summary>(module, "Summary",
+                       {"cells", "undefined", "ranks", "conditions", "misleads", "linear_chance", "effective_rows",
+                        "outliers", "errors"});
+  module.attr("long_work") = Progress::long_work;
   module.attr("high_chance") = high_chance;
   module.attr("moment_resolution") = moment_resolution;
   module.def("tolerance", [](bool in_double) { return tolerances(in_double).score; });
@@ -215,6 +222,7 @@ void bind_summaries(py::module_& module) {
   py::class_<BoundComparison>(module, "Comparison", py::module_local())
       .def_static("of_layers", of_layers)
       .def_static("of_totals", of_totals)
+      .def_property_readonly("in_double", [](const BoundComparison& self) { return self.comparison.in_double; })
       .def("summarise",
            [](BoundComparison& self, const Query& query, const py::tuple& settings) {
              return to_python(self.run(settings, [&](Call call) { return summarise(query, self.comparison, call); }));
@@ -231,6 +239,12 @@ void bind_summaries(py::module_& module) {
       .def("shuffles", shuffles)
       .def("resamples", resamples);
 
+  module.def("forecast", [](const Query& query, Index n, const std::vector<Index>& widths,
+                            const std::vector<Pair>& pairs, bool in_double, int threads) {
+    require(n > 1 && !pairs.empty() && within(pairs, std::ssize(widths)), "expected rows, and pairs of the layers");
+    return layersim::to_python(run(
+        threads, [&](Team team) { return forecast(query, {n, widths, Blocks::with_own(pairs), in_double}, team); }));
+  });
   module.def("admit", [](const Query& query, Index n, Pair widths, bool at_least, const py::tuple& settings) {
     run(settings, py::none(), [&](Call call) { admit(query, n, widths, at_least, call); });
   });

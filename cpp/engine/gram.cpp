@@ -162,6 +162,7 @@ void for_each_round(std::span<Gram* const> layers, Tiling tiling, Team team,
         Range columns{std::max({rows.begin, column_band.begin, tiling.split}), column_band.end};
         if (tiling.group > 0) columns.end = std::min(columns.end, round_up(rows.end, tiling.group));
         if (tiling.split > 0 && rows.begin >= tiling.split) return;
+        if (tiling.queries > 0 && rows.begin >= tiling.queries) return;
         for_each_piece(columns, length, [&](Range piece) { runs.push_back({rows, piece}); });
       });
       if (runs.empty() || !wanted) return;

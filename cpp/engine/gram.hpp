@@ -82,8 +82,9 @@ class Gram {
 // Which tiles to visit. Each figure is a multiple of the tile's side.
 struct Tiling {
   Index band;
-  Index group = 0;  // if set, only pairs within each group of this many consecutive samples
-  Index split = 0;  // if set, only pairs with one sample before this and the other not
+  Index group = 0;    // if set, only pairs within each group of this many consecutive samples
+  Index split = 0;    // if set, only pairs with one sample before this and the other not
+  Index queries = 0;  // if set, only pairs with a sample before this, which may be any number
 };
 
 // A row of tiles, which is one thread's task.

@@ -4,6 +4,7 @@
 #include "engine/framing.hpp"
 #include "plan/blocks.hpp"
 #include "plan/budget.hpp"
+#include "plan/tolerance.hpp"
 #include "reductions/block_sums.hpp"
 #include "reductions/elementwise.hpp"
 
@@ -17,6 +18,7 @@ struct Call {
   Budget& budget;
   Passes& passes;
   bool in_double;  // whatever the layers' types
+  Tolerance tolerance{};
 };
 
 // Why a layer has no score: the name of a message, and the figures in it.

@@ -9,6 +9,32 @@ namespace {
 
 bool all_zero(std::span<const double> values) { return std::ranges::max(values) == 0; }
 
+// No `queries` stands for all the samples.
+NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order, Index queries,
+                     Call call, Constant constant) {
+  const Index n = layer.rows;
+  const Index listed = queries > 0 ? queries : n;
+  const GramOptions options{.extra_bytes = reserve_search(listed, k, call.budget)};
+  const std::vector<std::int32_t> indices(order.begin(), order.end());
+  const Layer points = framed_here(std::ranges::is_sorted(order) ? layer : layer.take(order), geometry, call.team);
+
+  return climb(screening_rung(n, layer.columns), [&](Arithmetic rung) {
+    LocalGrams grams({&points, 1}, rung, options, call);
+    NeighborLists lists{k, std::vector<std::int32_t>(listed * k), 0, queries > 0 ? n : 0};
+    const Progress progress(call.budget, as_real(listed, n - listed / 2, layer.columns), "neighbours");
+    const auto ties = nearest_neighbors(grams.gram(0), {.band = grams.band(), .queries = queries}, indices.data(), k,
+                                        lists.indices.data(), call.team);
+    if (!ties) throw TooCoarse();
+    lists.ties = *ties;
+    // Rows that all have one direction need not be the same.
+    if (constant == Constant::undefined && all_zero(grams.squares(0)) &&
+        all_zero(column_stats(framed_here(layer, Geometry::euclidean, call.team), call.team).squares)) {
+      throw Undefined(layer.number, "no_neighbors");
+    }
+    return lists;
+  });
+}
+
 }  // namespace
 
 void NeighborLists::sort(Team team) {
@@ -23,7 +49,7 @@ void NeighborLists::sort(Team team) {
 
 std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists& second) {
   std::vector<Index> counts(first.size());
-  shared_neighbors(first.indices.data(), second.indices.data(), first.size(), first.k, second.k, counts.data());
+  shared_neighbors(first.indices.data(), second.indices.data(), first.samples(), first.k, counts);
   return counts;
 }
 
@@ -35,28 +61,14 @@ double reserve_search(Index n, Index k, Budget& budget) {
 
 NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call, Constant constant) {
   const Index n = layer.rows;
-  const GramOptions options{.extra_bytes = reserve_search(n, k, call.budget)};
   // In random order, few of a sample's candidates are later displaced, however the data was sorted.
-  const bool shuffled = shuffling_pays(n, layer.columns);
-  const std::vector<Index> order = shuffled ? fixed_shuffle(n) : each_below(n, [](Index i) { return i; });
-  const std::vector<std::int32_t> indices(order.begin(), order.end());
-  const Layer points = framed_here(shuffled ? layer.take(order) : layer, geometry, call.team);
+  const auto order = shuffling_pays(n, layer.columns) ? fixed_shuffle(n) : each_below(n, [](Index i) { return i; });
+  return search(layer, k, geometry, order, 0, call, constant);
+}
 
-  return climb(screening_rung(n, layer.columns), [&](Arithmetic rung) {
-    LocalGrams grams({&points, 1}, rung, options, call);
-    NeighborLists lists{k, std::vector<std::int32_t>(n * k)};
-    const Progress progress(call.budget, as_real(n, n, layer.columns) / 2, "neighbours");
-    const auto ties =
-        nearest_neighbors(grams.gram(0), {grams.band()}, indices.data(), k, lists.indices.data(), call.team);
-    if (!ties) throw TooCoarse();
-    lists.ties = *ties;
-    // Rows that all have one direction need not be the same.
-    if (constant == Constant::undefined && all_zero(grams.squares(0)) &&
-        all_zero(column_stats(framed_here(layer, Geometry::euclidean, call.team), call.team).squares)) {
-      throw Undefined(layer.number, "no_neighbors");
-    }
-    return lists;
-  });
+NeighborLists search_some(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order,
+                          Index queries, Call call) {
+  return search(layer, k, geometry, order, queries, call, Constant::undefined);
 }
 
 Values tied_distances(const Layer& framed, std::span<const Index> rows, std::span<const Index> others, Team team) {

@@ -9,8 +9,10 @@ struct NeighborLists {
   Index k = 0;
   std::vector<std::int32_t> indices;  // k for each sample, in no fixed order
   Index ties = 0;                     // how many samples have a tie at the k-th place
+  Index among = 0;                    // the number of samples, if only some of them have lists
 
   [[nodiscard]] Index size() const { return std::ssize(indices) / k; }
+  [[nodiscard]] Index samples() const { return among > 0 ? among : size(); }
   [[nodiscard]] std::span<std::int32_t> of(Index i) { return std::span(indices).subspan(i * k, k); }
   [[nodiscard]] std::span<const std::int32_t> of(Index i) const { return std::span(indices).subspan(i * k, k); }
 
@@ -29,6 +31,10 @@ enum class Constant : std::uint8_t { undefined, tied };
 
 NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call,
                           Constant constant = Constant::undefined);
+
+// Only of the first `queries` samples in this order, each among all the others.
+NeighborLists search_some(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order,
+                          Index queries, Call call);
 
 // The squared distance from each of `rows` to the sample at the same place in `others`, as a search compares them:
 // equal if they tie. They are in the units of the framed layer.

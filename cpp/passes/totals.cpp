@@ -98,6 +98,8 @@ Totals of_part(const RowPass& pass, Layers layers, Call call) {
       return {{layers[0].rows, each(layers, [&](const Layer& layer) {
                  return column_stats(framed_here(layer, pass.geometry, call.team), call.team);
                })}};
+    case Kind::sketched:
+      return {sketched_moments(layers, pass.sketches, pass.blocks, call.team)};
     case Kind::noise:
       return {.noise = each(layers, [&](const Layer& layer) {
                 return layer.rounded_as != nullptr ? rounding_noise(layer.source, *layer.rounded_as, call.team)
@@ -106,6 +108,18 @@ Totals of_part(const RowPass& pass, Layers layers, Call call) {
     default:
       return {exact_moments(layers, pass.blocks, Wanted::blocks, call.team)};
   }
+}
+
+// How many rows to sum at a time, which is few if they must be copied first.
+Index part_rows(const RowPass& pass, Layers layers, Budget& budget) {
+  double row_bytes = 0;
+  for (const Layer& layer : layers) row_bytes += layer.transform ? 2 * double_bytes * as_real(layer.columns) : 0;
+  for (const Sketch& sketch : pass.sketches) row_bytes += double_bytes * as_real(sketch.width());
+  if (row_bytes == 0) return most_part_rows;
+  // Merging a part's moments costs as much as multiplying a hundred rows.
+  constexpr double fewest_rows = 2048;
+  const double bytes = std::max(transformed_part_bytes, pass.sketches.empty() ? 0 : fewest_rows * row_bytes);
+  return std::clamp<Index>(std::lround(budget.buffer(bytes) / row_bytes), 1, most_part_rows);
 }
 
 }  // namespace
@@ -124,13 +138,8 @@ void Totals::absorb(const Totals& earlier, Team team) {
 }
 
 Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call call) {
-  double row_bytes = 0;
-  for (const Layer& layer : layers) row_bytes += layer.transform ? 2 * double_bytes * as_real(layer.columns) : 0;
   const Range all{0, layers[0].rows};
-  const Index step =
-      row_bytes == 0
-          ? most_part_rows
-          : std::clamp<Index>(std::lround(call.budget.buffer(transformed_part_bytes) / row_bytes), 1, most_part_rows);
+  const Index step = part_rows(pass, layers, call.budget);
   Totals totals;
   const auto add = [&](Layers part) {
     const Totals& before = earlier != nullptr ? *std::exchange(earlier, nullptr) : totals;
@@ -139,7 +148,7 @@ Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call 
     if (pass.kind != Kind::biased_cka) sum.absorb(before, call.team);
     totals = std::move(sum);
   };
-  if (row_bytes == 0 && all.size() <= step) {
+  if (all.size() <= step && std::ranges::none_of(layers, [](const Layer& x) { return x.transform != nullptr; })) {
     add(layers);
     return totals;
   }

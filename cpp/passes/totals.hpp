@@ -1,7 +1,7 @@
 // What a pass over rows adds up. Parts of the rows may be summed anywhere, and merged.
 #pragma once
 
-#include "passes/moments.hpp"
+#include "passes/sketch.hpp"
 
 namespace layersim {
 
@@ -13,11 +13,13 @@ struct RowPass {
     column_stats,    // moments without blocks, of rows in `geometry`
     inner_products,  // ⟨X, Y⟩, not centred
     noise,           // each column's squared rounding errors
+    sketched,        // moments of the rows as `sketches` compress them
   };
 
   Kind kind = Kind::exact;
   Blocks blocks;
   Geometry geometry = Geometry::euclidean;
+  std::vector<Sketch> sketches;
 };
 
 // Each kind of pass fills only its own fields.

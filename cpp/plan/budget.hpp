@@ -26,6 +26,12 @@ struct Need {
   Index first = 0, second = 0;
 };
 
+// What a call is about to take.
+struct Forecast {
+  double terms = 0, seconds = 0;
+  double tolerance = 0, seconds_with_it = 0;  // of one that would save much, if none was asked for
+};
+
 // Only the thread that made the call may use its host.
 class Host {
  public:
@@ -33,7 +39,7 @@ class Host {
   virtual MemoryLimits limits() = 0;
   // Throws if the work may not run. `divisible` work is refused sooner, to be done in parts.
   virtual void admit(double bytes, Need need, bool divisible) = 0;
-  virtual void open_progress(double terms, const char* stage) = 0;
+  virtual void open_progress(Forecast forecast, const char* stage) = 0;
   virtual void close_progress() noexcept = 0;
 };
 
@@ -63,12 +69,17 @@ class Budget {
   std::optional<MemoryLimits> limits_;
 };
 
-// Shows a bar during its life, if multiplying this many terms could take a second.
+// Shows a bar during its life, if multiplying this many terms could take a second. One that begins during another's
+// life is a stage of that one.
 class Progress {
  public:
-  Progress(const Budget& budget, double terms, const char* stage) : host_(terms > long_work ? budget.host_ : nullptr) {
-    if (host_ != nullptr) host_->open_progress(terms, stage);
+  static constexpr double long_work = 2e10;
+
+  Progress(const Budget& budget, Forecast forecast, const char* stage)
+      : host_(forecast.terms > long_work ? budget.host_ : nullptr) {
+    if (host_ != nullptr) host_->open_progress(forecast, stage);
   }
+  Progress(const Budget& budget, double terms, const char* stage) : Progress(budget, Forecast{terms}, stage) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() {
@@ -76,7 +87,6 @@ class Progress {
   }
 
  private:
-  static constexpr double long_work = 2e10;
   Host* host_;
 };
 

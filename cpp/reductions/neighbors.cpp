@@ -52,20 +52,21 @@ Index list_capacity(Index n, Index k) { return std::min(2 * k + 32, n); }
 
 class Search {
  public:
-  Search(const Gram& gram, const std::int32_t* order, Index k)
+  Search(const Gram& gram, const std::int32_t* order, Index k, Index queries)
       : gram_(gram),
         order_(order),
         k_(k),
         spare_(2 + k / 16),
         capacity_(list_capacity(gram.size(), k)),
         bound_(gram),
-        candidates_(gram.size() * capacity_),
-        counts_(gram.size()),
+        candidates_(queries * capacity_),
+        counts_(queries),
         limits_(padded(gram.size()), infinity),
-        tied_at_(gram.size(), -1),
+        tied_at_(queries, -1),
         locks_(divide_up(gram.size(), tile_side)) {
     const Index n = gram.size();
-    if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = n * n / 64 + n * 16;
+    std::fill(limits_.begin() + queries, limits_.begin() + n, -infinity);  // the others are offered nothing
+    if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = queries * n / 64 + queries * 16;
   }
 
   // The bound follows the bands as they are loaded.
@@ -280,9 +281,9 @@ Index search_bytes(Index n, Index k) { return Index{sizeof(Candidate)} * list_ca
 
 std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team) {
-  const Range all{0, gram.size()};
-  Search search(gram, order, k);
-  const Team searchers = team.sized_for(4 * static_cast<double>(all.size() * all.size()));
+  const Range all{0, tiling.queries > 0 ? tiling.queries : gram.size()};
+  Search search(gram, order, k, all.size());
+  const Team searchers = team.sized_for(4 * static_cast<double>(all.size() * gram.size()));
   const PerThread<double> scratch(searchers, Gram::scratch_size);
   const PerThread<Offer> offers(searchers, offer_capacity);
 
@@ -304,19 +305,18 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int
   searchers.for_each(all.pieces(16), [&](Index task) {
     const Range samples = all.piece(task, 16);
     for (Index i = samples.begin; i < samples.end; ++i) {
-      if (search.finish(i, out + order[i] * k)) ++ties;
+      if (search.finish(i, out + (tiling.queries > 0 ? i : order[i]) * k)) ++ties;
     }
   });
   return ties;
 }
 
-void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
-                      Index* counts) {
+void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index k,
+                      std::span<Index> counts) {
   std::vector<std::int32_t> wanted_by(n, -1);
-  for (std::int32_t i = 0; i < n; ++i) {
-    for (const std::int32_t j : std::span(first + i * first_k, first_k)) wanted_by[j] = i;
-    counts[i] =
-        std::count_if(second + i * second_k, second + (i + 1) * second_k, [&](Index j) { return wanted_by[j] == i; });
+  for (std::int32_t i = 0; i < std::ssize(counts); ++i) {
+    for (const std::int32_t j : std::span(first + i * k, k)) wanted_by[j] = i;
+    counts[i] = std::count_if(second + i * k, second + (i + 1) * k, [&](Index j) { return wanted_by[j] == i; });
   }
 }
 

@@ -10,7 +10,7 @@ namespace layersim {
 
 // Writes each sample's k neighbours, in no fixed order, to its row of `out`. The i-th row of the Gram
 // matrix is the sample with index order[i]. Ties, at 40 significant bits of the squared distance, go to the lower
-// index.
+// index. If the tiling has `queries`, only those samples get lists, in the Gram matrix's order.
 //
 // Returns how many samples have a tie at the k-th place, or nothing if, in less than float64, the screen lets so many
 // candidates through that a finer one would be quicker.
@@ -34,8 +34,7 @@ class TiedDistances {
 // The bytes that a search takes for each sample.
 Index search_bytes(Index n, Index k);
 
-// For each sample, how many neighbours two lists have in common.
-void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
-                      Index* counts);
+// For each sample, how many of its k neighbours among n two lists have in common.
+void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index k, std::span<Index> counts);
 
 }  // namespace layersim

@@ -1,5 +1,7 @@
 #include "summaries/alignments.hpp"
 
+#include "summaries/estimates.hpp"
+
 namespace layersim {
 namespace {
 
@@ -40,6 +42,26 @@ Alignments of_one_kernel(const AlignmentQuery& query, Comparison& comparison, Ca
   }
 }
 
+// To within the call's tolerance, if there is one and it saves time. A stream that sketched its rows has no other way.
+std::optional<std::vector<Alignments>> estimated(const AlignmentQuery& query, Comparison& comparison, Call call) {
+  if (!comparison.sketches.empty())
+    return std::vector{from_sketches(comparison.totals->moments, comparison.sketches, query, call.team)};
+  if (!call.tolerance || !comparison.rereadable() || query.kind == Kind::features || query.kind == Kind::precomputed)
+    return {};
+  if (query.kind == Kind::linear) {
+    // Another measure may need the whole moments anyway.
+    auto found = comparison.shared == Needs::blocks ? std::nullopt : sketched_alignments(comparison, query, call);
+    return found ? std::optional(std::vector{std::move(*found)}) : std::nullopt;
+  }
+  std::vector<Layer> layers = comparison.layers;
+  if (query.kind == Kind::gradient) {
+    if (widths_of(comparison.gradients) != widths_of(layers)) return {};
+    layers.insert(layers.end(), comparison.gradients.begin(), comparison.gradients.end());
+  }
+  const std::vector geometries(layers.size(), query.kind == Kind::gradient ? Geometry::uncentred : Geometry::euclidean);
+  return sampled_alignments(layers, geometries, comparison.blocks, query, call);
+}
+
 // The name of the message for a kernel of zeros.
 const char* cause_of_zero(const AlignmentQuery& query) {
   if (query.debiased) return "vanishing";
@@ -76,6 +98,7 @@ Summary cells_of(const AlignmentQuery& query, const Alignments& found, std::span
                    found.kernels[i].log_scale + found.kernels[j].log_scale,
                    query.debiased,
                    query.debiased ? 0 : std::nan("")};
+    if (!found.errors.empty()) summary.notes.errors.push_back(found.errors[found.blocks.place(i, j)]);
     if (nonnegative) cell.cross = std::max(cell.cross, 0.);
     if (has_norms) {
       cell.first = found.product(i, i);
@@ -99,8 +122,11 @@ std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparis
   if (query.kind == Kind::dissimilarity) {
     const Sides sides(comparison, query.geometry);
     const std::vector<Layer> layers = each(sides.layers, [&](Index i) { return comparison.layers[i]; });
+    const Blocks blocks = Blocks::with_own(sides.pairs);
+    const auto estimates =
+        call.tolerance ? sampled_alignments(layers, sides.geometries, blocks, query, call) : std::nullopt;
     const Alignments found =
-        dissimilarity_alignments(layers, sides.geometries, Blocks::with_own(sides.pairs), query.ranked, call);
+        estimates ? estimates->front() : dissimilarity_alignments(layers, sides.geometries, blocks, query.ranked, call);
     return only(cells_of(query, found, sides.pairs, [&](Index side) { return sides.layers[side]; }, comparison.n));
   }
 
@@ -113,6 +139,7 @@ std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparis
   for (const auto& [asked, found] : comparison.kept_alignments) {
     if (asked == query || asked == stricter) return each(*found, cells);
   }
+  if (const auto estimates = estimated(query, comparison, call)) return each(*estimates, cells);
   std::vector<Alignments> found;
   if (query.kind == Kind::rbf) {
     found = gaussian_alignments(comparison, query.bandwidths, query.debiased, call);

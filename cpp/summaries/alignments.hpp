@@ -17,6 +17,7 @@ struct Alignments {
   Values products;  // for each block; a kernel's own is 0 if it is zero within rounding
   std::vector<OfKernel> kernels;
   std::vector<Undefined> unsettled;  // the layers whose products a stream's totals cannot give
+  Values errors;                     // of each block's score, if they are estimates
 
   [[nodiscard]] double product(Index i, Index j) const { return products[blocks.place(i, j)]; }
   void clear(Index kernel) {
@@ -79,6 +80,9 @@ Alignments dissimilarity_alignments(Layers layers, std::span<const Geometry> geo
                                     bool ranked, Call call);
 // Those above the diagonal, row after row, or their centred ranks with ties averaged: a matrix of one row.
 Matrix dissimilarities(const Layer& layer, Geometry geometry, bool ranked, Call call);
+Kernel::Kind dissimilarity_kind(Geometry geometry);
+inline constexpr double cycles_a_rank = 30;
+double rank_bytes(Index n, Index layers);
 void reserve_ranks(Index n, Index layers, bool divisible, Budget& budget);
 
 }  // namespace layersim

@@ -6,9 +6,29 @@
 #include "plan/routes.hpp"
 #include "summaries/alignments.hpp"
 #include "summaries/caveats.hpp"
+#include "summaries/forecast.hpp"
+#include "summaries/neighbors.hpp"
 #include "summaries/subspaces.hpp"
 
 namespace layersim {
+namespace {
+
+// Small calls must not pay for a forecast.
+Forecast forecast_if_long(const Query& query, const Comparison& comparison, Team team) {
+  double features = 0;
+  for (const Layer& layer : comparison.layers) features += as_real(layer.columns);
+  if (!comparison.rereadable() || as_real(comparison.n, comparison.n) * features < Progress::long_work) return {};
+  std::vector<Index> widths = widths_of(comparison.layers);
+  for (const Layer& gradient : comparison.gradients) widths.push_back(gradient.columns);
+  return forecast(query, {comparison.n, widths, comparison.blocks, comparison.in_double}, team);
+}
+
+}  // namespace
+
+bool serves_sketches(const Query& query) {
+  const auto* kernels = std::get_if<AlignmentQuery>(&query.summary);
+  return kernels != nullptr && kernels->kind == AlignmentQuery::Kind::linear;
+}
 
 Needs needs_of(const Query& query) {
   using Kind = AlignmentQuery::Kind;
@@ -73,6 +93,11 @@ void Comparison::note_dimension(Index layer, double dimension) {
 std::vector<Summary> summarise(const Query& query, Comparison& comparison, Call call) {
   if (!comparison.rereadable() && needs_of(query) == Needs::samples)
     throw std::invalid_argument("a stream has no samples");
+  if (!comparison.sketches.empty() && !serves_sketches(query)) throw std::invalid_argument("the rows were sketched");
+  call.tolerance = query.tolerance;
+  if (query.tolerance && query.tolerance.allowed < tolerances(false).score && comparison.rereadable())
+    call.in_double = comparison.in_double = true;
+  const Progress progress(call.budget, forecast_if_long(query, comparison, call.team), "scores");
   std::vector<Summary> summaries =
       std::visit([&](const auto& each) { return summarise(each, comparison, call); }, query.summary);
   for (Summary& summary : summaries) add_caveats(query, comparison, summary, call);
@@ -112,9 +137,9 @@ void admit(const Query& query, Index n, Pair widths, bool at_least, Call call) {
     if (at_least && bases->reductions[1].kind == Reduction::Kind::span) n = std::max({n, widths[0], widths[1]});
     reserve_decompositions(std::max(decomposed_size(n, widths[0]), decomposed_size(n, widths[1])), 2, 1, true, call);
   } else if (const auto* lists = std::get_if<NeighborQuery>(&query.summary)) {
-    reserve_search(n, lists->k, call.budget);
+    reserve_search(query.tolerance ? usual_queries(query.tolerance.allowed, n) : n, lists->k, call.budget);
   } else if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary); kernels != nullptr && kernels->ranked) {
-    reserve_ranks(n, 2, false, call.budget);
+    if (!query.tolerance) reserve_ranks(n, 2, false, call.budget);
   }
 }
 

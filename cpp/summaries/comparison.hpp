@@ -29,6 +29,7 @@ struct Comparison {
   // Set for a stream, whose layers have a shape and no rows.
   std::shared_ptr<const Totals> totals;
   std::vector<Values> noise;
+  std::vector<Sketch> sketches;  // if the totals are of sketched rows
 
   // Set if several queries are to come: the most that any of them needs of the moments.
   std::optional<Needs> shared;
@@ -56,6 +57,7 @@ struct Notes {
   std::vector<Undefined> undefined;
   std::array<std::vector<Index>, 2> ranks;  // of each layer as the first and as the second of a pair, or 0
   Values conditions;                        // of each layer that was whitened
+  Values errors;                            // of each pair's score, if a shortcut was taken
 
   // Only where they would make a score mislead:
   std::vector<std::pair<Pair, double>> linear_chance;          // in place of a chance level

@@ -8,12 +8,6 @@
 namespace layersim {
 namespace {
 
-Kernel::Kind kind_for(Geometry geometry) {
-  if (geometry == Geometry::precomputed) return Kernel::Kind::linear;
-  // Between rows of zero mean and unit length, 1 − r is half the squared distance.
-  return geometry == Geometry::euclidean ? Kernel::Kind::distance : Kernel::Kind::squared_distance;
-}
-
 // Ranks tie values by their own size, but an entry near 0, such as 1 − r, carries the rounding of a typical one. Adding
 // that size puts it in every gap. The upper quartile is typical despite outliers and many zeros.
 void add_typical_size(std::span<double> values) {
@@ -26,7 +20,6 @@ void add_typical_size(std::span<double> values) {
 }
 
 Values rank_products(Layers layers, std::span<const Geometry> geometries, const Blocks& blocks, Call call) {
-  constexpr double cycles_a_rank = 30;
   const Index n = layers[0].rows;
   reserve_ranks(n, std::ssize(layers), blocks.divisible(), call.budget);
   std::vector<Matrix> ranks(layers.size());
@@ -40,8 +33,9 @@ Alignments centred_products(Grams& grams, std::span<const Geometry> geometries, 
   // The rounding of a dissimilarity: relative to its size, and between rows of unit length.
   constexpr double relative_rounding = 1e-13, unit_rounding = 2e-15;
   const double count = as_real(grams.n, grams.n - 1) / 2;
-  KernelJob job{.kernels = each_below(grams.size(), [&](Index i) { return Kernel{kind_for(geometries[i]), i}; }),
-                .pairs = blocks.list()};
+  KernelJob job{
+      .kernels = each_below(grams.size(), [&](Index i) { return Kernel{dissimilarity_kind(geometries[i]), i}; }),
+      .pairs = blocks.list()};
   Alignments found{blocks};
   // The second time about the means, if the first cancels.
   for (bool first = true, cancels = true; cancels; first = false) {
@@ -68,9 +62,17 @@ Alignments centred_products(Grams& grams, std::span<const Geometry> geometries, 
 
 }  // namespace
 
+Kernel::Kind dissimilarity_kind(Geometry geometry) {
+  if (geometry == Geometry::precomputed) return Kernel::Kind::linear;
+  // Between rows of zero mean and unit length, 1 − r is half the squared distance.
+  return geometry == Geometry::euclidean ? Kernel::Kind::distance : Kernel::Kind::squared_distance;
+}
+
+// Sorting one layer's takes the space of two more.
+double rank_bytes(Index n, Index layers) { return double_bytes * as_real(n, n, layers + 2) / 2; }
+
 void reserve_ranks(Index n, Index layers, bool divisible, Budget& budget) {
-  // Sorting one layer's takes the space of two more.
-  budget.reserve(double_bytes * as_real(n, n, layers + 2) / 2, {"ranks", n}, divisible);
+  budget.reserve(rank_bytes(n, layers), {"ranks", n}, divisible);
 }
 
 Matrix dissimilarities(const Layer& layer, Geometry geometry, bool ranked, Call call) {
@@ -78,7 +80,7 @@ Matrix dissimilarities(const Layer& layer, Geometry geometry, bool ranked, Call 
   const Layer points = framed(layer, geometry, call);
   call.passes.grams({&points, 1}, Arithmetic::float64, {}, call)
       ->sums({.filters = {{.reliable = reliable_for_ranks}},
-              .kernels = {{.kind = kind_for(geometry), .out = values.row(0)}},
+              .kernels = {{.kind = dissimilarity_kind(geometry), .out = values.row(0)}},
               .with_row_sums = false},
              call);
   if (ranked && geometry == Geometry::precomputed) add_typical_size(values[0]);

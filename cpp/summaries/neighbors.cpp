@@ -1,6 +1,8 @@
 #include "summaries/neighbors.hpp"
 
+#include "plan/random.hpp"
 #include "solve/graph_spectrum.hpp"
+#include "summaries/forecast.hpp"
 
 namespace layersim {
 namespace {
@@ -9,7 +11,7 @@ namespace {
 double overlap_by_chance(const NeighborLists& first, const NeighborLists& second) {
   constexpr double most_bias = 0.05;  // of the level
   const Index n = first.size();
-  const double level = as_real(first.k) / as_real(n - 1);
+  const double level = as_real(first.k) / as_real(first.samples() - 1);
   // Ties go to low indices in both layers alike, which adds up to the product of their shares of tied samples.
   const double bias = as_real(first.ties, second.ties) / as_real(n, n);
   return bias <= most_bias * level ? level : std::nan("");
@@ -23,9 +25,6 @@ Summary by_layer(const Comparison& comparison, Index k, Call call, Describe desc
   std::vector<std::optional<Undefined>> failures(comparison.layers.size());
   const double cycles =
       as_real(comparison.n) * (cycles_a_pair * as_real(comparison.n) + cycles_a_neighbor * as_real(k));
-  double terms = 0;
-  for (const Layer& layer : comparison.layers) terms += as_real(layer.rows, layer.rows, layer.columns) / 2;
-  const Progress progress(call.budget, terms, "neighbours");
   for_each_layer(comparison.layers, cycles, call, [&](Index i, Call own) {
     try {
       found[i] = describe(comparison.layers[i], own);
@@ -44,7 +43,71 @@ Summary by_layer(const Comparison& comparison, Index k, Call call, Describe desc
   return summary;
 }
 
+// How many of n samples give a mean with the variance that this many would if they were drawn with replacement.
+Index without_replacement(double count, Index n) { return std::llround(std::ceil(1 / (1 / count + 1 / as_real(n)))); }
+
+// The error of a cell whose counts are those of a random sample of the n rows.
+double sampling_error(const SharedNeighbors& cell, Index n) {
+  const double asked = as_real(cell.n);
+  const double unasked = 1 - asked / as_real(n);
+  Deviations shares;
+  for (const double count : cell.counts)
+    shares.add((count - cell.shared / asked) / as_real(cell.k) * std::sqrt(unasked / asked / (asked - 1)));
+  // A few rows may be wholly unlike those that were asked.
+  return std::hypot(shares.bound(), unseen_count * unasked / asked);
+}
+
+// Asks a few rows for their neighbours, and then as many more as their spread calls for.
+std::optional<Summary> sampled_overlaps(const NeighborQuery& query, const Comparison& comparison, Call call) {
+  constexpr Index fewest_queries = tile_side, most_first_queries = 8 * tile_side, first_share = 64;
+  constexpr double margin = 1.04;  // so that a further search is seldom needed
+  const Index n = comparison.n;
+  const std::vector<Index> widths = widths_of(comparison.layers);
+  const Shape shape{n, widths, comparison.blocks, comparison.in_double};
+  const double exact = search_work(shape, n).cycles;
+  Range asked{0, std::clamp(n / first_share, fewest_queries, most_first_queries)};
+  if (asked.end >= n || query.k >= n || search_work(shape, asked.end).cycles > most_to_try * exact) return {};
+  const auto layers = each(comparison.layers, [&](const Layer& layer) { return call.passes.resident(layer); });
+  if (!all_in_memory(layers)) return {};
+
+  std::vector<Index> order = RandomOrder(n, branch(call.tolerance.seed, 0)).first(n);
+  Summary total;
+  for (double spent = 0; (spent += search_work(shape, asked.size()).cycles) < most_to_spend * exact;) {
+    Summary more = by_layer(
+        comparison, query.k, call,
+        [&](const Layer& x, Call own) {
+          return search_some(layers[x.number], query.k, query.geometry, order, asked.size(), own);
+        },
+        [](const NeighborLists& a, const NeighborLists& b) { return shared_between(a, b, true); });
+    std::ranges::rotate(order, order.begin() + asked.size());
+    for (std::size_t c = 0; c < more.cells.size(); ++c) {
+      auto* cell = std::get_if<SharedNeighbors>(&more.cells[c]);
+      if (cell != nullptr && asked.begin > 0) {
+        const auto& earlier = std::get<SharedNeighbors>(total.cells[c]);
+        cell->n += earlier.n;
+        cell->shared += earlier.shared;
+        cell->counts.insert(cell->counts.end(), earlier.counts.begin(), earlier.counts.end());
+      }
+      const bool is_known = cell == nullptr || comparison.pairs[c][0] == comparison.pairs[c][1];
+      more.notes.errors.push_back(is_known ? 0 : sampling_error(*cell, n));
+    }
+    total = std::move(more);
+    const double excess = std::ranges::max(total.notes.errors) / call.tolerance.allowed;
+    if (excess <= 1) return total;
+    const double with_replacement = as_real(asked.end) / (1 - as_real(asked.end) / as_real(n));
+    const Index wanted = without_replacement(margin * square(excess) * with_replacement, n);
+    asked = {asked.end, std::min(n, std::max(wanted, asked.end + fewest_queries))};
+    if (asked.end == n) break;
+  }
+  return {};
+}
+
 }  // namespace
+
+Index usual_queries(double allowed, Index n) {
+  constexpr double usual_deviation = 0.17;  // of one sample's overlap
+  return std::max<Index>(1, without_replacement(square(Deviations().quantile() * usual_deviation / allowed), n));
+}
 
 NeighborLists neighbors_of(const Layer& layer, Index k, Geometry geometry, Call call) {
   if (k < 1 || k >= layer.rows) throw std::invalid_argument("expected 0 < k < n");
@@ -70,6 +133,9 @@ std::vector<Summary> summarise(const NeighborQuery& query, Comparison& compariso
     return only(by_layer(
         comparison, query.k, call, [&](const Layer& layer, Call own) { return graph_spectrum(layer, query, own); },
         [](const Values& first, const Values& second) { return GraphSpectra{first, second}; }));
+  }
+  if (call.tolerance && !query.per_sample) {
+    if (auto summary = sampled_overlaps(query, comparison, call)) return only(std::move(*summary));
   }
   const double bytes = as_real(sizeof(std::int32_t), comparison.n, std::min(query.k, comparison.n), comparison.size());
   call.budget.reserve(bytes, {"neighbor_lists"}, comparison.pairs.size() > 1);

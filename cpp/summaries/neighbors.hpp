@@ -10,6 +10,9 @@ NeighborLists neighbors_of(const Layer& layer, Index k, Geometry geometry, Call 
 
 SharedNeighbors shared_between(const NeighborLists& first, const NeighborLists& second, bool per_sample);
 
+// How many samples' neighbours usually settle their mean overlap to within this.
+Index usual_queries(double allowed, Index n);
+
 Values graph_spectrum(const Layer& layer, const NeighborQuery& query, Call call);
 
 }  // namespace layersim

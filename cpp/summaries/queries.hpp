@@ -37,6 +37,7 @@ struct AlignmentQuery {
   std::array<Geometry, 2> geometry{};  // of each side's dissimilarities
   bool ranked = false;                 // whether those are replaced by their ranks
   bool normalised = true;              // whether the formula divides by the kernels' norms; if not, it gets none
+  bool rooted = false;                 // whether it takes a square root, which magnifies errors near 0
 
   bool operator==(const AlignmentQuery&) const = default;
 };
@@ -95,7 +96,7 @@ struct NeighborQuery {
 };
 
 struct SharedNeighbors {
-  Index n, k;
+  Index n, k;     // with a tolerance, n counts only the samples whose neighbours were found
   double shared;  // summed over the samples
   Values counts;  // for each sample, if asked for
   double chance;  // of shared / (n k)
@@ -115,10 +116,13 @@ struct Query {
   bool own_chance = false;        // its chance level is that of its cells
   bool inflates = false;          // where it is not, many features raise its score as they do linear CKA's
   bool weighs_by_length = false;  // a few long rows can decide it
+  Tolerance tolerance{};
 };
 
 // What a query reads, from least to most.
 enum class Needs : std::uint8_t { norms, blocks, samples };
 Needs needs_of(const Query& query);
+// Whether the moments of sketched rows can answer it.
+bool serves_sketches(const Query& query);
 
 }  // namespace layersim

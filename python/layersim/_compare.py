@@ -175,6 +175,7 @@ def compare(
         their rows that are over 3 times the median length in any compared layer. `Grid.dropped` says how many.
     **options
         Those of the measures' functions. For "gradient_cka", `grad_x` and `grad_y` have the forms of `a` and `b`.
+        Every measure but "imd" takes `tolerance` and `seed`, as `cka` does, and `Grid.error` is then at most that.
 
     Returns
     -------

@@ -79,6 +79,9 @@ class Comparison:
                 raise ValueError(
                     f"the {measure.name} of {first} and {second} is too large for float64: scale them down"
                 )
+        if scorer.tolerance:
+            errors = summary.errors or [measure.promise(self.core.in_double)] * len(self.pairs)
+            scores.errors |= {pair: e for pair, e in zip(self.pairs, errors, strict=True) if pair in scores.values}
         for i, cause, first_figure, second_figure in summary.undefined:
             scores.undefined[numbers[i]] = self.layers[i].undefined(cause, first_figure, second_figure).cause
         if any(summary.ranks):

@@ -35,14 +35,34 @@ def cka(
     bandwidth: float | None = ...,
     sigma: float | None = ...,
     outliers: str | None = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> float: ...
 @overload
 def cka(
-    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    bandwidth: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> Floats: ...
 @overload
 def cka(
-    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    sigma: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> Floats: ...
 def cka(
     x: Any,
@@ -54,6 +74,8 @@ def cka(
     bandwidth: Any = None,
     sigma: Any = None,
     outliers: str | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> Any:
     """Centred kernel alignment (Kornblith et al. 2019): the cosine between the layers' centred kernels.
 
@@ -71,6 +93,11 @@ def cka(
         σ itself, in place of `bandwidth`.
     outliers : {"drop", "keep"}, optional
         "drop" leaves out the rows that are over 3 times the median length in either layer. By default all rows count.
+    tolerance : float, optional
+        How far the score may be from the exact one, which on large layers saves most of the time. It still takes every
+        row into account. `compare` also gives the error that was reached.
+    seed : int
+        Of the method that a tolerance allows.
 
     Returns
     -------
@@ -82,9 +109,11 @@ def cka(
     >>> round(cka(x, 3 * x[:, ::-1]), 6)
     1.0
     """
-    if kernel == "linear" and debiased is False and bandwidth is None and sigma is None and outliers is None:
+    if kernel == "linear" and debiased is False and bandwidth is sigma is outliers is tolerance is None:
         return score_pair(_LINEAR_CKA, x, y)
-    scorer = scorer_for("cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
+    scorer = scorer_for(
+        "cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma, tolerance=tolerance, seed=seed
+    )
     return score_pair(scorer, x, y, outliers=outliers)
 
 
@@ -99,14 +128,34 @@ def hsic(
     bandwidth: float | None = ...,
     sigma: float | None = ...,
     outliers: str | None = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> float: ...
 @overload
 def hsic(
-    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    bandwidth: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> Floats: ...
 @overload
 def hsic(
-    x: Any, y: Any, /, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...
+    x: Any,
+    y: Any,
+    /,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    sigma: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> Floats: ...
 def hsic(
     x: Any,
@@ -118,12 +167,17 @@ def hsic(
     bandwidth: Any = None,
     sigma: Any = None,
     outliers: str | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> Any:
     """The Hilbert–Schmidt independence criterion, tr(KHLH) / (n − 1)²: CKA before it is normalised.
 
-    The options are those of `cka`. Debiased, the kernels are U-centred and the divisor is n(n − 3).
+    The options are those of `cka`. Debiased, the kernels are U-centred and the divisor is n(n − 3). A
+    `tolerance` is relative to √(HSIC(x, x) HSIC(y, y)).
     """
-    scorer = scorer_for("hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma)
+    scorer = scorer_for(
+        "hsic", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma, tolerance=tolerance, seed=seed
+    )
     return score_pair(scorer, x, y, outliers=outliers)
 
 
@@ -207,23 +261,45 @@ def procrustes(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
     return float(score_pair(scorer_for("procrustes"), x, y, outliers=outliers))
 
 
-def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False) -> float:
+def gradient_cka(
+    x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False, tolerance: float | None = None, seed: int = 0
+) -> float:
     """CKA of the kernels (XXᵀ) ∘ (GGᵀ) (Tang et al. 2020).
 
-    Row i of `grad_x` and `grad_y` is the gradient of sample i's loss with respect to the layer.
+    Row i of `grad_x` and `grad_y` is the gradient of sample i's loss with respect to the layer. The options are as in
+    `cka`.
     """
-    return float(score_pair(scorer_for("gradient_cka", debiased=debiased), x, y, (grad_x, grad_y)))
+    scorer = scorer_for("gradient_cka", debiased=debiased, tolerance=tolerance, seed=seed)
+    return float(score_pair(scorer, x, y, (grad_x, grad_y)))
 
 
 @overload
 def neighborhood_overlap(
-    x: Any, y: Any, /, *, k: int = ..., metric: str = ..., per_sample: Literal[False] = ...
+    x: Any,
+    y: Any,
+    /,
+    *,
+    k: int = ...,
+    metric: str = ...,
+    per_sample: Literal[False] = ...,
+    tolerance: float | None = ...,
+    seed: int = ...,
 ) -> float: ...
 @overload
 def neighborhood_overlap(
     x: Any, y: Any, /, *, k: int = ..., metric: str = ..., per_sample: Literal[True]
 ) -> Floats: ...
-def neighborhood_overlap(x: Any, y: Any, /, *, k: int = 30, metric: str = "euclidean", per_sample: bool = False) -> Any:
+def neighborhood_overlap(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    k: int = 30,
+    metric: str = "euclidean",
+    per_sample: bool = False,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Any:
     """The mean share of a sample's k nearest neighbours in `x` that are among its k nearest in `y` (Doimo et al. 2020).
 
     Parameters
@@ -235,10 +311,14 @@ def neighborhood_overlap(x: Any, y: Any, /, *, k: int = 30, metric: str = "eucli
         "cosine" gives the mutual k-NN score of Huh et al. 2024.
     per_sample : bool
         Return each sample's share, in place of their mean.
+    tolerance, seed
+        As in `cka`, for the mean.
     """
-    scorer = scorer_for("neighborhood_overlap", k=k, metric=metric)
+    scorer = scorer_for("neighborhood_overlap", k=k, metric=metric, tolerance=tolerance, seed=seed)
     if not per_sample:
         return score_pair(scorer, x, y)
+    if scorer.tolerance:
+        raise ValueError("per_sample=True needs every sample's neighbours, so it takes no tolerance")
     query = core.neighbors(**scorer.options, per_sample=True).with_caveats(
         own_chance=True, inflates=True, weighs_by_length=False
     )
@@ -256,12 +336,27 @@ def imd(x: Any, y: Any, /, *, k: int = 5, seed: int = 0) -> float:
     return float(score_pair(scorer_for("imd", k=k, seed=seed), x, y))
 
 
-def distance_correlation(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
-    """The square root of the CKA of the layers' Euclidean distance matrices (Székely et al. 2007)."""
-    return float(score_pair(scorer_for("distance_correlation"), x, y, outliers=outliers))
+def distance_correlation(
+    x: Any, y: Any, /, *, outliers: str | None = None, tolerance: float | None = None, seed: int = 0
+) -> float:
+    """The square root of the CKA of the layers' Euclidean distance matrices (Székely et al. 2007).
+
+    The options are as in `cka`.
+    """
+    scorer = scorer_for("distance_correlation", tolerance=tolerance, seed=seed)
+    return float(score_pair(scorer, x, y, outliers=outliers))
 
 
-def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
+def rsa(
+    x: Any,
+    y: Any,
+    /,
+    *,
+    method: str = "spearman",
+    metric: str | tuple[str, str] = "correlation",
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> float:
     """Representational similarity analysis: the correlation between two layers' dissimilarities of pairs of samples.
 
     Parameters
@@ -272,5 +367,7 @@ def rsa(x: Any, y: Any, /, *, method: str = "spearman", metric: str | tuple[str,
     metric : {"correlation", "euclidean", "precomputed"}, or a pair of those for x and y
         "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix, or a
         vector of its n(n − 1)/2 entries above the diagonal.
+    tolerance, seed
+        As in `cka`. Spearman's then needs no memory for all the pairs.
     """
-    return float(score_pair(scorer_for("rsa", method=method, metric=metric), x, y))
+    return float(score_pair(scorer_for("rsa", method=method, metric=metric, tolerance=tolerance, seed=seed), x, y))

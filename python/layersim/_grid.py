@@ -51,6 +51,9 @@ class Grid(ScoreTable):
         The layers' names. Layers given as a list are named "0", "1" and so on.
     chance : ndarray of shape (rows, columns)
         Each score's expectation under a shuffle of the samples; NaN where no form is known.
+    error : ndarray of shape (rows, columns)
+        With a `tolerance`, how far each score may be from the exact one, and without one 0. HSIC's is relative to
+        √(HSIC(x, x) HSIC(y, y)).
     ranks : pair of tuples, or None
         The rank kept of each row layer and each column layer, for the measures that find one.
     undefined : dict
@@ -93,6 +96,7 @@ class Grid(ScoreTable):
             self,
             values=self.values[np.ix_(rows, columns)],
             chance=self.chance[np.ix_(rows, columns)],
+            error=self.error[np.ix_(rows, columns)],
             rows=row_names,
             columns=column_names,
             ranks=self.ranks and both(*self.ranks),
@@ -135,7 +139,7 @@ class Grid(ScoreTable):
             "chance": _json_matrix(self.chance),
             "ranks": self.ranks and [list(side) for side in self.ranks],
             "undefined": self.undefined,
-        }
+        } | ({"error": _json_matrix(self.error)} if self.error.any() else {})
 
     def save(self, path: str | os.PathLike[str], /) -> None:
         """Write the grid to `path`, atomically, in the form that its suffix names.
@@ -198,8 +202,10 @@ class Grid(ScoreTable):
             raise ValueError(f"it has format {saved['format']!r}, and this release reads {FORMAT_VERSION}: upgrade")
         row_ranks, column_ranks = saved["ranks"] or ((), ())
         row_model, column_model = saved.get("models", ("", ""))
+        values = np.array(saved["values"], dtype=np.float64)
         return cls(
-            values=np.array(saved["values"], dtype=np.float64),
+            values=values,
+            error=np.array(saved.get("error", np.zeros_like(values)), dtype=np.float64),
             chance=np.array(saved["chance"], dtype=np.float64),
             rows=tuple(map(str, saved["rows"])),
             columns=tuple(map(str, saved["columns"])),

@@ -1,5 +1,6 @@
 """A grid written out as a text table, HTML or CSV. In each, a layer's name stays plain text."""
 
+import decimal
 import io
 import math
 from collections.abc import Mapping
@@ -29,13 +30,28 @@ def layer_label(name: str) -> str:
 
 def title(grid: ScoreTable, separator: str = ", ") -> str:
     """The measure, the samples and the options that were changed, as in ``cka, n = 900, debiased=True``."""
-    defaults = MEASURES[grid.measure].options if grid.measure in MEASURES else {}
+    defaults = {"seed": 0, **(MEASURES[grid.measure].options if grid.measure in MEASURES else {})}
     options = ", ".join(f"{name}={value!r}" for name, value in grid.options.items() if value != defaults.get(name))
-    return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options, dropped(grid)]))
+    return separator.join(filter(None, [f"{grid.measure}, n = {grid.n:,}", options, caveats(grid)]))
 
 
-def dropped(grid: ScoreTable) -> str:
-    return f"{grid.dropped:,} outlier{'s' if grid.dropped > 1 else ''} left out" if grid.dropped else ""
+def caveats(grid: ScoreTable) -> str:
+    """What any title must say: how far off the scores may be, and what they leave out."""
+    dropped = f"{grid.dropped:,} outlier{'s' if grid.dropped > 1 else ''} left out" if grid.dropped else ""
+    return ", ".join(filter(None, [_error(grid), dropped]))
+
+
+def _error(grid: ScoreTable) -> str:
+    if not grid.largest_error:
+        return ""
+    is_relative = grid.measure in MEASURES and not MEASURES[grid.measure].normalised
+    return f"{'relative ' * is_relative}error up to {rounded_up(grid.largest_error)}"
+
+
+def rounded_up(error: float) -> str:
+    """To two digits."""
+    with decimal.localcontext(prec=2, rounding=decimal.ROUND_UP):
+        return f"{float(+decimal.Decimal(repr(error))):.1e}"
 
 
 def as_text(grid: ScoreTable, limit: int | None = None) -> str:

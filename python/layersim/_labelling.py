@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from layersim._grid import Grid
 from layersim._inputs import Layout
 from layersim._measures.scores import Scores
@@ -23,11 +25,13 @@ def grid_of(scores: Scores, layout: Layout, n: int, measure: str, options: Mappi
             cause = f"in {'a' if i < first else 'b'}, it {cause}"
         causes[name] = f"{causes[name]}; {cause}" if name in causes else cause
     rows, columns = range(len(layout.rows)), range(first, first + len(layout.columns))
+    errors = [scores.errors.get(pair, math.nan) for pair in layout.pairs] if scores.errors else None
     return Grid(
         values=layout.matrix(values),
         rows=layout.rows,
         columns=layout.columns,
         chance=layout.matrix(chance),
+        error=layout.matrix(errors) if errors else np.zeros((len(rows), len(columns))),
         ranks=ranks and (tuple(map(ranks[0].get, rows)), tuple(map(ranks[1].get, columns))),
         undefined=causes,
         n=n,

@@ -17,6 +17,7 @@ class ScoreTable:
     rows: tuple[str, ...]
     columns: tuple[str, ...]
     chance: NDArray[np.float64]
+    error: NDArray[np.float64] = None  # type: ignore[assignment]
     ranks: tuple[Ranks, Ranks] | None = None
     undefined: dict[str, str] = dataclasses.field(default_factory=dict)
     n: int
@@ -26,7 +27,9 @@ class ScoreTable:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        shapes = {"values": self.values.shape, "chance": self.chance.shape}
+        if self.error is None:
+            object.__setattr__(self, "error", np.zeros(self.values.shape))
+        shapes = {"values": self.values.shape, "chance": self.chance.shape, "error": self.error.shape}
         if self.ranks is not None:
             shapes["ranks"] = tuple(map(len, self.ranks))
         expected = self.shape
@@ -38,6 +41,11 @@ class ScoreTable:
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and columns."""
         return len(self.rows), len(self.columns)
+
+    @property
+    def largest_error(self) -> float:
+        """That of any cell. It is 0 if no tolerance was asked for."""
+        return float(np.nanmax(self.error, initial=0))
 
     def diagonal(self) -> NDArray[np.float64]:
         """The score of each row layer with its counterpart: the cells that ``pairs="matched"`` computes.

@@ -1,8 +1,11 @@
 """Scores a pair, or a grid without its undefined layers and in parts if need be, and warns once."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from layersim._comparison import Comparison
+from layersim._config import settings, threads
+from layersim._cost import Forecast
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
 from layersim._inputs import Layer, Layout, Undefined
@@ -13,9 +16,11 @@ from layersim._measures.scores import Scores
 from layersim._memory import TooLarge
 from layersim._native import core
 from layersim._passes.choice import each_part
+from layersim._progress import close_bar, open_bar
 from layersim._types import Pair
 
 ONE_PAIR = [(0, 1)]
+_FEW_ROWS = 1000  # are scored too soon to be worth a forecast
 
 type Opener = Callable[[Sequence[Layer], Sequence[Pair], Sequence[Scorer]], Comparison]
 
@@ -51,12 +56,13 @@ def score_grid(
     totals = [[Scores() for _ in scorer.variants] for scorer in scorers]
     work = list(zip(scorers, totals, strict=True))
     # Each measure may reuse the sums of a more demanding one.
-    _fill(
-        layers,
-        layout.pairs,
-        sorted(work, key=lambda each: (each[0].needs != "blocks", each[0].measure.normalised)),
-        opener,
-    )
+    in_order = sorted(work, key=lambda each: (each[0].needs != "blocks", each[0].measure.normalised))
+    if opener is Comparison and used[0].n > _FEW_ROWS:
+        widths, narrow = [layer.width for layer in used], all(layer.narrow for layer in used)
+        with _one_bar(forecast(scorers, used[0].n, widths, narrow, layout)):
+            _fill(layers, layout.pairs, in_order, opener)
+    else:
+        _fill(layers, layout.pairs, in_order, opener)
 
     titles, n = [layer.title for layer in layers], used[0].n
     results: dict[str, Grid] = {}
@@ -72,6 +78,35 @@ def score_grid(
     if concerns:
         warn("; and ".join(dict.fromkeys(concerns)))
     return results if several or scorers[0].varied else next(iter(results.values()))
+
+
+def forecast(scorers: Sequence[Scorer], n: int, widths: list[int], narrow: bool, layout: Layout) -> Forecast:
+    """For a grid whose used layers have these widths."""
+    places = {i: place for place, i in enumerate(layout.used)}
+    pairs = [(places[i], places[j]) for i, j in layout.pairs]
+    in_double = not narrow or settings().precision == "double"
+    parts = [
+        (
+            each.needs,
+            Forecast(
+                *core.forecast(each.query, n, widths * (1 + each.measure.needs_gradients), pairs, in_double, threads())
+            ),
+        )
+        for each in scorers
+    ]
+    # The measures of second moments share one pass.
+    shared = sorted(part for needs, part in parts if needs != "samples")[-1:]
+    return Forecast.of_all(shared + [part for needs, part in parts if needs == "samples"])
+
+
+@contextlib.contextmanager
+def _one_bar(expected: Forecast) -> Iterator[None]:
+    """For all the measures of a grid, and all its parts."""
+    with contextlib.ExitStack() as stack:
+        if expected.terms > core.long_work:
+            open_bar(expected, "scores")
+            stack.callback(close_bar)
+        yield
 
 
 def _fill(

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from layersim import reference
-from layersim._compare import gradients_in, pair_layers, score_pair, screened_pair
+from layersim._compare import compare, gradients_in, pair_layers, score_pair, screened_pair
 from layersim._config import settings
 from layersim._errors import require
 from layersim._inputs import Layer
 from layersim._measures.scorer import scorer_for
 from layersim._measures.table import GRADIENTS, Measure
 from layersim._memory import reserve
-from layersim._native import core
 from layersim._precomputed import prepared
 from layersim._scoring import ONE_PAIR
 
@@ -31,7 +30,8 @@ class Verification:
     error : float
         Their distance. HSIC's is relative to √(HSIC(x, x) HSIC(y, y)).
     tolerance : float
-        The error that the library promises not to exceed for this measure and input.
+        The error that the library promises not to exceed for this measure and input. With a `tolerance`, it is the
+        `error` that the method gave, which about one score in 200 exceeds.
     ok : bool
     """
 
@@ -55,6 +55,11 @@ def verify(x: Any, y: Any, /, *, measure: str = "cka", outliers: str | None = No
         x, y = screened_pair(scorer_for(measure, **options), x, y, outliers, gradients_in(options))
         options |= {name: each.gradient.values() for name, each in zip(GRADIENTS, (x, y), strict=True) if each.gradient}
     _admit(x, y, measure, options)
+    if options.get("tolerance") is not None:
+        grid = compare(*pair_layers(x, y), measure=measure, **options)
+        if grid.undefined:
+            raise ValueError("; ".join(grid.undefined.values()))
+        return check(grid[0, 0], x, y, measure, grid.error[0, 0], **options)
     value = score_pair(scorer_for(measure, **options), x, y, gradients_in(options), advise=False)
     return check(value, x, y, measure, **options)
 
@@ -86,18 +91,19 @@ def reference_score(measure: Measure, x: Any, y: Any, /, **options: Any) -> floa
     return float(getattr(result, attribute) if attribute else result)
 
 
-def check(value: float, x: Any, y: Any, measure: str, **options: Any) -> Verification:
+def check(value: float, x: Any, y: Any, measure: str, stated_error: float = 0, /, **options: Any) -> Verification:
     """As `verify`, for a score that has been computed already."""
     _admit(x, y, measure, options)
     scorer = scorer_for(measure, **options)
     entry, layers = scorer.measure, pair_layers(x, y, gradients_in(options))
     first, second = map(_for_reference, layers)
 
-    plain = functools.partial(reference_score, entry, **options)
+    own = {name: value for name, value in options.items() if name in entry.options}
+    plain = functools.partial(reference_score, entry, **own)
     expected = plain(first, second)
     error = abs(value - expected)
     in_double = settings().precision == "double" or not all(layer.narrow for layer in layers)
-    tolerance = entry.double_tolerance if in_double else core.tolerance(False)
+    tolerance = float(stated_error) or entry.promise(in_double)
     if not entry.normalised:
         error /= math.sqrt(plain(first, first)) * math.sqrt(plain(second, second)) or 1.0
     elif entry.own_tolerance:

@@ -236,7 +236,10 @@ def _panel_title(key: Any, grid: ScoreTable) -> str | None:
     if key is None or str(key).partition("[")[0] == grid.measure:
         return None
     return "\n".join(
-        [_grid_formats.printable(str(key)), _grid_formats.title(dataclasses.replace(grid, dropped=0), separator="\n")]
+        [
+            _grid_formats.printable(str(key)),
+            _grid_formats.title(dataclasses.replace(grid, dropped=0, error=np.zeros(grid.shape)), separator="\n"),
+        ]
     )
 
 
@@ -262,7 +265,7 @@ def _overflow(scores: NDArray[np.float64], low: float, high: float) -> str:
 
 
 def _heading(grid: ScoreTable, title: str | None) -> str:
-    own = "\n".join(filter(None, [title, _grid_formats.dropped(grid)]))
+    own = "\n".join(filter(None, [title, _grid_formats.caveats(grid)]))
     heading = _grid_formats.title(grid, separator="\n") if title is None else own
     chance = np.nanmax(grid.chance[~np.isnan(grid.values)], initial=0)
     return f"{heading}\nchance level up to {chance:.2f}" if chance > _grid_formats.LARGE_CHANCE else heading

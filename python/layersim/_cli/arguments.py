@@ -80,6 +80,12 @@ def _add_measures(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"repeat it for several from one pass: {', '.join(MEASURES)} (default: cka)",
     )
+    add(
+        "--tolerance",
+        type=_literal,
+        help="how far a score may be from the exact one, as in 1e-3, which saves most of the time on large layers; "
+        "--seed seeds its method",
+    )
     for option in MEASURE_OPTIONS:
         defaults = {name: measure.options[option] for name, measure in MEASURES.items() if option in measure.options}
         values = dict.fromkeys(str(value) for value in defaults.values() if value is not None)

@@ -74,9 +74,9 @@ def _check_index_columns(names: list[str] | None, layers: Iterable[Any]) -> None
 
 def measure_options(arguments: Namespace, measures: list[str]) -> dict[str, Any]:
     """The options that were given, refusing any that would have no effect."""
-    options = {}
+    options = {} if arguments.tolerance is None else {"tolerance": arguments.tolerance, "seed": arguments.seed or 0}
     for option in MEASURE_OPTIONS:
-        if (value := getattr(arguments, option)) is None:
+        if (value := getattr(arguments, option)) is None or option in options:
             continue
         takers = [name for name, measure in MEASURES.items() if option in measure.options]
         if not set(takers) & set(measures):

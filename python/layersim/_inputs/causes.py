@@ -17,6 +17,9 @@ _CAUSES = {
         "has rows so nearly orthogonal that a stream's moments cannot settle its debiased score to the promised "
         "accuracy: pass whole arrays to compare"
     ),
+    "beyond_sketch": (
+        "has rows over 1e150 times as long as its first ones, which set the units for a tolerance: leave that out"
+    ),
     "zero_median": (
         "has a median distance of zero, since most of its rows are identical, so bandwidth sets no scale: "
         "pass sigma instead, or drop the repeated rows"

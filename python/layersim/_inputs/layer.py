@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from layersim._config import threads
+from layersim._cost import announce_spill
 from layersim._inputs.arrays import is_distributed, to_array
 from layersim._inputs.causes import worded
 from layersim._inputs.columns import UNKNOWN, Columns
@@ -170,6 +171,7 @@ class Layer:
                 f"{self.title} must be read many times, which needs {format_size(size)} of temporary space, "
                 f"but {folder} has {format_size(room)}: start Python with TMPDIR set to a larger folder"
             )
+        announce_spill(size, f"reading {self.title} many times", folder)
         with temporary_file() as file:
             for start in range(0, self.n, step):
                 block = self.block(start, start + step) if start else first

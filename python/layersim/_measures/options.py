@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,18 @@ def real(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -
         bounds = ("at least 0" if zero else "positive") + (f" and at most {most}" if most < math.inf else " and finite")
         raise ValueError(f"{name} must be {bounds}, not {value}")
     return number
+
+
+class Tolerance(NamedTuple):
+    """How far a score may be from the exact one, and the seed of the method that finds it."""
+
+    tolerance: float
+    seed: int
+
+
+def check_tolerance(tolerance: Any = None, seed: Any = 0) -> Tolerance | None:
+    seed = integer("seed", seed, 0)
+    return None if tolerance is None else Tolerance(real("tolerance", tolerance), seed)
 
 
 def check_kernel(kernel: Any, bandwidth: Any, sigma: Any) -> dict[str, Any]:

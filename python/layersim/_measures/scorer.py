@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from layersim._errors import unknown
 from layersim._inputs import Layer
-from layersim._measures.options import dissimilarity_sides
+from layersim._measures.options import Tolerance, check_tolerance, dissimilarity_sides
 from layersim._measures.table import Measure, measure_named
 from layersim._native import core
 
@@ -28,21 +28,27 @@ class Scorer(NamedTuple):
     weighs_by_length: bool  # whether outliers can decide the score, under these options
     precomputed: list[bool]  # for each side, whether it is a precomputed matrix, and not a layer
     matrix_kind: str  # what such a matrix is, if there is one
+    tolerance: Tolerance | None
 
     @classmethod
     def of(cls, measure: Measure, given: Mapping[str, Any]) -> Scorer:
         options = measure.checked(given)
         varied = next((name for name in ("bandwidth", "sigma") if isinstance(options.get(name), list)), None)
-        variants = [(measure.name, options)]
+        tolerance = check_tolerance(given.get("tolerance"), given.get("seed", 0))
+        if tolerance and measure.own_tolerance:
+            raise ValueError(f"{measure.name} is an estimate with an accuracy of its own, so it takes no tolerance")
+        labels = options | tolerance._asdict() if tolerance else options
+        variants = [(measure.name, labels)]
         if varied:
-            variants = [(f"{measure.name}[{varied}={each!r}]", {**options, varied: each}) for each in options[varied]]
+            variants = [(f"{measure.name}[{varied}={each!r}]", {**labels, varied: each}) for each in options[varied]]
         by_length = measure.weighs_by_length and options.get("kernel", "linear") == "linear"
         inflates = measure.inflates and not options.get("debiased")
         query = measure.ask(**options).with_caveats(measure.has_chance, inflates, by_length)
+        query = query.within(*tolerance) if tolerance else query
         of_kernels = options.get("kernel") == "precomputed"
         sides = [True, True] if of_kernels else dissimilarity_sides(options)
         kind = "kernel" if of_kernels else "dissimilarity matrix" if any(sides) else ""
-        return cls(measure, options, varied, variants, query, query.needs, by_length, sides, kind)
+        return cls(measure, options, varied, variants, query, query.needs, by_length, sides, kind, tolerance)
 
     @property
     def needs_samples(self) -> bool:
@@ -82,7 +88,7 @@ def _checked(names: Sequence[Any], options: Mapping[str, Any]) -> list[Scorer]:
     measures = [measure_named(name) for name in names]
     if not measures:
         raise ValueError("measure is empty: it needs at least 1 name")
-    known = {name: None for measure in measures for name in measure.options}
+    known = {name: None for measure in measures for name in (*measure.options, *Tolerance._fields)}
     for name in options:
         if name not in known:
             raise UnknownOption(*unknown(f"option of {' or '.join(m.name for m in measures)}", name, known).args)

@@ -19,6 +19,7 @@ class Scores:
 
     values: dict[Pair, float] = dataclasses.field(default_factory=dict)
     chance: dict[Pair, float] = dataclasses.field(default_factory=dict)
+    errors: dict[Pair, float] = dataclasses.field(default_factory=dict)  # if there is a tolerance
     ranks: tuple[dict[int, int], dict[int, int]] | None = None  # as the first and as the second of a pair
     undefined: dict[int, str] = dataclasses.field(default_factory=dict)
 

@@ -49,6 +49,10 @@ class Measure(NamedTuple):
     def needs_gradients(self) -> bool:
         return GRADIENTS[0] in self.options
 
+    def promise(self, in_double: bool) -> float:
+        """The error that its exact scores keep within."""
+        return self.double_tolerance if in_double else core.tolerance(False)
+
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Its own options among those given, with the defaults filled in."""
         return self.check(**{name: given.get(name, default) for name, default in self.options.items()})
@@ -78,8 +82,8 @@ def _ask_bases(figure: str, whitened: str = "both") -> Callable[..., core.Query]
     return functools.partial(core.subspaces, figure, whitened=whitened)
 
 
-def _ask_of(kernel: str) -> Callable[..., core.Query]:
-    return functools.partial(core.alignments, kernel)
+def _ask_of(kernel: str, **fixed: bool) -> Callable[..., core.Query]:
+    return functools.partial(core.alignments, kernel, **fixed)
 
 
 _Alignment = functools.partial(Measure, no_interval=_covers)
@@ -128,8 +132,8 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", formulas.ask_spectra,
             formulas.heat_distance, {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None),
             own_score=0.0, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
-    _Alignment("distance_correlation", "distance correlation", _ask_of("distance"), formulas.root_cosine,
-               weighs_by_length=True),
+    _Alignment("distance_correlation", "distance correlation", _ask_of("distance", rooted=True),
+               formulas.root_cosine, weighs_by_length=True),
     _Alignment("rsa", "correlation between the dissimilarities of samples", formulas.ask_dissimilarities,
                formulas.cosine, {"method": "spearman", "metric": "correlation"}, options.check_rsa,
                least_rows=3, bounds=(-1.0, 1.0), inflates=False),

@@ -22,6 +22,9 @@ coarse_floats: list[str]
 outlier_ratio: float
 high_chance: float
 moment_resolution: float
+long_work: float
+pilot_rows: int
+sketch_length_columns: int
 
 class Undefined(ValueError):
     """Its arguments are a layer's number, the name of a cause, and two figures."""
@@ -40,6 +43,9 @@ def tolerance(in_double: bool, /) -> float: ...
 class Query:
     @property
     def needs(self) -> str: ...
+    @property
+    def serves_sketches(self) -> bool: ...
+    def within(self, tolerance: float, seed: int, /) -> Query: ...
     def with_caveats(self, own_chance: bool, inflates: bool, weighs_by_length: bool) -> Query: ...
 
 def moments() -> Query: ...
@@ -52,6 +58,7 @@ def alignments(
     metrics: Sequence[str] = ...,
     ranked: bool = ...,
     normalised: bool = ...,
+    rooted: bool = ...,
 ) -> Query: ...
 def subspaces(
     figure: str,
@@ -113,13 +120,19 @@ class Summary(NamedTuple):
     linear_chance: list[tuple[_Pair, float]]
     effective_rows: list[tuple[int, float]]
     outliers: list[tuple[int, list[int]]]
+    errors: list[float]
 
 # Asking them
 
 def summarise_arrays(query: Query, arrays: tuple[Any, ...], settings: _Settings, /) -> Any: ...
+def forecast(
+    query: Query, n: int, widths: Sequence[int], pairs: Sequence[_Pair], in_double: bool, threads: int, /
+) -> tuple[float, float, float, float]: ...
 def admit(query: Query, n: int, widths: _Pair, at_least: bool, settings: _Settings, /) -> None: ...
 
 class Comparison:
+    @property
+    def in_double(self) -> bool: ...
     @staticmethod
     def of_layers(
         layers: Sequence[Any],
@@ -132,7 +145,13 @@ class Comparison:
     ) -> Comparison: ...
     @staticmethod
     def of_totals(
-        totals: Any, noise: Sequence[_Floats], pairs: Sequence[_Pair], queries: Sequence[Query], in_double: bool, /
+        totals: Any,
+        noise: Sequence[_Floats],
+        sketches: Sequence[Any],
+        pairs: Sequence[_Pair],
+        queries: Sequence[Query],
+        in_double: bool,
+        /,
     ) -> Comparison: ...
     def summarise(self, query: Query, settings: _Settings, /) -> list[Summary]: ...
     def jittered(self, pairs: Sequence[_Pair], size: float, seed: int, settings: _Settings, /) -> Comparison: ...
@@ -162,6 +181,13 @@ def centre_matrix(matrix: _Floats, debiased: bool, threads: int, /) -> None: ...
 def deciding_outliers(
     layers: Sequence[Any], effective_share: float, passes: Any, settings: _Settings, /
 ) -> list[int]: ...
+
+# Sketches
+
+def usual_sketch_widths(features: Sequence[int], tolerance: float, /) -> list[int]: ...
+def stream_sketches(
+    layers: Sequence[Any], blocks: Sequence[_Pair], tolerance: float, seed: int, passes: Any, settings: _Settings, /
+) -> list[tuple[Any, ...]]: ...
 
 # Passes over one part of the rows
 

@@ -21,11 +21,29 @@ class ColumnStats(NamedTuple):
     squares: Floats
 
 
+class Sketch(NamedTuple):
+    """cpp/passes/sketch.hpp describes it."""
+
+    leading: int
+    exponent: int
+    centre: Floats
+    directions: NDArray[np.float32] | None
+
+    @property
+    def coordinates(self) -> int:
+        return self.leading if self.directions is None else int(self.directions.shape[1])
+
+    @property
+    def width(self) -> int:
+        return self.coordinates + core.sketch_length_columns
+
+
 class RowPass(NamedTuple):
     kind: str
     blocks: Sequence[Pair] = ()
     geometry: str = "euclidean"
     transforms: Sequence[Any] = ()  # for each layer
+    sketches: Sequence[Sketch] = ()
 
 
 class Totals(NamedTuple):

@@ -80,6 +80,8 @@ class ConfidenceInterval:
 
 def _scorer(measure: Any, options: Mapping[str, Any]) -> Scorer:
     (scorer,) = scorers_for(measure_named(measure).name, options)
+    if scorer.tolerance:
+        raise TypeError("shuffles and resamples are scored exactly, so they take no tolerance")
     if scorer.varied:
         raise TypeError(f"{scorer.varied} must be one number here, not a sequence")
     if not scorer.measure.paired:

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from layersim._comparison import Comparison
+from layersim._errors import warn
+from layersim._grid_formats import rounded_up
 from layersim._inputs import Layer
 from layersim._measures.scorer import Scorer
 from layersim._measures.scores import FirstOutliers, Scores
@@ -20,6 +22,11 @@ from layersim._types import Pair
 _ILL_CONDITIONED = (
     "has a condition number of {:.0e}, and a stream's moments cannot settle its {} to {:.0e}: "
     "raise rtol, or pass whole arrays to compare"
+)
+_BEYOND_TOLERANCE = (
+    "a stream cannot go back, and the error of its {} is up to {}, over the tolerance of {:g}: grid.error has each "
+    "cell's. Shuffle the rows, so that the first are like the rest, or ask for a smaller tolerance, or pass whole "
+    "arrays to compare"
 )
 _ROUNDING = 4e-16  # of a moment, relative to its columns' lengths; a few times the usual
 # The size of each trial's errors, in those. Errors of the true size show the solver's own rounding too, but they often
@@ -46,7 +53,7 @@ class StreamComparison(Comparison):
     def _opened(self, pairs: Sequence[Pair], scorers: Sequence[Scorer]) -> core.Comparison:
         state, self._gradients = self._state, []
         return core.Comparison.of_totals(
-            state.totals, state.noise, pairs, [each.query for each in scorers], not state.narrow
+            state.totals, state.noise, state.sketches, pairs, [each.query for each in scorers], not state.narrow
         )
 
     def summaries(self, scorer: Scorer) -> list[core.Summary]:
@@ -58,6 +65,8 @@ class StreamComparison(Comparison):
 
     def enter(self, scorer: Scorer, summary: core.Summary, scores: Scores) -> None:
         super().enter(scorer, summary, scores)
+        if scorer.tolerance and (reached := max(scores.errors.values(), default=0)) > scorer.tolerance.tolerance:
+            warn(_BEYOND_TOLERANCE.format(scorer.measure.name, rounded_up(reached), scorer.tolerance.tolerance))
         if scorer.weighs_by_length and (known := self._state.outliers):
             titles = {layer.title: i for i, layer in zip(self.numbers, self.layers, strict=True)}
             scores.outliers = {
@@ -68,7 +77,7 @@ class StreamComparison(Comparison):
             unsettled := self._unsettled(scorer, dict(zip(self.numbers, summary.conditions, strict=True)), scores)
         ):
             scores.undefined |= unsettled
-            for by_pair in (scores.values, scores.chance, scores.linear_chance):
+            for by_pair in (scores.values, scores.errors, scores.chance, scores.linear_chance):
                 for pair in [pair for pair in by_pair if not unsettled.keys().isdisjoint(pair)]:
                     del by_pair[pair]
 

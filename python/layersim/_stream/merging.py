@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from layersim._inputs.columns import Columns
-from layersim._passes.totals import Totals
+from layersim._passes.totals import Sketch, Totals
 from layersim._stream.state import Schema, State, added
 from layersim._types import Pair
 
@@ -24,15 +24,34 @@ def merged(ours: State, theirs: State) -> State:
         if conflict := known.conflict(other, ("one stream", "the other")):
             raise ValueError(f"streams with different columns cannot be added: in {title}, {conflict.cause}")
 
-    totals = ours.totals
-    if theirs.totals is not None:
-        totals = _rearranged(theirs.totals, places, schema.blocks).merged(totals)
-    columns = tuple(map(Columns.joined, ours.columns, their_columns, strict=True))
-    dropped, outliers = ours.dropped + theirs.dropped, ours.outliers or theirs.outliers
-    noise = added(ours.noise, [theirs.noise[place] for place in places] if theirs.noise else ())
-    return State(
-        schema, columns, totals, ours.narrow and theirs.narrow, noise=noise, dropped=dropped, outliers=outliers
+    their_sketches = tuple(theirs.sketches[place] for place in places) if theirs.sketches else ()
+    if ours.sketches and their_sketches and not all(map(_same, ours.sketches, their_sketches, strict=True)):
+        raise ValueError(
+            "streams with a tolerance must share the compression of their layers to be added, and each of these chose "
+            "its own from its first rows: give one stream a fair sample of the rows, and make the others with its "
+            "spawn()"
+        )
+    both = State(
+        schema,
+        tuple(map(Columns.joined, ours.columns, their_columns, strict=True)),
+        narrow=ours.narrow and theirs.narrow,
+        noise=added(ours.noise, [theirs.noise[place] for place in places] if theirs.noise else ()),
+        dropped=ours.dropped + theirs.dropped,
+        outliers=ours.outliers or theirs.outliers,
+        sketches=ours.sketches or their_sketches,
     )
+    parts = [(ours, ours.totals), (theirs, theirs.totals and _rearranged(theirs.totals, places, schema.blocks))]
+    # A stream that awaits its sketches has no totals yet, only its rows.
+    for state, totals in sorted(parts, key=lambda part: part[0].awaits_sketches):
+        if totals is not None and state.awaits_sketches:
+            both = both.with_held_rows(totals.held)
+        elif totals is not None:
+            both = both._replace(totals=totals.merged(both.totals))
+    return both
+
+
+def _same(first: Sketch, second: Sketch) -> bool:
+    return all(map(np.array_equal, first, second, strict=True))
 
 
 def _contents(schema: Schema) -> tuple[dict[str, int], set[tuple[str, str]]]:

@@ -7,29 +7,53 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layersim._config import settings, threads
-from layersim._inputs import Cells, Layer, Layout, lay_out
+from layersim._inputs import Cells, Layer, Layout, as_layer, lay_out
 from layersim._inputs.columns import Columns
+from layersim._measures.options import Tolerance
 from layersim._memory import reserve, workspace
 from layersim._native import core
-from layersim._passes.choice import ON_DISK, passes_for
-from layersim._passes.totals import RowPass, Totals, block_bytes, of_part
+from layersim._passes.choice import ON_DISK, ask_core, passes_for
+from layersim._passes.totals import RowPass, Sketch, Totals, block_bytes, of_part
+from layersim._system import format_size
 from layersim._types import Floats
 
+USUAL_TOLERANCE = 1e-3  # for a heat map
+_COPIES = 2.5  # an update holds the old totals and the new ones, beside the pending rows
 _INBOX_BYTES = 48 * 2**20
 _CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
+_PILOT_BYTES = 1100 * 10**6  # for the first rows of very many features, to which their sketches are fitted
+
+
+class Kind(NamedTuple):
+    """What a stream was made for."""
+
+    only_cka: bool = False  # whether its totals need serve only biased CKA, which makes them quicker
+    tolerance: Tolerance | None = None
+
+    def __str__(self) -> str:
+        if self.tolerance:
+            return f"Stream('cka', tolerance={self.tolerance.tolerance!r}, seed={self.tolerance.seed})"
+        return "Stream('cka')" if self.only_cka else "Stream()"
+
+
+def sketch_widths(widths: Sequence[int], tolerance: float) -> list[int] | None:
+    """Those that a stream of these layers usually has, unless no layer is wide enough to be compressed."""
+    sketched = core.usual_sketch_widths(widths, tolerance)
+    return sketched if any(map(int.__lt__, sketched, widths, strict=True)) else None
 
 
 class Schema:
     """What the first batch fixes. Only the layers that some cell uses are kept, numbered among themselves."""
 
-    def __init__(self, layout: Layout, widths: tuple[int, ...], only_cka: bool) -> None:
-        """The widths are of every layer, used or not. Totals that serve `only_cka` are quicker to make."""
-        self.layout, self.widths, self.only_cka = layout, widths, only_cka
+    def __init__(self, layout: Layout, widths: tuple[int, ...], kind: Kind) -> None:
+        """The widths are of every layer, used or not."""
+        self.layout, self.widths, self.kind = layout, widths, kind
         self.used_widths = [widths[i] for i in layout.used]
         places = {i: place for place, i in enumerate(layout.used)}
         self.blocks = core.blocks_of([(places[i], places[j]) for i, j in layout.pairs])
-        self.total_bytes = block_bytes(self.used_widths, self.blocks)
-        self.row_pass = RowPass("biased_cka" if only_cka else "debiasable", self.blocks)
+        sketched = sketch_widths(self.used_widths, kind.tolerance.tolerance) if kind.tolerance else None
+        self.is_sketched = sketched is not None
+        self.total_bytes = block_bytes(sketched or self.used_widths, self.blocks)
         self.titles = [
             f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
         ]
@@ -61,28 +85,34 @@ class Schema:
         return f"{len(self.layout.pairs)} pairs of {layers}"
 
     def admit(self) -> None:
-        """An update holds the old totals and the new ones, beside the pending rows."""
         remedy = "pool the features, pass whole arrays to compare"
         if self.layout.whole and len(self.layout.rows) == len(self.layout.columns) > 1:
             remedy = f"choose fewer pairs, as with Stream(pairs='matched'), {remedy}"
         elif len(self.layout.pairs) > 1:
             remedy = f"list fewer pairs in Stream(pairs=...), {remedy}"
-        reserve(2.5 * self.total_bytes, "a stream of these layers", remedy)
+        if self.kind.tolerance:
+            remedy = f"raise the tolerance, {remedy}"
+        elif sketched := sketch_widths(self.used_widths, USUAL_TOLERANCE):
+            size = format_size(_COPIES * block_bytes(sketched, self.blocks))
+            remedy = f"use Stream('cka', tolerance={USUAL_TOLERANCE}), which needs about {size}, {remedy}"
+        reserve(_COPIES * self.total_bytes, "a stream of these layers", remedy)
 
     def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
         row_bytes = item_size * sum(self.used_widths)
         most = max(workspace(_INBOX_BYTES), self.total_bytes // 2) // row_bytes
+        if self.is_sketched:
+            most = max(most, min(core.pilot_rows, workspace(_PILOT_BYTES) // row_bytes))
         rows = max(16, min(most, max(_CACHED_BYTES // row_bytes, 8 * core.panel_rows), 2**19))
-        return rows - rows % core.panel_rows or rows
+        return rows if self.is_sketched else rows - rows % core.panel_rows or rows
 
 
 @functools.lru_cache(maxsize=8)
 def schema_for(
-    rows: tuple[str, ...], columns: tuple[str, ...] | None, pairs: Cells, widths: tuple[int, ...], only_cka: bool
+    rows: tuple[str, ...], columns: tuple[str, ...] | None, pairs: Cells, widths: tuple[int, ...], kind: Kind
 ) -> Schema:
     """Streams come in series, as one an epoch, and a schema takes longer to make than a small batch to multiply."""
-    return Schema(lay_out(rows, columns, pairs), widths, only_cka)
+    return Schema(lay_out(rows, columns, pairs), widths, kind)
 
 
 def added(ours: Sequence[Floats], theirs: Sequence[Floats]) -> tuple[Floats, ...]:
@@ -105,6 +135,7 @@ class State(NamedTuple):
     dropped: int = 0  # outliers, of batches that were captures
     #: By a layer's title, the first outliers of the first batch, where they decide its scores.
     outliers: Mapping[str, list[int]] | None = None
+    sketches: tuple[Sketch, ...] = ()  # that compress the layers, once there were enough rows to fit them to
 
     @property
     def waiting(self) -> int:
@@ -113,6 +144,22 @@ class State(NamedTuple):
     @property
     def n(self) -> int:
         return self.waiting + (self.totals.n if self.totals else 0)
+
+    @property
+    def awaits_sketches(self) -> bool:
+        return self.schema.is_sketched and not self.sketches
+
+    @property
+    def _row_pass(self) -> RowPass:
+        kind = "sketched" if self.sketches else "biased_cka" if self.schema.kind.only_cka else "debiasable"
+        return RowPass(kind, self.schema.blocks, sketches=self.sketches)
+
+    def _with_sketches(self, layers: Sequence[Layer]) -> State:
+        """Fitted to these rows, if it is still waiting for them."""
+        if not (self.awaits_sketches and (tolerance := self.schema.kind.tolerance)):
+            return self
+        fitted = ask_core(core.stream_sketches, layers, self.schema.blocks, *tolerance)
+        return self._replace(sketches=tuple(Sketch(*each) for each in fitted))
 
     def takes_plainly(self, a: Any, b: Any) -> bool:
         """Add the batch, if it is plain arrays that the inbox has room for."""
@@ -142,16 +189,17 @@ class State(NamedTuple):
         columns, shapes = self._columns_with(layers), tuple([layer.shape[1:] for layer in layers])
         if layers[0].n == 0:
             return self._replace(columns=columns)
-        if not self.schema.only_cka and any(layer.rounded_as for layer in layers):
+        if self.schema.kind == Kind() and any(layer.rounded_as for layer in layers):
             noise = (passes_for(layers) or ON_DISK).totals(RowPass("noise"), layers).noise
             self = self._replace(noise=added(self.noise, noise))
         narrow = self.narrow and _are_narrow(layers)
         inbox = self.inbox if narrow == self.narrow else None
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
+            self = self._with_sketches(layers)
             return self._replace(
                 columns=columns,
-                totals=ON_DISK.totals(self.schema.row_pass, layers, earlier=self.totals),
+                totals=ON_DISK.totals(self._row_pass, layers, earlier=self.totals),
                 narrow=narrow,
                 inbox=inbox,
                 shapes=shapes,
@@ -177,5 +225,29 @@ class State(NamedTuple):
         """The same rows, with none waiting."""
         if not self.inbox or not self.waiting:
             return self
-        totals = of_part(self.schema.row_pass, self.inbox.layers(), self.totals)
-        return self._replace(totals=totals, inbox=self.inbox.emptied())
+        layers = self._as_layers(self.inbox.layers()) if self.schema.is_sketched else self.inbox.layers()
+        state = self._with_sketches(layers)
+        return state._replace(totals=of_part(state._row_pass, layers, self.totals), inbox=self.inbox.emptied())
+
+    def _as_layers(self, arrays: Sequence[Any]) -> list[Layer]:
+        return [as_layer(rows, self.schema.titles[i]) for rows, i in zip(arrays, self.schema.layout.used, strict=True)]
+
+    def with_rows_held(self) -> State:
+        """Of one that awaits its sketches: a copy of the rows so far stands in for their totals."""
+        rows = (
+            [np.array(each, np.float64, order="C") for each in self.inbox.layers()]
+            if self.inbox and self.waiting
+            else []
+        )
+        return self._replace(inbox=None, totals=Totals(0, [], self.schema.blocks, [], [], [], rows) if rows else None)
+
+    def with_held_rows(self, held: Sequence[Floats]) -> State:
+        """With such a copy as one more batch."""
+        layers = self._as_layers([rows.astype(np.float32) if self.narrow else rows for rows in held])
+        return (self if self.has_room(layers) else self.drained()).with_batch(layers)
+
+    def resumed(self) -> State:
+        """The reverse of `with_rows_held`."""
+        if self.awaits_sketches and self.totals:
+            return self._replace(totals=None).with_held_rows(self.totals.held)
+        return self

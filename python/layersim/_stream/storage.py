@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -15,21 +15,26 @@ from numpy.typing import NDArray
 from layersim._atomic import replacing
 from layersim._inputs import Cells, lay_out
 from layersim._inputs.columns import UNKNOWN, Columns
-from layersim._passes.totals import ColumnStats, Totals
-from layersim._stream.state import Schema, State
+from layersim._measures.options import check_tolerance
+from layersim._passes.totals import ColumnStats, Sketch, Totals
+from layersim._stream.state import Kind, Schema, State
 from layersim._system import format_size
 
-FORMAT_VERSION = 1
+# A file has the lowest format that describes it, so that earlier releases still read those without a tolerance.
+EXACT_FORMAT, FORMAT_VERSION = 1, 2
+_MOST_EXPONENT = 1023  # of a float64
 type Arrays = Mapping[str, NDArray[Any]]
 
 
-def to_arrays(only_cka: bool, pairs: Cells, state: State | None) -> Arrays:
+def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
     plain_pairs = (
         pairs
         if isinstance(pairs, str)
         else [[int(key) if isinstance(key, numbers.Integral) else str(key) for key in pair] for pair in pairs]
     )
-    header: dict[str, Any] = {"format": FORMAT_VERSION, "only_cka": only_cka, "pairs": plain_pairs}
+    header: dict[str, Any] = {"format": EXACT_FORMAT, "only_cka": kind.only_cka, "pairs": plain_pairs}
+    if kind.tolerance:
+        header |= {"format": FORMAT_VERSION, **kind.tolerance._asdict()}
     arrays: dict[str, NDArray[Any]] = {}
     if state is not None:
         layout, totals = state.schema.layout, state.totals
@@ -46,7 +51,13 @@ def to_arrays(only_cka: bool, pairs: Cells, state: State | None) -> Arrays:
             "held": totals.n - totals.summed if totals else 0,
         }
         arrays |= {f"noise_{i}": squares for i, squares in enumerate(state.noise)}
-        if totals and not only_cka:
+        if state.sketches:
+            header["sketches"] = [[each.leading, each.coordinates, each.exponent] for each in state.sketches]
+        for i, sketch in enumerate(state.sketches):
+            arrays[f"centre_{i}"] = sketch.centre
+            if sketch.directions is not None:
+                arrays[f"directions_{i}"] = sketch.directions
+        if totals and not (kind.only_cka or state.sketches):
             held = totals.held or [np.empty((0, width)) for width in state.schema.used_widths]
             arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
         if totals and totals.summed:
@@ -60,15 +71,16 @@ def to_arrays(only_cka: bool, pairs: Cells, state: State | None) -> Arrays:
     return {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
 
 
-def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
+def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
     header = json.loads(arrays["header"].tobytes())
-    if header["format"] != FORMAT_VERSION:
+    if header["format"] not in (EXACT_FORMAT, FORMAT_VERSION):
         raise ValueError(
-            f"it has format {header['format']!r}, and this release reads {FORMAT_VERSION}: upgrade layersim"
+            f"it has format {header['format']!r}, and this release reads up to {FORMAT_VERSION}: upgrade layersim"
         )
-    only_cka, pairs = bool(header["only_cka"]), header["pairs"]
+    kind = Kind(bool(header["only_cka"]), check_tolerance(header.get("tolerance"), header.get("seed", 0)))
+    pairs = header["pairs"]
     if "rows" not in header:
-        return only_cka, pairs, None
+        return kind, pairs, None
 
     if not isinstance(pairs, str):
         # In a file, an integer that is a layer's name stands for that layer, even if it is another's position.
@@ -76,7 +88,7 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
         pairs = [
             [str(key) if str(key) in names else key for key, names in zip(pair, sides, strict=True)] for pair in pairs
         ]
-    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), only_cka)
+    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), kind)
     summed, held, widths = header["summed"], header["held"], schema.used_widths
     dropped, outliers = header.get("dropped", 0), header.get("outliers")
     outliers = outliers and {title: list(map(int, rows)) for title, rows in outliers.items()}
@@ -94,9 +106,16 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
             raise ValueError(f"its array {name!r} is not finite {np.dtype(dtype)} of shape {shape}")
         return np.ascontiguousarray(array, dtype)
 
+    sketches = tuple(_sketch(i, widths[i], *each, get=get) for i, each in enumerate(header.get("sketches", ())))
+    if len(sketches) not in ({0, len(widths)} if kind.tolerance else {0}) or (
+        summed and schema.is_sketched != bool(sketches)
+    ):
+        raise ValueError("its sketches are not those of its layers")
+    widths = [each.width for each in sketches] or widths
+    has_cubics = not (kind.only_cka or sketches)
     blocks, totals = schema.blocks, None
-    if summed or (held and not only_cka):
-        rows = [] if only_cka else [get(f"held_{i}", held, width) for i, width in enumerate(widths)]
+    if summed or (held and has_cubics):
+        rows = [get(f"held_{i}", held, width) for i, width in enumerate(widths) if has_cubics]
         totals = Totals(0, [], blocks, [], [], [], rows)
     if totals and summed:
         exponents = [get(f"exponents_{i}", width + 1, dtype=np.intc) for i, width in enumerate(widths)]
@@ -108,15 +127,28 @@ def from_arrays(arrays: Arrays) -> tuple[bool, Cells, State | None]:
             products=[get(f"block_{i}_{j}", widths[i], widths[j]) for i, j in blocks],
             quartics=get("quartics", len(blocks)).tolist(),
             cubics=[
-                (get(f"cubic_{i}_{j}", widths[i]), get(f"cubic_{j}_{i}", widths[j])) for i, j in blocks if not only_cka
+                (get(f"cubic_{i}_{j}", widths[i]), get(f"cubic_{j}_{i}", widths[j])) for i, j in blocks if has_cubics
             ],
         )
     noise = tuple(get(f"noise_{i}", width) for i, width in enumerate(widths)) if header.get("coarse") else ()
+    narrow = bool(header["narrow"])
     return (
-        only_cka,
+        kind,
         pairs,
-        State(schema, columns, totals, bool(header["narrow"]), noise=noise, dropped=dropped, outliers=outliers),
+        State(schema, columns, totals, narrow, noise=noise, dropped=dropped, outliers=outliers, sketches=sketches),
     )
+
+
+def _sketch(i: int, features: int, leading: Any, coordinates: Any, exponent: Any, *, get: Callable[..., Any]) -> Sketch:
+    is_whole = leading == coordinates == features
+    if (
+        {type(leading), type(coordinates), type(exponent)} != {int}
+        or abs(exponent) > _MOST_EXPONENT
+        or not (is_whole or 0 < leading < coordinates - 2 < features - 2)
+    ):
+        raise ValueError("its header describes a sketch that cannot be")
+    directions = None if is_whole else get(f"directions_{i}", features, coordinates, dtype=np.float32)
+    return Sketch(leading, exponent, get(f"centre_{i}", features), directions)
 
 
 def write(path: str | os.PathLike[str], arrays: Arrays) -> None:

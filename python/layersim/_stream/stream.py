@@ -13,13 +13,14 @@ from layersim._config import settings
 from layersim._grid import Grid
 from layersim._inputs import Cells, Layer, Undefined, check_same_rows, lay_out, named_sides
 from layersim._inputs.columns import UNKNOWN
+from layersim._measures.options import check_tolerance
 from layersim._measures.scorer import Scorer, scorers_for
 from layersim._measures.table import measure_named
 from layersim._scoring import score_grid
 from layersim._stream import storage
 from layersim._stream.comparison import StreamComparison, placeholder
 from layersim._stream.merging import merged
-from layersim._stream.state import Schema, State, schema_for
+from layersim._stream.state import Kind, Schema, State, schema_for
 
 
 class Stream:
@@ -35,6 +36,12 @@ class Stream:
         too, cosine, the CCA family, regression_r2 and procrustes. "cka" serves only biased CKA, several times faster.
     pairs : "all", "matched" or list of (row, column)
         As in `compare`. Memory goes with the number of pairs.
+    tolerance : float, optional
+        Compress each wide layer to a few hundred features, chosen from the first rows. The stream then serves linear
+        CKA and HSIC, debiased too. It cannot go back, so `Grid.error` says what it reached, with a warning if that is
+        more.
+    seed : int
+        Of that compression.
 
     Examples
     --------
@@ -44,15 +51,20 @@ class Stream:
     >>> stream.compare(measure="cca")
     """
 
-    def __init__(self, measure: str | None = None, *, pairs: Cells = "all") -> None:
-        self._only_cka = measure is not None and _check_streams(measure_named(measure).name, {})[0].takes_quick_totals
+    def __init__(
+        self, measure: str | None = None, *, pairs: Cells = "all", tolerance: float | None = None, seed: int = 0
+    ) -> None:
+        scorers = [] if measure is None else _check_streams(measure_named(measure).name, {})
+        allowed = check_tolerance(tolerance, seed)
+        self._kind = Kind(bool(scorers) and scorers[0].takes_quick_totals and not allowed, allowed)
+        _check_served(self._kind, scorers)
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
             lay_out(["0"], None, pairs)
         self._start(None)
 
     def _start(self, state: State | None) -> None:
-        self._state, self._lock = state, threading.Lock()
+        self._state, self._lock = state and state.resumed(), threading.Lock()
         self._offer: Callable[[Any, Any, bool], bool] | None = None
         self._shapes: tuple[tuple[int, ...], ...] = ()
 
@@ -115,9 +127,9 @@ class Stream:
         rows, columns = tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None
         widths = tuple([layer.width for side in sides for layer in side.values()])
         if isinstance(self._pairs, str):
-            schema = schema_for(rows, columns, self._pairs, widths, self._only_cka)
+            schema = schema_for(rows, columns, self._pairs, widths, self._kind)
         else:
-            schema = Schema(lay_out(rows, columns, self._pairs), widths, self._only_cka)
+            schema = Schema(lay_out(rows, columns, self._pairs), widths, self._kind)
         schema.admit()
         return schema
 
@@ -127,12 +139,9 @@ class Stream:
     def compare(self, measure: list[str] | tuple[str, ...], **options: Any) -> dict[str, Grid]: ...
     def compare(self, measure: Any = "cka", **options: Any) -> Any:
         """The grid of all the rows so far. `measure` and the options are those of `layersim.compare`."""
-        scorers = _check_streams(measure, options)
-        if self._only_cka and not all(each.takes_quick_totals for each in scorers):
-            raise ValueError(
-                "Stream('cka') serves only biased CKA: feed the batches to Stream(), which serves every measure of "
-                "second moments"
-            )
+        tolerance = self._kind.tolerance
+        scorers = _check_streams(measure, tolerance._asdict() | options if tolerance else options)
+        _check_served(self._kind, scorers)
         if self._state and any(each.measure.pairs_columns for each in scorers):
             _check_same_columns(self._state)
         several = isinstance(measure, (list, tuple))
@@ -149,8 +158,26 @@ class Stream:
         with self._lock:
             if (state := self._closed()) is None:
                 return None
+            if state.awaits_sketches:
+                return state.with_rows_held()
             self._state = state = state.drained()
         return state._replace(inbox=None)
+
+    def spawn(self) -> Stream:
+        """An empty stream that can be added to this one, whatever rows it gets.
+
+        With a tolerance, a stream chooses how to compress its layers from its first rows, and only streams that share
+        that choice can be added. So give one stream a fair sample of a thousand rows or more, and spawn the others.
+        """
+        if not self._kind.tolerance or (self._state and not self._state.schema.is_sketched):
+            return self._holding(None)
+        with self._lock:
+            if (state := self._closed()) is None or not (state.n or state.sketches):
+                raise ValueError(
+                    "a stream with a tolerance learns its compression from its first rows: call update first"
+                )
+            self._state = state = state.drained()
+        return self._holding(State(state.schema, state.columns, sketches=state.sketches))
 
     def __add__(self, other: Stream | Literal[0]) -> Stream:
         """A new stream with the rows of both, and its layers in this one's order.
@@ -159,8 +186,11 @@ class Stream:
         """
         if not isinstance(other, Stream):
             return self._holding(self._settled()) if isinstance(other, int) and other == 0 else NotImplemented
-        if self._only_cka != other._only_cka:
-            raise ValueError("Stream('cka') and Stream() keep different totals, and cannot be added")
+        if self._kind != other._kind:
+            shared = (
+                ": they must share their tolerance and seed" if self._kind.tolerance or other._kind.tolerance else ""
+            )
+            raise ValueError(f"{self._kind} and {other._kind} keep different totals, and cannot be added{shared}")
         ours, theirs = self._settled(), other._settled()
         if ours is None or theirs is None:
             return self._holding(ours) if theirs is None else other._holding(theirs)
@@ -169,8 +199,9 @@ class Stream:
     __radd__ = __add__
 
     def _holding(self, state: State | None) -> Stream:
-        stream = Stream("cka" if self._only_cka else None, pairs=self._pairs)
-        stream._state = state
+        stream = Stream.__new__(Stream)
+        stream._kind, stream._pairs = self._kind, self._pairs
+        stream._start(state)
         return stream
 
     def save(self, path: str | os.PathLike[str], /) -> None:
@@ -186,18 +217,18 @@ class Stream:
         return stream
 
     def __getstate__(self) -> storage.Arrays:
-        return storage.to_arrays(self._only_cka, self._pairs, self._settled())
+        return storage.to_arrays(self._kind, self._pairs, self._settled())
 
     def __setstate__(self, arrays: storage.Arrays) -> None:
-        self._only_cka, self._pairs, state = storage.from_arrays(arrays)
+        self._kind, self._pairs, state = storage.from_arrays(arrays)
         self._start(state)
 
     def __repr__(self) -> str:
-        kind, state = "'cka'" if self._only_cka else "", self._state
+        kind, state = self._kind, self._state
         if state is None:
-            return f"Stream({kind}) with no batches yet"
+            return f"{kind} with no batches yet"
         layout = state.schema.layout
-        return f"Stream({kind}) of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
+        return f"{kind} of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
 
 
 def _check_same_columns(state: State) -> None:
@@ -209,6 +240,16 @@ def _check_same_columns(state: State) -> None:
             titles = schema.titles[i], schema.titles[j]
             if conflict := columns[i].conflict(columns[j], titles, one_layer=False):
                 raise ValueError(f"{conflict.cause}: for cosine, fill a new stream, but first {conflict.remedy}")
+
+
+def _check_served(kind: Kind, scorers: Sequence[Scorer]) -> None:
+    if kind.only_cka and not all(each.takes_quick_totals for each in scorers):
+        serves = "Stream('cka') serves only biased CKA"
+    elif kind.tolerance and not all(each.query.serves_sketches for each in scorers):
+        serves = "a stream with a tolerance serves only linear CKA and HSIC"
+    else:
+        return
+    raise ValueError(f"{serves}: feed the batches to Stream(), which serves every measure of second moments")
 
 
 def _check_streams(measure: Any, options: dict[str, Any]) -> list[Scorer]:

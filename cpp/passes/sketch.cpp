@@ -1,0 +1,154 @@
+#include "passes/sketch.hpp"
+
+#include "plan/ladder.hpp"
+#include "plan/random.hpp"
+#include "solve/orthonormal.hpp"
+
+namespace layersim {
+namespace {
+
+// The layer less the sketch's centre, in its units.
+Source about_centre(const Layer& layer, const Sketch& sketch) {
+  constexpr int most_float_exponent = 100;
+  Frame frame{.exponent = sketch.exponent};
+  frame.wide = {.scale = std::ldexp(1., -sketch.exponent), .shift = sketch.centre};
+  frame.wide.shift.resize(sketch.centre.size() + padding);
+  const auto is_float = [](double x) { return std::abs(x) < 0x1p100 && static_cast<float>(x) == x; };
+  frame.has_narrow = std::abs(sketch.exponent) <= most_float_exponent && std::ranges::all_of(sketch.centre, is_float);
+  if (frame.has_narrow) {
+    frame.narrow.scale = static_cast<float>(frame.wide.scale);
+    frame.narrow.shift.assign(frame.wide.shift.begin(), frame.wide.shift.end());
+  }
+  return {layer.source.view, std::make_shared<const Frame>(std::move(frame))};
+}
+
+// Writes the product of two operands to the first columns of `out`. It gives the first one's sum of squares.
+double multiply(Operand left, Operand right, Matrix& out, Arithmetic rung, Team team) {
+  const Operand operands[] = {left, right};
+  const Index columns = std::exchange(out.columns, right.lanes.size());
+  Block block{0, 1, std::move(out)};
+  const double squares = total(accumulate(operands, {&block, 1}, recipe_for(rung), team)[0].squares);
+  out = std::move(block.totals);
+  out.columns = columns;
+  return squares;
+}
+
+// Xᵀ M if the lanes are features, and X M if they are samples. A few digits are enough to find directions.
+Matrix roughly_times(const Source& rows, Lanes axis, const Matrix& matrix, Team team) {
+  const Source right{view_of(matrix)};
+  const Operand left = Operand::whole(rows, axis);
+  Matrix result(left.lanes.size(), matrix.columns);
+  multiply(left, Operand::whole(right, Lanes::features), result, Arithmetic::float32, team);
+  return result;
+}
+
+// Of the columns, which a little noise makes independent whatever the rank of the rows that they came from.
+Matrix basis_of(const Matrix& columns, std::uint64_t seed, Team team) {
+  constexpr double noise = 1e-5;
+  Values lengths = column_squares({view_of(columns)}, team);
+  for (double& length : lengths) length = length > 0 ? std::sqrt(length / as_real(columns.rows)) : 1;
+  const auto entry = [&](Index i, Index j) {
+    return columns(i, j) / lengths[j] + noise * uniform(seed + i * columns.columns + j);
+  };
+  return orthonormalised(Matrix::of(columns.rows, columns.columns, entry), team);
+}
+
+// One step of subspace iteration from random combinations of the rows (Halko, Martinsson and Tropp 2011).
+Matrix leading_directions(const Source& rows, Index count, std::uint64_t seed, Team team) {
+  const std::uint64_t start = branch(seed, 0);
+  const Matrix weights =
+      Matrix::of(rows.rows(), count, [&](Index i, Index j) { return uniform(start + i * count + j); });
+  const Matrix first = basis_of(roughly_times(rows, Lanes::features, weights, team), branch(seed, 1), team);
+  const Matrix scores = roughly_times(rows, Lanes::samples, first, team);
+  return basis_of(roughly_times(rows, Lanes::features, scores, team), branch(seed, 2), team);
+}
+
+// In float32, which halves what a stream must keep.
+Layer narrowed(const Matrix& matrix, Team team) {
+  const auto values = std::make_shared<const Buffer<float>>(matrix.rows * matrix.columns + padding);
+  copy_rows({view_of(matrix)}, {0, matrix.rows}, {0, matrix.columns}, values->data(), team);
+  constexpr Index size = sizeof(float);
+  const auto* bytes = reinterpret_cast<const char*>(values->data());
+  Layer layer = Layer::reading({.data = bytes,
+                                .limit = bytes + matrix.rows * matrix.columns * size,
+                                .rows = {matrix.rows, matrix.columns * size},
+                                .columns = {matrix.columns, size},
+                                .dtype = DType::float32,
+                                .item_size = size});
+  layer.storage = values;
+  return layer;
+}
+
+// Whether float32 holds the fourth powers of rows whose squares have this sum. Rows of zeros may have underflowed.
+bool suits_float32(double squares, Index rows) { return squares > 1e-8 * as_real(rows) && squares < 1e16; }
+
+Matrix sketched_rows(const Layer& layer, const Sketch& sketch, Team team) {
+  Matrix rows(layer.rows, sketch.width());
+  if (sketch.random > 0 && layer.columns == sketch.features()) {
+    const Source centred = about_centre(layer, sketch);
+    climb(Arithmetic::float32, [&](Arithmetic rung) {
+      const double squares = multiply(Operand::whole(centred, Lanes::samples),
+                                      Operand::whole(sketch.directions.source, Lanes::features), rows, rung, team);
+      if (!std::isfinite(squares)) layer.require_finite(team);
+      insist(rung, suits_float32(squares, layer.rows));
+    });
+  } else {
+    const Matrix values = values_of({.source = sketch.random > 0 ? layer.source : about_centre(layer, sketch)}, team);
+    for (Index a = 0; a < layer.rows; ++a) std::ranges::copy(values[a], rows.row(a));
+  }
+  for (Index a = 0; a < layer.rows; ++a) {
+    const std::span leading = rows[a].first(sketch.leading);
+    const std::span random = rows[a].subspan(sketch.leading, sketch.random);
+    rows(a, sketch.coordinates()) = inner(leading, leading);
+    rows(a, sketch.coordinates() + 1) = inner(random, random);
+  }
+  return rows;
+}
+
+}  // namespace
+
+Sketch fitted_sketch(const Layer& pilot, Index width, std::uint64_t seed, Team team) {
+  const Index p = pilot.columns;
+  const ColumnStats stats = column_stats(framed_here(pilot, Geometry::euclidean, team), team);
+  // The units give a typical row a length near 1, so that its squared length is of the same size.
+  const double length = std::sqrt(stats.trace() / as_real(pilot.rows));
+  Sketch sketch{.leading = p, .exponent = length > 0 ? stats.exponent + std::ilogb(length) : 0};
+  sketch.exponent = std::clamp(sketch.exponent, -1000, 1000);
+  sketch.centre = each_below(p, [&](Index j) {
+    const double mean = std::ldexp(stats.shift[j] + stats.offset[j], stats.exponents[j] - sketch.exponent);
+    return pilot.narrow && std::abs(mean) < 0x1p100 ? static_cast<float>(mean) : mean;
+  });
+  if (!compresses(width, p)) return sketch;
+
+  sketch.leading = std::clamp<Index>(pilot.rows / 2, 1, width / 2 - Sketch::length_columns);
+  sketch.random = width - Sketch::length_columns - sketch.leading;
+  const Matrix leading = leading_directions(about_centre(pilot, sketch), sketch.leading, branch(seed, 0), team);
+  const std::uint64_t start = branch(seed, 1);
+  const auto entry = [&](Index i, Index j) {
+    return j < sketch.leading ? leading(i, j) : normal(start + i * width + j);
+  };
+  sketch.directions = narrowed(orthonormalised(Matrix::of(p, sketch.coordinates(), entry), team), team);
+  return sketch;
+}
+
+Moments sketched_moments(Layers layers, std::span<const Sketch> sketches, const Blocks& blocks, Team team) {
+  const Index n = layers[0].rows;
+  std::vector<Layer> sketched(layers.size());
+  std::vector<char> in_range(layers.size());
+  const double cycles = as_real(n, layers[0].columns, sketches[0].width()) * cycles_per_term(Arithmetic::float32);
+  team.side_by_side(std::ssize(layers), cycles, [&](Index i, Team share) {
+    const auto rows = std::make_shared<const Matrix>(sketched_rows(layers[i], sketches[i], share));
+    double squares = 0;
+    for (Index a = 0; a < n; ++a) squares += total((*rows)[a].last(Sketch::length_columns));
+    if (!std::isfinite(squares)) {
+      layers[i].require_finite(share);
+      throw Undefined(layers[i].number, "beyond_sketch");
+    }
+    in_range[i] = squares == 0 || suits_float32(squares, n) ? 1 : 0;
+    sketched[i] = Layer::owning(rows, layers[i].number);
+  });
+  const Arithmetic rung = float_rung(std::ranges::count(in_range, 0) > 0);
+  return Moments::of(sum_blocks(sketched, blocks, recipe_for(rung), Wanted::blocks, team), blocks);
+}
+
+}  // namespace layersim
