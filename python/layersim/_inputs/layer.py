@@ -138,7 +138,8 @@ class Layer:
     def _holding(self, data: Any, start: int) -> Layer:
         bfloat16 = self.bfloat16
         if self.lazy:
-            data, bfloat16 = to_array(data, self.title)
+            data, found = to_array(data, self.title)
+            bfloat16 |= found
             if data.dtype.type not in _READABLE:
                 data = data.astype(np.float32 if self.narrow else np.float64)
         block = Layer(data, self.title, bfloat16)
