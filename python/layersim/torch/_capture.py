@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import nn
 
 from layersim._activations import GRADIENTS_FOLDER, Activations, Origin, file_name, origin_file
@@ -19,10 +18,11 @@ from layersim.torch._choices import Choices, Loss, OfBatch
 from layersim.torch._layers import Layers
 from layersim.torch._recorder import Recorder
 from layersim.torch._rows import Record, Rows
-from layersim.torch._store import FileStore, MemoryStore, size_of
+from layersim.torch._store import FileStore, MemoryStore, Part, size_of
+from layersim.torch._transfer import widened
 
 type _Key = tuple[str, str]  # (subfolder, layer)
-type _Part = dict[_Key, NDArray[Any]]
+type _Layers = dict[_Key, Part]
 
 
 def capture(
@@ -113,9 +113,9 @@ def capture(
     )
     with _running.evaluating(recorder.model):
         parts = _parts(recorder, batches, origins)
-        arrays = _gather(parts) if save is None else _save(parts, Path(save), origins)
-    result = Activations({name: rows for (kind, name), rows in arrays.items() if kind != GRADIENTS_FOLDER})
-    result.gradients = {name: rows for (kind, name), rows in arrays.items() if kind == GRADIENTS_FOLDER}
+        kept = _gather(parts) if save is None else _save(parts, Path(save), origins)
+    result = Activations({name: rows.values for (kind, name), rows in kept.items() if kind != GRADIENTS_FOLDER})
+    result.gradients = {name: rows.values for (kind, name), rows in kept.items() if kind == GRADIENTS_FOLDER}
     result.origins, result.model = origins.joined(), recorder.name
     return result
 
@@ -147,7 +147,7 @@ class _Origins:
         return origins
 
 
-def _parts(recorder: Recorder, batches: Iterable[Any], origins: _Origins) -> Iterator[tuple[_Part, int]]:
+def _parts(recorder: Recorder, batches: Iterable[Any], origins: _Origins) -> Iterator[tuple[_Layers, int]]:
     """Each batch's rows, with the bytes expected from that batch to the end."""
 
     def run(batch: Any) -> Record | None:
@@ -157,14 +157,16 @@ def _parts(recorder: Recorder, batches: Iterable[Any], origins: _Origins) -> Ite
     for record, batches_left in _batches.results(run, batches):
         layers = recorder.rows_of(record)
         origins.add(layers)
-        part = {("", name): rows.values for name, rows in layers.items()}
-        part |= {
+        arrays = {("", name): rows.values for name, rows in layers.items()}
+        arrays |= {
             (GRADIENTS_FOLDER, name): rows.gradients for name, rows in layers.items() if rows.gradients is not None
         }
+        part = {key: Part(widened(values)) for key, values in arrays.items()}
+        del layers, arrays  # or bfloat16 would be held beside its float32
         yield part, size_of(part) * batches_left
 
 
-def _gather(parts: Iterator[tuple[_Part, int]]) -> _Part:
+def _gather(parts: Iterator[tuple[_Layers, int]]) -> _Layers:
     store, limit = MemoryStore[_Key](), memory_limit()
     for part, expected in parts:
         if store.nbytes + expected > limit:
@@ -177,7 +179,7 @@ def _gather(parts: Iterator[tuple[_Part, int]]) -> _Part:
     return store.finish()
 
 
-def _save(parts: Iterator[tuple[_Part, int]], folder: Path, origins: _Origins) -> _Part:
+def _save(parts: Iterator[tuple[_Layers, int]], folder: Path, origins: _Origins) -> _Layers:
     if folder.exists() and any(folder.iterdir()):
         raise FileExistsError(errno.EEXIST, "save= needs a new or empty folder, so as to mix up nothing", str(folder))
     with ExitStack() as undo:

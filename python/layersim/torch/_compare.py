@@ -22,6 +22,7 @@ from layersim.torch._exact import ExactScores, Numbered, Plan, title
 from layersim.torch._layers import Layers, could_mean_both
 from layersim.torch._recorder import Recorder
 from layersim.torch._rows import Record, Rows
+from layersim.torch._store import Part
 
 T = TypeVar("T")
 type PerModel[T] = T | tuple[T, T]
@@ -230,8 +231,9 @@ def _numbered(layout: Layout, sides: Sequence[Mapping[str, Rows]], paired: bool)
         marks = dict.fromkeys(used, _outliers.of_any(marks.values())) if marks else {}
     numbered = {i: rows.values for i, rows in used.items()}
     numbered |= {~i: rows.gradients for i, rows in used.items() if rows.gradients is not None}
-    kept = {i: rows[~marks[max(i, ~i)]] if max(i, ~i) in marks else rows for i, rows in numbered.items()}
-    return kept, max((int(each.sum()) for each in marks.values()), default=0)
+    kept = {i: np.flatnonzero(~each) for i, each in marks.items()}
+    parts = {i: Part(rows, kept.get(max(i, ~i))) for i, rows in numbered.items()}
+    return parts, max((int(each.sum()) for each in marks.values()), default=0)
 
 
 def _mismatch(layout: Layout, counts: Mapping[int, Any]) -> str:

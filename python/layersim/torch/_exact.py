@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layersim._compare import annotated, layers_to_compare
 from layersim._config import config, settings
 from layersim._grid import Grid
-from layersim._inputs import Layout, as_layer
+from layersim._inputs import Layout
 from layersim._measures.scorer import Scorer
 from layersim._measures.table import GRADIENTS
 from layersim._memory import TooLarge, planned_limit, within_budget, workspace
@@ -21,10 +20,10 @@ from layersim._native import core
 from layersim._passes.totals import block_bytes
 from layersim._scoring import score_grid
 from layersim._stream import Stream
-from layersim.torch._store import FileStore, MemoryStore, size_of
+from layersim.torch._store import FileStore, MemoryStore, Part, size_of
 
 #: Rows by the number that a layout gives their layer. Its gradients, if any, are under the number's complement, ~i.
-type Numbered = dict[int, NDArray[Any]]
+type Numbered = dict[int, Part]
 
 _ALWAYS_HELD = 32 * 2**20  # a stream's own buffer is as large
 # An update holds the old totals, the new ones and pending rows, and the first also the rows held until then.
@@ -97,7 +96,7 @@ class ExactScores:
     def _admit(self, layers: Numbered, rows: int) -> None:
         """Refuse now what could not be scored after the last batch, even one pair at a time."""
         widths = max(
-            ((layers[i].shape[1], layers[j].shape[1]) for i, j in self._layout.pairs),
+            ((layers[i].width, layers[j].width) for i, j in self._layout.pairs),
             key=lambda pair: (max(pair), min(pair)),
         )
         for scorer in self._scorers:
@@ -106,7 +105,7 @@ class ExactScores:
     def _stream_pays(self, layers: Numbered, total: int) -> bool:
         if self._plan.screens or any(each.needs_samples for each in self._scorers):
             return False
-        widths = [layers[i].shape[1] if i in layers else 0 for i in range(len(self._layout.names))]
+        widths = [layers[i].width if i in layers else 0 for i in range(len(self._layout.names))]
         size = block_bytes(widths, core.blocks_of(self._layout.pairs))
         return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
 
@@ -135,10 +134,8 @@ class ExactScores:
 
     def _sides(self, layers: Numbered, prefix: str = "") -> list[dict[str, Any]]:
         """The arguments of `compare`. A layer that no cell uses has no rows, and is there for its name alone."""
-        layout, unused = self._layout, np.empty((0, 1), np.float32)
-        named = [
-            (name, as_layer(layers.get(i, unused), prefix + title(layout, i))) for i, name in enumerate(layout.names)
-        ]
+        layout, unused = self._layout, Part(np.empty((0, 1), np.float32))
+        named = [(name, layers.get(i, unused).layer(prefix + title(layout, i))) for i, name in enumerate(layout.names)]
         for (_, layer), rounded_as in zip(named, self._plan.rounded_as, strict=True):
             layer.rounded_as = layer.rounded_as or rounded_as
         return [dict(side) for side in (named[: len(layout.rows)], named[len(layout.rows) :]) if side]

@@ -1,10 +1,8 @@
 """The minibatch CKA of Nguyen, Raghu and Kornblith (2021): debiased HSIC within each batch, averaged over batches."""
 
-import numpy as np
-
 from layersim._errors import UndefinedScoreWarning, warn
 from layersim._grid import Grid
-from layersim._inputs import Layout, as_layer, lay_out
+from layersim._inputs import Layout, lay_out
 from layersim._labelling import grid_of
 from layersim._measures import formulas
 from layersim._measures.scorer import scorer_for
@@ -12,7 +10,7 @@ from layersim._measures.scores import Scores
 from layersim._native import core
 from layersim._scoring import score_grid
 from layersim.torch._exact import Numbered, title
-from layersim.torch._store import MemoryStore
+from layersim.torch._store import MemoryStore, joined
 
 NAME = "minibatch_cka"
 _HSIC = scorer_for("hsic", debiased=True)
@@ -50,7 +48,7 @@ class MinibatchCKA:
     def _count(self, layers: Numbered) -> None:
         pairs = [pair for pair in self._totals if self._undefined.keys().isdisjoint(pair)]
         if layers and pairs:
-            titled = {i: as_layer(rows, title(self._layout, i)) for i, rows in layers.items()}
+            titled = {i: rows.layer(title(self._layout, i)) for i, rows in layers.items()}
             layout = lay_out(map(str, titled), None, [(str(i), str(j)) for i, j in pairs])
             grid = score_grid([_HSIC], list(titled.values()), layout, several=False, screened=True)
             assert isinstance(grid, Grid)
@@ -62,7 +60,7 @@ class MinibatchCKA:
         if self._n < _LEAST_ROWS:
             raise ValueError(f"{NAME} needs at least {_LEAST_ROWS} rows, but the batches gave {self._n}")
         rest = self._short.finish()
-        self._count({i: np.concatenate([rows, rest[i]]) for i, rows in self._latest.items()} if rest else self._latest)
+        self._count({i: joined([rows, rest[i]]) for i, rows in self._latest.items()} if rest else self._latest)
 
         scores, totals = Scores(undefined=self._undefined), self._totals
         if flat := [i for i, j in totals if i == j and totals[i, i] <= 0]:

@@ -13,6 +13,7 @@ from layersim.torch._input import Input
 from layersim.torch._layers import Selection, Tap
 from layersim.torch._pooling import Pooling, Seen, blaming
 from layersim.torch._running import Call, Output
+from layersim.torch._transfer import copy_of
 
 
 def dense(output: Output) -> torch.Tensor:
@@ -32,13 +33,13 @@ class Pass:
         choices: Choices,
         label: str,
         given: Input,
-        batch: Any,
+        pooling: Pooling,
         known_axes: Mapping[Call, int],
     ) -> None:
         """The `taps` may be more than the selection's: the others only show whether the samples are where expected."""
         self._selection, self._taps, self._choices, self._label = selection, taps, choices, label
         self._given, self._known_axes = given, known_axes
-        self.pooling = Pooling(choices, label, given, batch)
+        self.pooling = pooling
         self._is_open, self._after_encoder = True, False
         self.seen: dict[Call, Seen] = {}
         self.rejected: dict[Call, str] = {}
@@ -100,7 +101,7 @@ class Pass:
         seen = self.seen[call] = Seen(call, tap.module, values, candidates, axis, sequences, packed)
         choices = self._choices
         if axis is None or sequences or packed or choices.loss or choices.outliers == "drop":
-            seen.output = values.clone()
+            seen.output = copy_of(values)
         else:
             self.pooling.finish(seen)
         return None

@@ -1,7 +1,7 @@
 """Which positions of each layer count, and how they are pooled."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from layersim.torch._input import Input
 from layersim.torch._rows import LoneTokens, Positions, Record, Rows
 from layersim.torch._running import Call
 from layersim.torch._sequences import Mask, Sequences
+from layersim.torch._transfer import Reducer
 
 
 @contextmanager
@@ -71,8 +72,10 @@ class Seen:
 class Pooling:
     """For one model and one batch."""
 
-    def __init__(self, choices: Choices, label: str, given: Input, batch: Any) -> None:
-        self._choices, self._label, self._given = choices, label, given
+    def __init__(
+        self, choices: Choices, label: str, given: Input, batch: Any, reducer_of: Callable[[Call], Reducer | None]
+    ) -> None:
+        self._choices, self._label, self._given, self._reducer_of = choices, label, given, reducer_of
         self._mask = on_host(choices.mask(batch)) if choices.mask else None
         self._segments = on_host(choices.segments(batch)) if choices.segments else None
 
@@ -89,6 +92,7 @@ class Pooling:
         """Turn an output into rows at once, which spares a copy of it. No other layer may have a say in them."""
         self._lay_out(seen, tokens_are_rows=False)
         assert seen.positions is not None
+        seen.positions.borrowed, seen.positions.reducer = True, self._reducer_of(seen.call)
         seen.rows = seen.positions.rows(seen.positions.mask)
         seen.output = seen.positions.values = seen.output.to("meta")
 
@@ -168,6 +172,7 @@ class Pooling:
                 raise ValueError(
                     f"{self._label}: the loss does not depend on layer {name!r}, so leave it out of layers="
                 )
+            seen.positions.reducer = self._reducer_of(seen.call)
             parts[name] = seen.rows or seen.positions
         return Record(parts, self._tokens(next(iter(parts.values()))), lone_tokens)
 

@@ -17,9 +17,10 @@ from layersim.torch._choices import Choices
 from layersim.torch._input import Input, encoder_of
 from layersim.torch._layers import Selection, Tap
 from layersim.torch._pass import Pass, dense
-from layersim.torch._pooling import Seen, blaming
+from layersim.torch._pooling import Pooling, Seen, blaming
 from layersim.torch._rows import LoneTokens, Record, Rows
 from layersim.torch._running import Call, Dice
+from layersim.torch._transfer import Reducer
 
 _PLAINLY_NOT_NOISE = 10  # times the noise floor
 
@@ -45,12 +46,20 @@ class Recorder:
         self._is_random: bool | None = None  # unknown until the model draws a random number
         self._padding_checked = 0
         self._lone_tokens = LoneTokens(label)
+        self._reducers: dict[str, Reducer] = {}
 
     @property
     def name(self) -> str:
         """What a picture calls the model: its name on the hub, the name of its folder, or that of its class."""
         name = str(getattr(getattr(self.model, "config", None), "name_or_path", ""))
         return (Path(name).name if Path(name).exists() else name) or type(self.model).__name__
+
+    def reduce_with(self, reducers: Mapping[str, Reducer]) -> None:
+        """From the next batch on, only what these make of their layers' rows leaves the model's device.
+
+        A reducer sees the rows after masking and pooling, with the outliers among them. Gradients are not reduced.
+        """
+        self._reducers = dict(reducers)
 
     def record(self, batch: Any) -> Record | None:
         """The outputs of every chosen layer, or None for an empty batch, which few models accept."""
@@ -64,7 +73,8 @@ class Recorder:
             if choices.mask is not False:
                 _padding.align(given, may_move=choices.loss is None)  # a loss sees the batch as it came
 
-            run = Pass(self._selection, self._taps, choices, self.label, given, batch, self._axes)
+            pooling = Pooling(choices, self.label, given, batch, self._reducer_of)
+            run = Pass(self._selection, self._taps, choices, self.label, given, pooling, self._axes)
             with dice.cast() as drew:
                 self._forward(run, given, batch)
                 if self._is_random is None and drew():
@@ -73,13 +83,30 @@ class Recorder:
             layers = self._named(run)
             if choices.mask is not False and not self._is_random:
                 self._check_padding(layers.values(), given, dice)
-            return run.pooling.record(layers, self._lone_tokens)
+            return pooling.record(layers, self._lone_tokens)
 
     def rows_of(self, record: Record) -> dict[str, Rows]:
         with blaming(self.label):
             rows = record.take_rows()
-            self._check_widths({name: each.values.shape[1] for name, each in rows.items()})
+            self._check_widths({name: each.width for name, each in rows.items()})
         return rows
+
+    def _layer_name(self, call: Call) -> str:
+        return _name_of(call) or ("output" if self._selection.is_default else "")
+
+    def _reducer_of(self, call: Call) -> Reducer | None:
+        name = self._layer_name(call)
+        if (reducer := self._reducers.get(name)) is None:
+            return None
+
+        def reduce(rows: torch.Tensor) -> torch.Tensor:
+            if self._widths and rows.shape[1] != self._widths.get(name):
+                return rows[:, :0]  # `rows_of` is about to refuse the batch
+            # Under the model's or the caller's autocast, a product would be rounded to 16 bits.
+            with torch.no_grad(), torch.autocast(rows.device.type, enabled=False):
+                return reducer(rows)
+
+        return reduce
 
     def _forward(self, run: Pass, given: Input, batch: Any) -> None:
         loss = self.choices.loss
@@ -164,7 +191,7 @@ class Recorder:
             names = ", ".join(map(repr, list(left_out)[:5])) + (", …" if len(left_out) > 5 else "")
             first, cause = next(iter(left_out.items()))
             warn(f"{self.label}: the default layers leave out {names} (of {first!r}, {cause}): choose with layers=")
-        return {_name_of(call) or ("output" if selection.is_default else ""): ran[call] for call in order}
+        return {self._layer_name(call): ran[call] for call in order}
 
     def _check_padding(self, layers: Iterable[Seen], given: Input, dice: Dice) -> None:
         """Run the most padded sample alone, and again whenever one has twice as much padding."""

@@ -20,6 +20,7 @@ from layersim._outliers import Marks
 from layersim._types import Floats
 from layersim.torch._batches import on_host
 from layersim.torch._sequences import Mask
+from layersim.torch._transfer import Reducer, as_array
 
 Indices = NDArray[np.intp]
 
@@ -32,7 +33,8 @@ class Rows(NamedTuple):
     values: NDArray[Any]
     gradients: NDArray[Any] | None
     counts: Indices  # of each sample's rows
-    rounded_as: str | None  # the model's coarse float, where the values were widened and not averaged
+    width: int  # before any reducer
+    rounded_as: str | None  # the model's coarse float, where the values may be widened and were not averaged
     outliers: Marks | None = None
     pooled_outliers: int = 0
 
@@ -56,17 +58,22 @@ class Positions:
     track: Hashable = None
     ids: NDArray[Any] | None = None
     lone: Marks | None = None  # for each sample, whether it has a single position, before any mask of the caller's
+    borrowed: bool = False  # whether the values are still the model's, which may overwrite them
+    reducer: Reducer | None = None
 
     def recipe(self, mask: NDArray[Any] | None) -> Recipe:
         return Recipe(tuple(self.values.shape), self.how, self.channel_axis, mask, self.segments, self.size)
 
     def rows(self, mask: NDArray[Any] | None) -> Rows:
         recipe = self.recipe(mask)
-        gradients = None if self.gradient is None else as_rows(recipe, self.gradient)
+        # Autograd may give several layers the same tensor.
+        gradients = None if self.gradient is None else as_array(recipe.run(self.gradient), self.gradient)
+        rows = recipe.run(self.values)
+        values = as_array(self.reducer(rows) if self.reducer else rows, self.values if self.borrowed else None)
         as_given = self.how != "mean" and self.segments is None and self.size is None
         widened = (as_given or self.values.ndim <= 2) and self.values.dtype != torch.float16
-        rounded_as = coarse_float(self.values.dtype) if widened else None
-        return Rows(as_rows(recipe, self.values), gradients, np.diff(recipe.offsets), rounded_as)
+        rounded_as = coarse_float(self.values.dtype) if widened and not self.reducer else None
+        return Rows(values, gradients, np.diff(recipe.offsets), rows.shape[1], rounded_as)
 
     def lengths(self) -> Floats:
         """Samples × positions. Only these leave the model's device."""
@@ -190,18 +197,3 @@ class Record:
                 layer = layer.rows(layer.mask) if layer.track is None else self._tracks[layer.track].rows(layer)
             rows[name] = layer
         return rows
-
-
-def as_rows(recipe: Recipe, values: torch.Tensor) -> NDArray[Any]:
-    """The features of a tensor as an array that shares no memory with it."""
-    rows: torch.Tensor = recipe.run(values)
-    # NumPy has no bfloat16 or float8, and float32 holds both exactly.
-    exotic = rows.is_floating_point() and rows.dtype not in (torch.float16, torch.float32, torch.float64)
-    dtype = torch.float32 if exotic else rows.dtype
-    shared = rows.untyped_storage().data_ptr() == values.untyped_storage().data_ptr()
-    if not shared and rows.is_cpu and rows.dtype == dtype and rows.is_contiguous():
-        return rows.numpy()
-    # NumPy asks for huge pages, where faulting in torch's small ones takes several times as long as the copy.
-    copy = np.empty(rows.shape, torch.empty(0, dtype=dtype, device="cpu").numpy().dtype)
-    torch.from_numpy(copy).copy_(rows)
-    return copy

@@ -1,37 +1,85 @@
 """Rows of many layers that arrive batch by batch, kept in memory or in .npy files."""
 
+import dataclasses
 import errno
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from layersim._inputs import Layer, as_layer
 from layersim._system import format_size
+from layersim.torch._transfer import BFLOAT16, widened
 
 Key = TypeVar("Key")
 
 
-def size_of(layers: Mapping[Any, NDArray[Any]]) -> int:
-    return sum(rows.nbytes for rows in layers.values())
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """Some rows of a layer. Leaving out the others costs no copy of its own."""
+
+    values: NDArray[Any]
+    kept: NDArray[np.intp] | None = None  # None for all
+
+    def __len__(self) -> int:
+        return len(self.values if self.kept is None else self.kept)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    def layer(self, title: str) -> Layer:
+        """The rows where they are, as the core reads them."""
+        if self.values.dtype == BFLOAT16:
+            layer = Layer(self.values.view(np.int16), title, bfloat16=True)
+        else:
+            layer = as_layer(self.values, title)
+        return layer if self.kept is None else layer.take(self.kept)
+
+    def array(self, dtype: np.dtype[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The rows in a type that holds them exactly."""
+        values = self.values if dtype == BFLOAT16 else widened(self.values)
+        values = values.astype(dtype, casting="safe", copy=False)
+        if self.kept is None and out is None:
+            return np.ascontiguousarray(values)
+        # In any other mode than "clip", NumPy would fill a buffer of its own first.
+        return values.take(np.arange(len(values)) if self.kept is None else self.kept, 0, out, "clip")
+
+
+def size_of(layers: Mapping[Any, Part]) -> int:
+    return sum(part.values.nbytes for part in layers.values())
+
+
+def joined(parts: Sequence[Part]) -> Part:
+    if len(parts) == 1 and parts[0].kept is None:
+        return parts[0]
+    dtypes = {part.values.dtype for part in parts}
+    if len(dtypes) > 1:
+        dtypes = {widened(part.values[:0]).dtype for part in parts}
+    whole = np.empty((sum(map(len, parts)), parts[0].width), np.result_type(*dtypes))
+    start = 0
+    for part in parts:
+        start += len(part.array(whole.dtype, out=whole[start : start + len(part)]))
+    return Part(whole)
 
 
 class MemoryStore[Key]:
     def __init__(self) -> None:
-        self._parts: dict[Key, list[NDArray[Any]]] = {}
+        self._parts: dict[Key, list[Part]] = {}
         self.nbytes = 0
 
-    def append(self, layers: Mapping[Key, NDArray[Any]]) -> None:
+    def append(self, layers: Mapping[Key, Part]) -> None:
         for key, rows in layers.items():
             self._parts.setdefault(key, []).append(rows)
         self.nbytes += size_of(layers)
 
-    def finish(self) -> dict[Key, NDArray[Any]]:
+    def finish(self) -> dict[Key, Part]:
         """Hand over whole layers. Each layer's parts are freed before the next is joined."""
         self.nbytes = 0
-        return {key: np.concatenate(self._parts.pop(key)) for key in list(self._parts)}
+        return {key: joined(self._parts.pop(key)) for key in list(self._parts)}
 
 
 class FileStore[Key]:
@@ -42,7 +90,7 @@ class FileStore[Key]:
         self._drafts = {key: path.with_name(path.name + ".partial") for key, path in paths.items()}
         self._headers: dict[Key, dict[str, Any]] = {}
 
-    def append(self, layers: Mapping[Key, NDArray[Any]], expected: int) -> None:
+    def append(self, layers: Mapping[Key, Part], expected: int) -> None:
         """Write more rows, unless the disk lacks room for the `expected` bytes that begin with them."""
         folder = next(iter(self._paths.values())).parent
         if expected > (free := shutil.disk_usage(folder).free):
@@ -54,21 +102,22 @@ class FileStore[Key]:
             )
         for key, rows in layers.items():
             with self._drafts[key].open("ab" if key in self._headers else "xb") as file:
-                empty = {"descr": rows.dtype.str, "fortran_order": False, "shape": (0, rows.shape[1])}
+                descr = np.lib.format.dtype_to_descr(rows.values.dtype)
+                empty = {"descr": descr, "fortran_order": False, "shape": (0, rows.width)}
                 header = self._headers.setdefault(key, empty)
                 if header is empty:
                     _write_header(file, header)
-                file.write(np.ascontiguousarray(rows.astype(header["descr"], casting="safe", copy=False)).data)
-                header["shape"] = (header["shape"][0] + len(rows), rows.shape[1])
+                file.write(rows.array(np.dtype(header["descr"])).data)
+                header["shape"] = (header["shape"][0] + len(rows), rows.width)
 
-    def finish(self) -> dict[Key, NDArray[Any]]:
+    def finish(self) -> dict[Key, Part]:
         """Hand over whole layers, as read-only memory maps."""
         for key, header in self._headers.items():
             with self._drafts[key].open("r+b") as file:
                 _write_header(file, header)
         for key, path in self._paths.items():
             self._drafts[key].rename(path)
-        return {key: np.load(path, mmap_mode="r") for key, path in self._paths.items()}
+        return {key: Part(np.load(path, mmap_mode="r")) for key, path in self._paths.items()}
 
     def discard(self) -> None:
         for key in self._headers:
