@@ -12,9 +12,9 @@ constexpr Index least_width = 4 * padding;
 
 // The error of a cell is usually under this, times the root of its layers' missed shares, over their sketches' width.
 // bench/calibration.py measures it on language models and on noise.
-constexpr double error_times_width = 4;
+constexpr double error_times_width = 3;
 // Twice the width leaves a smaller missed share too, so the width need only grow by this power of the excess.
-constexpr double growth_power = 0.7;
+constexpr double growth_power = 0.6;
 
 Index width_for(double wanted, Index features) {
   const Index width = padded(std::llround(std::clamp(wanted, as_real(least_width), as_real(least_width + features))));
@@ -22,7 +22,7 @@ Index width_for(double wanted, Index features) {
 }
 
 Index widened(Index width, double excess, Index features) {
-  return excess <= 1 ? width : width_for(as_real(width) * std::pow(excess, growth_power) + padding, features);
+  return excess <= 1 ? width : width_for(as_real(width) * std::pow(excess, growth_power) + 1, features);
 }
 
 double fitting_cycles(Index n, std::span<const Index> features, std::span<const Index> widths) {
@@ -48,10 +48,12 @@ double sketch_bytes(std::span<const Index> features, std::span<const Index> widt
 struct Pilot {
   Layer fitted, tried;
 
-  Pilot(const Layer& layer, Call call) {
+  // A stream's sketches must suit the rows to come, so they are tried on the last ones that it has.
+  Pilot(const Layer& layer, bool of_stream, Call call) {
     constexpr Index tried_share = 4, fewest_to_try = 64;
     const Layer rows = call.passes.sample(layer, pilot_rows);
     std::vector<Index> chosen = RandomOrder(rows.rows, call.tolerance.seed).first(std::min(rows.rows, pilot_rows));
+    if (of_stream) std::ranges::sort(chosen);
     if (const Index count = std::ssize(chosen) / tried_share; count >= fewest_to_try) {
       tried = rows.take({chosen.end() - count, chosen.end()});
       chosen.resize(chosen.size() - count);
@@ -74,16 +76,17 @@ struct Pilot {
 
 class SketchPlan {
  public:
-  SketchPlan(Layers layers, Call call)
+  SketchPlan(Layers layers, bool of_stream, Call call)
       : features(widths_of(layers)),
         widths(usual_sketch_widths(features, call.tolerance.allowed)),
         layers_(layers),
+        of_stream_(of_stream),
         call_(call),
         sketches_(layers.size()) {}
 
   // Fits the sketches whose widths have changed.
   const std::vector<Sketch>& sketches() {
-    if (pilots_.empty()) pilots_ = each(layers_, [&](const Layer& layer) { return Pilot(layer, call_); });
+    if (pilots_.empty()) pilots_ = each(layers_, [&](const Layer& layer) { return Pilot(layer, of_stream_, call_); });
     const std::uint64_t seed = branch(call_.tolerance.seed, ++fittings_);
     for (Index i = 0; i < std::ssize(widths); ++i) {
       if (sketches_[i].width() != widths[i])
@@ -108,6 +111,7 @@ class SketchPlan {
 
  private:
   Layers layers_;
+  bool of_stream_;
   Call call_;
   std::vector<Pilot> pilots_;
   std::vector<Sketch> sketches_;
@@ -138,7 +142,7 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
   constexpr double margin = 1.3;  // by which to beat the tolerance at a second try
   const Blocks& blocks = comparison.blocks;
   const Index n = comparison.n;
-  SketchPlan plan(comparison.layers, call);
+  SketchPlan plan(comparison.layers, false, call);
   if (!plan.compresses_any()) return {};
   const double exact = exact_work(query, {n, plan.features, blocks, comparison.in_double}).cycles;
   double spent = 0;
@@ -171,17 +175,17 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
 }
 
 std::vector<Sketch> stream_sketches(Layers first_rows, const Blocks& blocks, Call call) {
-  SketchPlan plan(first_rows, call);
+  SketchPlan plan(first_rows, true, call);
   const std::vector<Index> usual = plan.widths;
   plan.widen_to_suit_pilots();
-  // The widest are narrowed until they fit, since the error will tell what that cost.
-  for (Index most = std::ranges::max(plan.widths);
-       plan.widths != usual && !call.budget.fits(sketch_bytes(plan.features, plan.widths, blocks));) {
-    most = std::max<Index>(0, most * 7 / 8);
+  // The widest are narrowed until they fit beside the rows that wait for them. The error will tell what that cost.
+  const double waiting = sizeof(float) * as_real(std::min(first_rows[0].rows, pilot_rows),
+                                                 std::reduce(plan.features.begin(), plan.features.end()));
+  const auto fit = [&] { return call.budget.fits(waiting + sketch_bytes(plan.features, plan.widths, blocks)); };
+  for (Index most = std::ranges::max(plan.widths); plan.widths != usual && !fit(); most -= padding) {
     for (std::size_t i = 0; i < usual.size(); ++i) {
-      if (plan.widths[i] > most)
-        plan.widths[i] =
-            std::max(usual[i], width_for(as_real(std::min(most, plan.features[i] / 2 - padding)), plan.features[i]));
+      const Index compressed = std::min(most, plan.features[i] / 2) / padding * padding;
+      if (plan.widths[i] > most) plan.widths[i] = std::max(usual[i], compressed);
     }
   }
   return plan.sketches();

@@ -38,13 +38,12 @@ def announce_time(forecast: Forecast, what: str = "this") -> None:
         say(f"{what} will take {duration(forecast.seconds)}{other_way if forecast.tolerance else ''}")
 
 
-def announce_spill(size: float, what: str, folder: object, other_way: str = "") -> None:
+def announce_spill(size: float, what: str, folder: object, other_way: str = "") -> bool:
+    """Tells whether it was worth saying."""
     if size > LARGE_SPILL:
-        say(
-            "; ".join(
-                filter(None, [f"{what} will take about {format_size(size)} of temporary space in {folder}", other_way])
-            )
-        )
+        cost = f"{what} will take about {format_size(size)} of temporary space in {folder}"
+        say(f"{cost}; {other_way}" if other_way else cost)
+    return size > LARGE_SPILL
 
 
 def duration(seconds: float) -> str:

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from estimates import assert_estimated, decaying
 from support import ALL_MEASURES, CCA, CKA, DEBIASED_CKA, OVERLAP, RBF_CKA, Measure, each, gradient_of, related
 
 import layersim as ls
@@ -238,3 +239,9 @@ def test_a_worker_dies_midway(client, measure, step, tmp_path):
 def test_without_a_cluster_they_are_read_in_blocks(measure):
     x, y = related(ROWS, 7)
     measure.check(x, y, measure.pair(spread(x), spread(y)))
+
+
+def test_a_tolerance_sketches_each_part_on_its_worker(client):
+    x, y = decaying(6000, 900)
+    grid = ls.compare(spread(x, 1500), spread(y, 1500), debiased=True, tolerance=1e-2)
+    assert_estimated(grid, [x], [y])

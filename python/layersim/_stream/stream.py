@@ -16,6 +16,7 @@ from layersim._inputs.columns import UNKNOWN
 from layersim._measures.options import check_tolerance
 from layersim._measures.scorer import Scorer, scorers_for
 from layersim._measures.table import measure_named
+from layersim._passes.totals import Sketch
 from layersim._scoring import score_grid
 from layersim._stream import storage
 from layersim._stream.comparison import StreamComparison, placeholder
@@ -229,6 +230,23 @@ class Stream:
             return f"{kind} with no batches yet"
         layout = state.schema.layout
         return f"{kind} of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
+
+
+def leave_projection_to_caller(stream: Stream) -> dict[int, Sketch]:
+    """The sketches that compress layers, by each layer's number, once they are chosen.
+
+    From then on, the stream takes those layers' coordinates in their sketches, in place of their features.
+    """
+    with stream._lock:
+        if (state := stream._closed()) is None or not state.sketches:
+            return {}
+        state, old = state.drained(), state.schema
+        used = dict(zip(old.layout.used, state.sketches, strict=True))
+        widths = tuple(used[i].coordinates if i in used else width for i, width in enumerate(old.widths))
+        stream._state = state._replace(
+            schema=Schema(old.layout, widths, old.kind), inbox=None, columns=(UNKNOWN,) * len(used)
+        )
+    return {i: sketch for i, sketch in used.items() if sketch.directions is not None}
 
 
 def _check_same_columns(state: State) -> None:

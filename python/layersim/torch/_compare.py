@@ -14,12 +14,14 @@ from layersim import _outliers
 from layersim._compare import annotated
 from layersim._errors import unknown
 from layersim._inputs import Cells, Layout, lay_out
+from layersim._measures.options import Tolerance
 from layersim._measures.scorer import Scorer, UnknownOption, scorers_for
 from layersim._measures.table import GRADIENTS, MEASURES
 from layersim.torch import _batches, _minibatch, _running
 from layersim.torch._choices import Choices, Loss, OfBatch
 from layersim.torch._exact import ExactScores, Numbered, Plan, title
 from layersim.torch._layers import Layers, could_mean_both
+from layersim.torch._projection import Projection
 from layersim.torch._recorder import Recorder
 from layersim.torch._rows import Record, Rows
 from layersim.torch._store import Part
@@ -50,8 +52,8 @@ def compare_models(
 ) -> Any:
     """Run two models on the same batches, and score every layer of one against every layer of the other.
 
-    The result is exact over the whole data set, whatever the batch size, and leaves out padding and outlier tokens.
-    The batches are read once, and both models run in eval mode and are left as they were.
+    The result is of the whole data set, whatever the batch size, and exact unless there is a `tolerance`. It leaves out
+    padding and outlier tokens. The batches are read once, and both models run in eval mode and are left as they were.
 
     Parameters
     ----------
@@ -74,7 +76,8 @@ def compare_models(
         Where to make the temporary folder for activations that fit neither in memory nor in a stream. By default the
         system's, which follows ``TMPDIR``.
     **options
-        Those of the measures.
+        Those of the measures. With `tolerance`, linear CKA and HSIC need neither the activations nor a disk, however
+        wide the layers are: each is compressed on its model's device, and `Grid.error` says what that cost.
 
     Returns
     -------
@@ -148,6 +151,8 @@ def compare_models(
             dropped, pooled = dropped + left_out, pooled + [_pooled_outliers(sides[i]) for i in (0, -1)]
             if exact:
                 exact.add(numbered, batches_ahead)
+            if exact and not minibatch and (projections := exact.projections()):
+                _project_on_devices(recorders, layout, projections)
             if minibatch:
                 minibatch.add({i: rows for i, rows in numbered.items() if i >= 0})
             del sides, numbered  # or they would be held through the next batch
@@ -166,6 +171,7 @@ def _scorers(names: Sequence[str], options: Mapping[str, Any], loss: Any) -> lis
             raise unknown("measure", name, valid)
     exact = [name for name in names if name != _minibatch.NAME]
     known = [each for name in exact for each in MEASURES[name].options if each not in GRADIENTS]
+    known += Tolerance._fields if exact else ()
     for option in options:
         if option not in known:
             own = [field.name for field in dataclasses.fields(Choices)]
@@ -198,6 +204,13 @@ def _recorders(model_a: nn.Module, model_b: nn.Module | None, **given: Any) -> l
             f"in each model, or {([first], [second])} for one in each"
         )
     return [a, b]
+
+
+def _project_on_devices(recorders: Sequence[Recorder], layout: Layout, projections: Mapping[int, Projection]) -> None:
+    for side, recorder in enumerate(recorders):
+        recorder.reduce_with(
+            {layout.names[i]: each for i, each in projections.items() if (i >= len(layout.rows)) == side}
+        )
 
 
 def _model_names(recorders: Sequence[Recorder]) -> tuple[str, str]:

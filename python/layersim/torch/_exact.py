@@ -1,4 +1,4 @@
-"""Exact scores over all batches in bounded memory: from a stream, from rows in memory, or from rows on disk."""
+"""Scores over all batches in bounded memory: from a stream, from rows in memory, or from rows on disk."""
 
 import os
 import tempfile
@@ -11,6 +11,7 @@ import numpy as np
 
 from layersim._compare import annotated, layers_to_compare
 from layersim._config import config, settings
+from layersim._cost import announce_spill, announce_time
 from layersim._grid import Grid
 from layersim._inputs import Layout
 from layersim._measures.scorer import Scorer
@@ -18,8 +19,11 @@ from layersim._measures.table import GRADIENTS
 from layersim._memory import TooLarge, planned_limit, within_budget, workspace
 from layersim._native import core
 from layersim._passes.totals import block_bytes
-from layersim._scoring import score_grid
-from layersim._stream import Stream
+from layersim._scoring import forecast, score_grid
+from layersim._stream.state import USUAL_TOLERANCE, sketch_widths
+from layersim._stream.stream import Stream, leave_projection_to_caller
+from layersim._system import format_size
+from layersim.torch._projection import Projection
 from layersim.torch._store import FileStore, MemoryStore, Part, size_of
 
 #: Rows by the number that a layout gives their layer. Its gradients, if any, are under the number's complement, ~i.
@@ -50,8 +54,9 @@ class ExactScores:
     def __init__(self, plan: Plan, spill_dir: str | os.PathLike[str] | None, cleanup: ExitStack) -> None:
         self._plan, self._layout, self._scorers = plan, plan.layout, plan.scorers
         self._spill_dir, self._cleanup = spill_dir, cleanup
-        self._limit = planned_limit()
+        self._limit, self._tolerance = planned_limit(), plan.scorers[0].tolerance
         self._kept: MemoryStore[int] | FileStore[int] | Stream = MemoryStore()
+        self._is_projected = self._told_of_spill = False
         self._seen = self._rows = 0  # in bytes, and of the longest layer
 
     def add(self, layers: Numbered, batches_ahead: int) -> None:
@@ -59,13 +64,25 @@ class ExactScores:
         total, self._seen = self._seen + ahead, self._seen + size_of(layers)
         if not isinstance(self._kept, Stream):
             self._admit(layers, self._rows + rows * batches_ahead)
-        self._rows += rows
-        if not isinstance(self._kept, Stream) and self._stream_pays(layers, total):
-            only_cka = all(each.takes_quick_totals for each in self._scorers)
-            self._move_to(Stream("cka" if only_cka else None, pairs=self._cells()), 0)
-        elif isinstance(self._kept, MemoryStore) and not (within_budget(2 * total) and 2 * total <= self._limit):
+        is_first, self._rows = not self._rows, self._rows + rows
+        can_hold = within_budget(2 * total) and 2 * total <= self._limit
+        if not isinstance(self._kept, Stream) and (stream := self._stream_that_pays(layers, total, can_hold)):
+            self._move_to(stream, 0)
+        elif isinstance(self._kept, MemoryStore) and not can_hold:
             self._move_to(self._files(layers), total)
+        if isinstance(self._kept, FileStore) and not self._told_of_spill:
+            self._told_of_spill = self._announce_spill(layers, total)
+        if is_first and rows * batches_ahead > 1:
+            self._announce_time(layers, rows * batches_ahead)
         self._keep(layers, ahead)
+
+    def projections(self) -> dict[int, Projection]:
+        """Those that later batches must have gone through. They come once, when a stream has chosen its sketches."""
+        if self._is_projected or not isinstance(self._kept, Stream):
+            return {}
+        sketches = leave_projection_to_caller(self._kept)
+        self._is_projected = bool(sketches)
+        return {i: Projection(sketch) for i, sketch in sketches.items()}
 
     def grids(self) -> dict[str, Grid]:
         if isinstance(self._kept, Stream):
@@ -102,18 +119,58 @@ class ExactScores:
         for scorer in self._scorers:
             core.admit(scorer.query, rows, widths, self._plan.open_ended, settings())
 
-    def _stream_pays(self, layers: Numbered, total: int) -> bool:
+    def _stream_that_pays(self, layers: Numbered, total: int, can_hold: bool) -> Stream | None:
         if self._plan.screens or any(each.needs_samples for each in self._scorers):
-            return False
-        widths = [layers[i].width if i in layers else 0 for i in range(len(self._layout.names))]
-        size = block_bytes(widths, core.blocks_of(self._layout.pairs))
-        return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
+            return None
+
+        def pays(size: int) -> bool:
+            return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
+
+        if self._tolerance and (size := self._sketched_bytes(layers, self._tolerance.tolerance)):
+            # Rows that are held can be read again, until the tolerance is sure to be met.
+            return Stream(pairs=self._cells(), **self._tolerance._asdict()) if pays(size) and not can_hold else None
+        only_cka = all(each.takes_quick_totals for each in self._scorers)
+        size = block_bytes(self._widths(layers), core.blocks_of(self._layout.pairs))
+        return Stream("cka" if only_cka else None, pairs=self._cells()) if pays(size) else None
+
+    def _widths(self, layers: Numbered) -> list[int]:
+        return [layers[i].width if i in layers else 0 for i in range(len(self._layout.names))]
+
+    def _sketched_bytes(self, layers: Numbered, tolerance: float) -> int:
+        """Of the totals and the directions of a stream with this tolerance, or 0 if it would be of no use."""
+        widths = self._widths(layers)
+        if not all(each.query.serves_sketches for each in self._scorers) or not (
+            sketched := sketch_widths(widths, tolerance)
+        ):
+            return 0
+        directions = sum(4 * ours * theirs for ours, theirs in zip(sketched, widths, strict=True) if ours < theirs)
+        return block_bytes(sketched, core.blocks_of(self._layout.pairs)) + directions
+
+    def _announce_spill(self, layers: Numbered, total: int) -> bool:
+        size = (
+            0
+            if self._tolerance or self._plan.screens
+            else _STREAM_COPIES * self._sketched_bytes(layers, USUAL_TOLERANCE)
+        )
+        other_way = f"with tolerance={USUAL_TOLERANCE} they need no disk, and about {format_size(size)} of memory"
+        folder = self._spill_dir or tempfile.gettempdir()
+        return announce_spill(total, "the activations", folder, other_way if 0 < size <= self._limit else "")
+
+    def _announce_time(self, layers: Numbered, rows: int) -> None:
+        widths, narrow = (
+            [layers[i].width for i in self._layout.used],
+            all(each.values.itemsize <= 4 for each in layers.values()),
+        )
+        announce_time(forecast(self._scorers, rows, widths, narrow, self._layout), "scoring the activations")
 
     def _files(self, layers: Numbered) -> FileStore[int]:
         # Windows cannot delete a file that is mapped, as it still is while an exception holds the arrays.
         folder = tempfile.TemporaryDirectory(prefix="layersim-", dir=self._spill_dir, ignore_cleanup_errors=True)
         path = Path(self._cleanup.enter_context(folder))
-        return FileStore({i: path / f"{i}.npy" for i in layers}, remedy="pass spill_dir= on a larger disk")
+        return FileStore(
+            {i: path / f"{i}.npy" for i in layers},
+            remedy="pass spill_dir= on a larger disk or, for linear CKA, tolerance=1e-3",
+        )
 
     def _move_to(self, place: FileStore[int] | Stream, expected: int) -> None:
         assert not isinstance(self._kept, Stream)
