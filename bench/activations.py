@@ -5,7 +5,7 @@ scikit-learn and Pillow, and downloads the models.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +106,15 @@ def activations(name: str) -> Path:
     "-mlp" gives the 3,072 units within a few blocks, after the GELU, and "-crops" the maps of many small images.
     """
     return cache.folder(name, _MAKERS[name])
+
+
+def load_layers(name: str, depths: Iterable[int]) -> list[np.ndarray]:
+    return [np.load(activations(name) / f"layer{depth}.npy") for depth in depths]
+
+
+def without_first_tokens(layer: np.ndarray) -> np.ndarray:
+    """Those are the outliers of GPT-2 and DistilGPT2."""
+    return np.delete(layer, np.s_[::TOKENS], axis=0)
 
 
 if __name__ == "__main__":

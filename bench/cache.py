@@ -26,3 +26,8 @@ def folder(name: str, make: Callable[[], Iterable[tuple[str, np.ndarray]]]) -> P
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     return path
+
+
+def array(name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """Return one array, computing it the first time."""
+    return np.load(folder(name, lambda: [("value", compute())]) / "value.npy")

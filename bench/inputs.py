@@ -11,7 +11,7 @@ from bench.activations import TEXTS, TOKENS, activations
 
 SOURCES = ("real", "synthetic")
 SAMPLES, WIDTH = TEXTS * TOKENS, 768
-DEPTHS = (13, 7)
+MODELS, DEPTHS = ("gpt2", "distilgpt2"), (13, 7)
 Sides = tuple[list[np.ndarray], list[np.ndarray]]
 
 
@@ -28,13 +28,13 @@ def _synthetic_layers(side: int) -> Iterator[tuple[str, np.ndarray]]:
 
 def folder(source: str, side: int) -> Path:
     if source == "real":
-        return activations(("gpt2", "distilgpt2")[side])
+        return activations(MODELS[side])
     return cache.folder(f"synthetic{side}", lambda: _synthetic_layers(side))
 
 
 def default_source() -> str:
     """Real activations once they have been made, so that nothing is downloaded unasked."""
-    return "real" if all((cache.ROOT / name).exists() for name in ("gpt2", "distilgpt2")) else "synthetic"
+    return "real" if all((cache.ROOT / name).exists() for name in MODELS) else "synthetic"
 
 
 @dataclass(frozen=True)

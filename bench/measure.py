@@ -27,8 +27,7 @@ def _reference(key: str, index: int, source: str) -> np.ndarray | None:
     name, compute = (OURS, row.reference) if contender.reference is True else (contender.name, contender.reference)
     if not compute:
         return None
-    folder = cache.folder(f"references/{source}/{key}-{name}", lambda: [("value", compute(*row.inputs(source)))])
-    return np.load(folder / "value.npy")
+    return cache.array(f"references/{source}/{key}-{name}", lambda: compute(*row.inputs(source)))
 
 
 def _record(row: Row, contender: Contender, timing: Timing, reference: np.ndarray | None) -> dict:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from bench.activations import TEXTS, TOKENS, activations
+from bench.activations import TEXTS, TOKENS, activations, load_layers
 from bench.baselines import kernels
 from bench.baselines.arrays import unit_rows
 from bench.inputs import Sides
@@ -20,7 +20,7 @@ BATCH = 32
 
 def _hidden_states(_source: str) -> Sides:
     a, b = (
-        [np.load(activations(name) / f"layer{depth}.npy").reshape(TEXTS, TOKENS, -1) for depth in depths]
+        [layer.reshape(TEXTS, TOKENS, -1) for layer in load_layers(name, depths)]
         for name, depths in (("distilgpt2", range(1, 7)), ("gpt2", range(2, 13, 2)))
     )
     return a, b
@@ -31,7 +31,7 @@ def _stages(_source: str) -> Sides:
     return stages, stages
 
 
-def _replaying(a, b):
+def replaying(a, b):
     """Two models whose input is the samples' numbers and whose modules give fresh copies of the layers; and batches."""
     import torch
 
@@ -54,21 +54,21 @@ def _replaying(a, b):
 
 
 def _forward_passes(a, b):
-    *models, batches = _replaying(a, b)
+    *models, batches = replaying(a, b)
     return lambda: sum(len(model(batch)) for batch in batches for model in models)
 
 
 def _ours(measure: str, a, b):
     from layersim.torch import compare_models
 
-    arguments = _replaying(a, b)
+    arguments = replaying(a, b)
     return lambda: compare_models(*arguments, measure=measure, layers=type(arguments[0][0]), features="flatten").values
 
 
 def _pytorch_cka(a, b):
     from cka import compute_cka
 
-    arguments = _replaying(a, b)
+    arguments = replaying(a, b)
     return lambda: compute_cka(*arguments, device="cpu", progress=False)[0]
 
 

@@ -7,7 +7,7 @@ import argparse
 import json
 from pathlib import Path
 
-_VERDICTS = {True: "met", False: "missed", None: "not judged"}
+VERDICTS = {True: "met", False: "missed", None: "not judged"}
 
 
 def duration(seconds: float) -> str:
@@ -31,7 +31,7 @@ def _figures(contender: dict) -> list[str]:
 def _verdict(row: dict) -> list[str]:
     return [
         f"{row['ratio']:.2f}× {row['rival']}" if "ratio" in row else "",
-        f"{row['target']}: {_VERDICTS[row['met']]}" if "target" in row else "",
+        f"{row['target']}: {VERDICTS[row['met']]}" if "target" in row else "",
         f"{row['share_of_peak']:.0%} of {row['arithmetic']}" if "share_of_peak" in row else "",
     ]
 

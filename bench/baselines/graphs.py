@@ -5,22 +5,27 @@ import numpy as np
 from bench.baselines.arrays import centred, floating, unit_rows
 
 BLOCK_ROWS = 1024
+ASKED_ROWS = 128  # at a time, since rows are asked for where the layer is very long
 TIMES = np.logspace(-1, 1, 256)
 PROBES = 100
 # Chebyshev terms of exp(tA) beyond these are under 1e-9 of the first wherever IMD's weight on t is not negligible.
 DEGREE = 16
 
 
-def neighbors(x: np.ndarray, k: int, metric: str = "euclidean", exact: bool = False) -> np.ndarray:
+def neighbors(
+    x: np.ndarray, k: int, metric: str = "euclidean", exact: bool = False, asked: np.ndarray | None = None
+) -> np.ndarray:
+    """Of every row, or of those that are `asked` for."""
     if metric == "cosine":
         x = unit_rows(floating(x))
     # Subtracting one of the rows keeps the products of small integers exact, and so their ties.
     x = x - x[0] if exact else centred(x)
     half, found = np.vecdot(x, x) / 2, []
-    for start in range(0, len(x), BLOCK_ROWS):
-        scores = x[start : start + BLOCK_ROWS] @ x.T
+    queries, own, step = (x, np.arange(len(x)), BLOCK_ROWS) if asked is None else (x[asked], asked, ASKED_ROWS)
+    for start in range(0, len(queries), step):
+        scores = queries[start : start + step] @ x.T
         np.subtract(half, scores, out=scores)
-        np.fill_diagonal(scores[:, start:], np.inf)
+        scores[np.arange(len(scores)), own[start : start + step]] = np.inf
         found.append(_smallest_by_index(scores, k) if exact else np.argpartition(scores, k)[:, :k].copy())
     return np.vstack(found)
 
