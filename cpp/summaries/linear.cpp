@@ -58,6 +58,30 @@ void take_diagonals(Alignments& found, const Alignments& biased) {
   }
 }
 
+// Whether the rounding of the Gram matrix's entries, which goes with ‖xᵢ‖‖xⱼ‖, shows in what U-centring leaves of it.
+bool rounding_shows(const Alignments& found, Index layer, double tolerance) {
+  const Alignments::OfKernel& kernel = found.kernels[layer];
+  const double off_diagonal = square(kernel.trace) - kernel.quartic;
+  return square(sum_rounding) * off_diagonal > square(tolerance) * found.product(layer, layer);
+}
+
+// A centred layer, moved to have its origin at a row near the mean. An outlier drags the mean far from all the other
+// rows, but such a row is one of them.
+Layer about_central_row(Layer centred, Call call) {
+  Transform moved{.centre = centred.transform ? centred.transform->centre : column_stats(centred, call.team)};
+  const Layer some = call.passes.sample(centred, pilot_rows);
+  Values squares(some.rows);
+  row_squares(framed_by(some, moved, call.team).source, squares.data(), call.team);
+  const Index central = std::ranges::min_element(squares) - squares.begin();
+
+  moved.centre.shift = moved.centre.offset = Values(centred.columns);
+  const Matrix row = values_of(framed_by(some.slice({central, central + 1}), moved, call.team), call.team);
+  std::ranges::copy(row[0], moved.centre.shift.begin());
+  if (centred.in_memory()) return framed_by(centred, moved, call.team);
+  centred.transform = std::make_shared<const Transform>(std::move(moved));
+  return centred;
+}
+
 struct LinearJob {
   Layers layers;
   const Blocks& blocks;
@@ -189,7 +213,11 @@ struct LinearJob {
       const GramOptions options{.mixed = rung == Arithmetic::int16 && !debiased, .divisible = blocks.divisible()};
       auto grams = call.passes.grams(centred, rung, options, call);
       Alignments found = tile_products(*grams);
-      if (rung == Arithmetic::float64) return found;
+      if (rung == Arithmetic::float64) {
+        grams.reset();
+        if (debiased) mend_dragged_means(found, centred);
+        return found;
+      }
 
       Values units(layers.size());
       bool all_quiet = true;
@@ -203,6 +231,21 @@ struct LinearJob {
       insist(rung, all_quiet || mend_noisy_pairs(found, units));
       return found;
     });
+  }
+
+  // U-centring ignores the origin, so the products are done again about a better one if the mean cost too many digits.
+  void mend_dragged_means(Alignments& found, std::vector<Layer> centred) const {
+    bool moved = false;
+    for (Index i = 0; i < std::ssize(centred); ++i) {
+      if (!rounding_shows(found, i, tolerance())) continue;
+      centred[i] = about_central_row(std::move(centred[i]), call);
+      moved = true;
+    }
+    if (!moved) return;
+    Alignments again =
+        tile_products(*call.passes.grams(centred, Arithmetic::float64, {.divisible = blocks.divisible()}, call));
+    take_diagonals(again, found);
+    found = std::move(again);
   }
 
   [[nodiscard]] Alignments tile_products(Grams& grams) const {

@@ -263,3 +263,13 @@ def test_a_debiased_score_that_cancels_far_from_the_origin(name, dtype, precisio
         with ls.config(precision=precision):
             values = measure.pair(x, y), measure.grid(x, y)
         measure.check(*(layer.astype(np.float64) if precision else layer for layer in (x, y)), *values)
+
+
+@pytest.mark.parametrize("name", ["cka", "hsic"])
+@pytest.mark.parametrize("shape", [(4, 300), (7, 300), (40, 300)])
+@pytest.mark.parametrize("origin", [0, 1e6])
+def test_a_debiased_score_of_few_rows_whose_mean_an_outlier_drags(name, shape, origin):
+    x, y = related(*shape)
+    x[0] *= 1e9
+    check_everywhere(Measure(name, {"debiased": True}), x * 1e30, y + origin)
+    check_everywhere(Measure(name, {"debiased": True}), y, x + origin)

@@ -78,6 +78,12 @@ def test_an_ill_conditioned_layer_takes_a_second_pass(client, rng):
     CCA.check(x, y, on_cluster(CCA, x, y))
 
 
+def test_a_mean_that_an_outlier_drags_is_given_up(client):
+    x, y = related(40, 300)
+    x[0] *= 1e10
+    DEBIASED_CKA.check(x, y, on_cluster(DEBIASED_CKA, x, y))
+
+
 def outlying_row(x):
     x[250] *= 3000
     return x
