@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/simd.hpp"
+#include "solve/tolerances.hpp"
 
 namespace layersim {
 
@@ -52,6 +53,23 @@ std::vector<double> projection_weights(const View& loadings, std::span<const dou
   for (std::size_t g = 0; g < groups.size(); ++g)
     weights.resize(std::min(groups[g].end, count), lengths[g] / std::sqrt(static_cast<double>(groups[g].size())));
   return weights;
+}
+
+double weighted_mean_error(std::span<const double> correlations, std::span<const double> weights, double basis_error) {
+  const double all = std::reduce(weights.begin(), weights.end());
+  const double mean = std::inner_product(weights.begin(), weights.end(), correlations.begin(), 0.) / all;
+  double squares = 0;  // the turns are independent
+  for (std::size_t k = 1; k < correlations.size(); ++k) {
+    for (std::size_t above = 0; above < k; ++above) {
+      const double gap = correlations[above] - correlations[k];
+      if (gap <= tied_correlations) continue;  // a turn within a tie moves no weight
+      const double turn = (basis_error + double_rounding / (correlations[above] + correlations[k])) / gap;
+      const double move = turn * (weights[k] * std::abs(correlations[above] - mean) +
+                                  weights[above] * std::abs(correlations[k] - mean));
+      squares += move * move;
+    }
+  }
+  return std::sqrt(squares) / all;
 }
 
 double mean_correlation_by_chance(Index first_rank, Index second_rank, Index n) {

@@ -33,6 +33,11 @@ inline constexpr double least_squared_correlation = 1e-11;
 // theirs, and columns beyond the last correlation belong to it.
 std::vector<double> projection_weights(const View& loadings, std::span<const double> correlations);
 
+// About how far their weighted mean moves if the product of the bases is off by `basis_error`, and the canonical
+// variables come from its square. Two variables turn into each other by that error over the gap between their
+// correlations, and so trade weight.
+double weighted_mean_error(std::span<const double> correlations, std::span<const double> weights, double basis_error);
+
 // The mean canonical correlation of independent layers, by Wachter's law for large ranks and n.
 double mean_correlation_by_chance(Index first_rank, Index second_rank, Index n);
 

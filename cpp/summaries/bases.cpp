@@ -267,10 +267,10 @@ void BasisFinder::decompose_gram(Team team) {
 
   // A correlation feels the squared condition number, and a sum of singular values only the condition number.
   cut_ = reduction.orthonormal() ? reduction.cut : Cut{data_resolution};
+  if (reduction.orthonormal()) basis_.condition = condition_of(values_, kept(values_, cut_, n()));
   const bool inexact =
       reduction.orthonormal()
-          ? condition_of(values_, kept(values_, cut_, n())) > tolerances_.most_condition() ||
-                cut_.rtol < moment_resolution
+          ? basis_.condition > tolerances_.most_condition() || cut_.rtol < moment_resolution
           : std::sqrt(values_[n() - 2] / values_[0]) * accuracy < sum_margin && accuracy < moment_resolution;
   reads_again_ = inexact && framed_.in_memory();
   if (!reads_again_ && !reduction.orthonormal()) cut_ = {std::sqrt(as_real(n()) * double_rounding)};
@@ -290,6 +290,7 @@ void BasisFinder::refine_components(Team team) {
   const Svd parts = svd(view_of(factor), team);
   values_ = each(parts.values, square);
   vectors_ = times(vectors_, parts.right, team);
+  basis_.condition = 1;
 }
 
 void BasisFinder::take_components(Team team) {

@@ -8,15 +8,18 @@ namespace {
 
 using Figure = SubspaceQuery::Figure;
 
-// The left singular vectors and the values: from MMᵀ, in a fraction of the time, unless some are too small. If the last
-// value is zero, any vector of the null space could be its own, so all of those are given.
+// The left singular vectors and the values: from MMᵀ, in a fraction of the time, unless some are too small or no
+// error is allowed. If the last value is zero, any vector of the null space could be its own, so all of those are
+// given.
 std::pair<Matrix, Values> left_singular(const View& matrix, double accuracy, Team team) {
   const Index count = std::min(matrix.rows.size, matrix.columns.size);
   const View rows = transposed(matrix);
-  const Spectrum spectrum(product(rows, rows, team), team);
-  if (spectrum.values()[count - 1] > least_squared_correlation) {
-    return {spectrum.leading_vectors(count, accuracy, team),
-            each(std::span(spectrum.values()).first(count), [](double value) { return std::sqrt(value); })};
+  if (accuracy > 0) {
+    const Spectrum spectrum(product(rows, rows, team), team);
+    if (spectrum.values()[count - 1] > least_squared_correlation) {
+      return {spectrum.leading_vectors(count, accuracy, team),
+              each(std::span(spectrum.values()).first(count), [](double value) { return std::sqrt(value); })};
+    }
   }
   // Columns of zeros make it square, so that it has all its left vectors.
   const Matrix filled =
@@ -35,6 +38,21 @@ double chance_of(Figure figure, const Basis& first, const Basis& second, Index n
   return as_real(both ? std::max(first.rank, second.rank) : second.rank) / as_real(n - 1);
 }
 
+// Whether bases as exact as these layers' conditions allow are enough for every pair's projection weights. That is
+// known only once the gaps between the correlations are.
+bool weights_settled(const Summary& summary, const Comparison& comparison) {
+  const Values& conditions = summary.notes.conditions;
+  for (std::size_t k = 0; k < summary.cells.size(); ++k) {
+    const auto* cell = std::get_if<BasisProduct>(&summary.cells[k]);
+    if (cell == nullptr) continue;
+    const auto [i, j] = comparison.pairs[k];
+    const double basis_error = double_rounding * square(std::max(conditions[i], conditions[j]));
+    if (weighted_mean_error(cell->values, cell->weights, basis_error) > tolerances(comparison.in_double).correlations)
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void reserve_decompositions(Index size, Index bases, Index pairs, bool rereadable, Call call) {
@@ -46,16 +64,16 @@ void reserve_decompositions(Index size, Index bases, Index pairs, bool rereadabl
 
 std::shared_ptr<const Subspaces> Subspaces::of(const SubspaceQuery& query, Comparison& comparison, Call call) {
   // Projection weights magnify the bases' errors by the inverse of the gaps between correlations.
-  const bool in_double =
-      comparison.in_double || (query.figure == Figure::projection_weights && comparison.rereadable());
+  const Tolerances limits =
+      tolerances(comparison.in_double || (query.figure == Figure::projection_weights && comparison.rereadable()));
   for (const auto& kept : comparison.kept_subspaces) {
-    if (kept->reductions_ == query.reductions && kept->in_double_ == in_double) return kept;
+    if (kept->reductions_ == query.reductions && kept->limits_ == limits) return kept;
   }
-  return comparison.kept_subspaces.emplace_back(std::make_shared<Subspaces>(query, in_double, comparison, call));
+  return comparison.kept_subspaces.emplace_back(std::make_shared<Subspaces>(query, limits, comparison, call));
 }
 
-Subspaces::Subspaces(const SubspaceQuery& query, bool in_double, Comparison& comparison, Call call)
-    : reductions_(query.reductions), in_double_(in_double), n_(comparison.n) {
+Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& comparison, Call call)
+    : reductions_(query.reductions), limits_(limits), n_(comparison.n) {
   const bool rereadable = comparison.rereadable();
   std::vector<Layer> narrow;
   Index size = 0;
@@ -94,7 +112,7 @@ Subspaces::Subspaces(const SubspaceQuery& query, bool in_double, Comparison& com
                   [&](const auto& key) {
                     const Index place = narrow_places_[key.first];
                     return BasisFinder(comparison.layers[key.first], key.second, place < 0 ? nullptr : moments_.get(),
-                                       place, rereadable, tolerances(in_double));
+                                       place, rereadable, limits);
                   }),
              comparison, call);
   for (const Basis& basis : bases_) {
@@ -209,7 +227,6 @@ BasisProduct Subspaces::cell(Pair pair, const View& between, Figure figure, cons
                              Team team) const {
   const Basis& first = basis(pair, 0);
   const Basis& second = basis(pair, 1);
-  const Tolerances limits = tolerances(in_double_);
   const Index side = std::min(between.rows.size, between.columns.size);
   BasisProduct found{n_, std::min(first.rank, second.rank), first.columns.trace(), second.columns.trace()};
   found.chance = chance_of(figure, first, second, n_);
@@ -221,7 +238,7 @@ BasisProduct Subspaces::cell(Pair pair, const View& between, Figure figure, cons
     return found;
   }
   if (figure == Figure::projection_weights) {
-    auto [vectors, values] = left_singular(between, limits.variables, team);
+    auto [vectors, values] = left_singular(between, limits_.variables, team);
     // Ranks that sum to more than n − 1 force ties at 1, which a stream's rounding could part.
     std::fill_n(values.begin(), std::clamp<Index>(first.rank + second.rank - (n_ - 1), 0, side), 1.);
     found.weights = projection_weights(view_of(times(first_loadings, vectors, team)), values);
@@ -229,7 +246,7 @@ BasisProduct Subspaces::cell(Pair pair, const View& between, Figure figure, cons
   } else {
     const double norms = std::sqrt(first.reduction.whitens() ? 1 : found.first_trace) *
                          std::sqrt(second.reduction.whitens() ? 1 : found.second_trace);
-    const double tolerance = first.reduction.whitens() ? limits.correlations : limits.nuclear_norm * norms;
+    const double tolerance = first.reduction.whitens() ? limits_.correlations : limits_.nuclear_norm * norms;
     found.values = singular_values(between, std::min(found.count, side), tolerance, team);
     found.values.resize(found.count);
   }
@@ -259,20 +276,30 @@ std::array<Matrix, 2> Subspaces::canonical_weights(Pair pair, Call call) const {
   return weights;
 }
 
-std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call) {
-  const auto subspaces = Subspaces::of(query, comparison, call);
+Summary Subspaces::summary(Figure figure, const Comparison& comparison, Call call) const {
   const std::vector<Pair>& pairs = comparison.pairs;
-  std::vector<Matrix> loadings(comparison.layers.size());
+  std::vector<Matrix> all_loadings(comparison.layers.size());
   for (const Pair pair : pairs) {
-    if (query.figure == Figure::projection_weights && subspaces->defines(pair) && loadings[pair[0]].empty())
-      loadings[pair[0]] = subspaces->loadings(pair[0], call);
+    if (figure == Figure::projection_weights && defines(pair) && all_loadings[pair[0]].empty())
+      all_loadings[pair[0]] = loadings(pair[0], call);
   }
-  Summary summary{std::vector<Cell>(pairs.size()), subspaces->notes()};
-  call.team.side_by_side(std::ssize(pairs), subspaces->cycles(), [&](Index k, Team team) {
-    if (subspaces->defines(pairs[k]))
-      summary.cells[k] = subspaces->cell(pairs[k], query.figure, loadings[pairs[k][0]], team);
+  Summary found{std::vector<Cell>(pairs.size()), notes()};
+  call.team.side_by_side(std::ssize(pairs), cycles_, [&](Index k, Team team) {
+    if (defines(pairs[k])) found.cells[k] = cell(pairs[k], figure, all_loadings[pairs[k][0]], team);
   });
-  return only(std::move(summary));
+  return found;
+}
+
+std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call) {
+  auto subspaces = Subspaces::of(query, comparison, call);
+  Summary summary = subspaces->summary(query.figure, comparison, call);
+  if (query.figure != Figure::projection_weights || !comparison.rereadable() || weights_settled(summary, comparison))
+    return only(std::move(summary));
+
+  // The memory was granted for one set of bases.
+  std::erase(comparison.kept_subspaces, subspaces);
+  subspaces.reset();
+  return only(Subspaces(query, finest_tolerances(), comparison, call).summary(query.figure, comparison, call));
 }
 
 }  // namespace layersim

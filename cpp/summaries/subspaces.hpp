@@ -10,11 +10,13 @@ class Subspaces {
  public:
   // From the comparison, if an earlier query left them there.
   static std::shared_ptr<const Subspaces> of(const SubspaceQuery& query, Comparison& comparison, Call call);
-  Subspaces(const SubspaceQuery& query, bool in_double, Comparison& comparison, Call call);
+  Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& comparison, Call call);
 
   [[nodiscard]] const Basis& basis(Pair pair, Index side) const { return bases_[places_[side][pair[side]]]; }
   [[nodiscard]] bool defines(Pair pair) const { return !basis(pair, 0).undefined && !basis(pair, 1).undefined; }
   [[nodiscard]] Notes notes() const;
+  // A cell for each of the comparison's pairs.
+  [[nodiscard]] Summary summary(SubspaceQuery::Figure figure, const Comparison& comparison, Call call) const;
   // About how long the decomposition of a product of bases takes.
   [[nodiscard]] double cycles() const { return cycles_; }
 
@@ -39,7 +41,7 @@ class Subspaces {
   [[nodiscard]] View cross(Pair pair) const;
 
   std::array<Reduction, 2> reductions_;
-  bool in_double_;
+  Tolerances limits_;
   Index n_;
   double cycles_ = 0;
   std::vector<Basis> bases_;

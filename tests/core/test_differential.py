@@ -69,7 +69,8 @@ def test_no_excuse_covers_a_fault(monkeypatch, interface, fault):
     assert evaluate(case).status == "failed"
 
 
-# PWCCA of float32 layers whose correlations are 1e-8 apart, and a ridge beside directions that are only rounding.
+# PWCCA of float32 layers whose correlations are 1e-8 apart, a ridge beside directions that are only rounding, and
+# PWCCA of float64 layers whose correlations crowd below 1, tall and wide.
 ONCE_WRONG = [
     Case(
         measure=Measure(name="pwcca", options={}),
@@ -98,6 +99,32 @@ ONCE_WRONG = [
         threads=1,
         precision=None,
         seed=212311231,
+    ),
+    Case(
+        measure=Measure(name="pwcca", options={}),
+        n=179,
+        x=Layer(27, "near-duplicate rows", "float64", "C", offset=10000.0, scale=1e100, outlier="first row"),
+        y=Layer(27, "near-duplicate rows", "float64", "C", offset=0.0, scale=1.0, outlier=None),
+        relation="independent",
+        sort=False,
+        interface="pair",
+        batch=62,
+        threads=1,
+        precision=None,
+        seed=1872408093,
+    ),
+    Case(
+        measure=Measure(name="pwcca", options={}),
+        n=22,
+        x=Layer(32, "near-duplicate rows", "float64", "reversed", offset=1.0, scale=1e100, outlier="first row"),
+        y=Layer(32, "near-duplicate rows", "float64", "every other", offset=100.0, scale=1.0, outlier="row"),
+        relation="shared factors",
+        sort=False,
+        interface="grid",
+        batch=3,
+        threads=1,
+        precision=None,
+        seed=1392501161,
     ),
 ]
 
