@@ -52,31 +52,22 @@ bool has_units(const Moments& moments, std::span<const ColumnStats> units) {
 // Adds the quartics and cubics of x̄ + share · gap, for the rows of `part`.
 void add_moved(const Moments& part, std::span<const Values> gaps, double share, Moments& sum) {
   const double n = as_real(part.n);
-  const Values lengths = each(gaps, [&](const Values& gap) { return square(share) * inner(gap, gap); });
-  const Values traces = each(part.layers, [](const ColumnStats& layer) { return layer.trace(); });
+  const auto moves =
+      each(gaps, [share](const Values& gap) { return each(gap, [share](double x) { return share * x; }); });
+  const auto sides =
+      each_below(std::ssize(moves), [&](Index i) { return HigherSumGains::Side{moves[i], part.layers[i].trace()}; });
   for (Index b = 0; b < part.blocks.size(); ++b) {
-    const Pair ends = part.blocks[b];
-    const auto [i, j] = ends;
-    sum.quartics[b] += part.quartics[b] + traces[i] * lengths[j] + traces[j] * lengths[i] + n * lengths[i] * lengths[j];
-    if (sum.cubics.empty()) continue;
-
-    // The block times the other side's gap.
-    const Matrix& block = part.products[b];
-    std::array pulls{Values(block.rows), Values(block.columns)};
-    for (Index r = 0; r < block.rows; ++r) {
-      pulls[0][r] = inner(block[r], gaps[j]);
-      const double weight = gaps[i][r];
-      for (Index c = 0; c < block.columns; ++c) pulls[1][c] += weight * block(r, c);
+    const std::array ends{sides[part.blocks[b][0]], sides[part.blocks[b][1]]};
+    if (sum.cubics.empty()) {
+      sum.quartics[b] += part.quartics[b] + HigherSumGains::rough_quartic(ends, n);
+      continue;
     }
-    sum.quartics[b] += 4 * square(share) * inner(gaps[i], pulls[0]);
+    const HigherSumGains gains(part.products[b], ends, n);
+    sum.quartics[b] += part.quartics[b] + gains.quartic({part.cubics[b][0], part.cubics[b][1]});
     for (const Index side : {0, 1}) {
-      const Values& gap = gaps[ends[side]];
-      const Values& cubics = part.cubics[b][side];
-      const double spread = traces[ends[1 - side]] + n * lengths[ends[1 - side]];
-      sum.quartics[b] += 2 * share * inner(gap, cubics);
-      sum.cubics[b][side].resize(gap.size());
-      for (std::size_t k = 0; k < gap.size(); ++k)
-        sum.cubics[b][side][k] += cubics[k] + share * (2 * pulls[side][k] + gap[k] * spread);
+      Values& cubics = sum.cubics[b][side];
+      cubics.resize(gains.cubics[side].size());
+      for (std::size_t k = 0; k < cubics.size(); ++k) cubics[k] += part.cubics[b][side][k] + gains.cubics[side][k];
     }
   }
 }

@@ -5,6 +5,7 @@
 #include "engine/framing.hpp"
 #include "engine/thin.hpp"
 #include "kernels/mix.hpp"
+#include "reductions/elementwise.hpp"
 
 namespace layersim {
 namespace {
@@ -105,31 +106,45 @@ void finish(BlockSums& result, bool mixed, bool keep_blocks, double n, Team team
 
 // A finished block's cubics and row-squares product are of x̄ + offset. This takes the offsets out.
 void centre_cubics(Block& block, const std::vector<LayerSums>& layers, double n) {
-  const auto offset = [&](Index side) -> const std::vector<double>& { return layers[block.operand(side)].offset; };
-  const auto with_offset = [&](Index side, const std::vector<double>& v) {
-    return dot(offset(side).data(), v.data(), std::ssize(v));
+  const auto side_of = [&](Index layer, Index columns) {
+    return HigherSumGains::Side{std::span(layers[layer].offset).first(columns), layers[layer].trace()};
   };
-  const double lengths[] = {with_offset(0, offset(0)), with_offset(1, offset(1))};
-  const double traces[] = {layers[block.left].trace(), layers[block.right].trace()};
-
-  // The block times the other side's offset.
-  std::vector<double> pulls[] = {std::vector<double>(offset(0).size()), std::vector<double>(offset(1).size())};
-  for (Index r = 0; r < block.totals.rows; ++r) {
-    const double* row = block.totals.row(r);
-    pulls[0][r] = dot(row, offset(1).data(), block.totals.columns);
-    for (Index c = 0; c < block.totals.columns; ++c) pulls[1][c] += offset(0)[r] * row[c];
+  const HigherSumGains gains(block.totals,
+                             {side_of(block.left, block.totals.rows), side_of(block.right, block.totals.columns)}, n);
+  for (Index side = 0; side < (block.symmetric() ? 1 : 2); ++side) {
+    for (std::size_t j = 0; j < gains.cubics[side].size(); ++j) block.cubics[side][j] -= gains.cubics[side][j];
   }
-  for (const Index side : {0, 1}) {
-    const double spread = traces[1 - side] + n * lengths[1 - side];
-    for (std::size_t j = 0; j < block.cubics[side].size(); ++j)
-      block.cubics[side][j] -= 2 * pulls[side][j] + offset(side)[j] * spread;
-  }
-  const double skews = with_offset(0, block.cubics[0]) + with_offset(1, block.cubics[block.symmetric() ? 0 : 1]);
-  block.row_squares_product -= traces[0] * lengths[1] + traces[1] * lengths[0] + n * lengths[0] * lengths[1] +
-                               4 * with_offset(0, pulls[0]) + 2 * skews;
+  block.row_squares_product -= gains.quartic({block.cubics[0], block.cubics[block.symmetric() ? 0 : 1]});
 }
 
+double squared_length(std::span<const double> values) { return inner(values, values); }
+
 }  // namespace
+
+HigherSumGains::HigherSumGains(const Matrix& block, std::array<Side, 2> sides, double n)
+    : cubics{Values(block.rows), Values(block.columns)}, sides_(sides), even_terms_(rough_quartic(sides, n)) {
+  // First the block times the other side's move.
+  for (Index r = 0; r < block.rows; ++r) {
+    cubics[0][r] = inner(block[r], sides[1].move);
+    const double weight = sides[0].move[r];
+    for (Index c = 0; c < block.columns; ++c) cubics[1][c] += weight * block(r, c);
+  }
+  even_terms_ += 4 * inner(sides[0].move, cubics[0]);
+  for (const Index side : {0, 1}) {
+    const double spread = sides[1 - side].trace + n * squared_length(sides[1 - side].move);
+    for (std::size_t j = 0; j < cubics[side].size(); ++j)
+      cubics[side][j] = 2 * cubics[side][j] + sides[side].move[j] * spread;
+  }
+}
+
+double HigherSumGains::rough_quartic(std::array<Side, 2> sides, double n) {
+  const double lengths[] = {squared_length(sides[0].move), squared_length(sides[1].move)};
+  return sides[0].trace * lengths[1] + sides[1].trace * lengths[0] + n * lengths[0] * lengths[1];
+}
+
+double HigherSumGains::quartic(std::array<std::span<const double>, 2> centred_cubics) const {
+  return even_terms_ + 2 * (inner(sides_[0].move, centred_cubics[0]) + inner(sides_[1].move, centred_cubics[1]));
+}
 
 BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted,
                      Team team) {
