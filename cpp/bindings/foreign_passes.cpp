@@ -53,6 +53,16 @@ KernelJob job_from(const py::tuple& fields) {
   return job;
 }
 
+py::tuple to_python(const DistanceCounts& c) {
+  return py::make_tuple(c.below, c.at_low, c.between, c.at_high, c.least, to_numpy(c.values));
+}
+
+DistanceCounts counts_from(py::handle fields) {
+  const auto [below, at_low, between, at_high, least, values] =
+      fields.cast<std::tuple<Index, Index, Index, Index, double, py::object>>();
+  return {below, at_low, between, at_high, least, vector_of<double>(values)};
+}
+
 class ForeignGrams final : public Grams {
  public:
   // Each task would round to a different int16 unit, so none takes that rung.
@@ -97,11 +107,7 @@ class ForeignGrams final : public Grams {
     const auto matrix = [&](Index i) { return copy_of(view_of(borrowed(fields[i]))); };
     KernelSums sums{vector_of<double>(fields[0]), matrix(1), matrix(2)};
     squares_ = matrix(3);
-    for (const py::handle each : fields[4]) {
-      const auto [below, at_low, between, at_high, least, values] =
-          each.cast<std::tuple<Index, Index, Index, Index, double, py::object>>();
-      sums.counts.push_back({below, at_low, between, at_high, least, vector_of<double>(values)});
-    }
+    for (const py::handle each : fields[4]) sums.counts.push_back(counts_from(each));
     return sums;
   }
 
@@ -233,10 +239,15 @@ py::tuple sums_of_part(const py::tuple& fields, const py::sequence& arrays, cons
     });
   });
   py::list counts;
-  for (const DistanceCounts& c : sums.counts)
-    counts.append(py::make_tuple(c.below, c.at_low, c.between, c.at_high, c.least, to_numpy(c.values)));
+  for (const DistanceCounts& c : sums.counts) counts.append(to_python(c));
   return py::make_tuple(to_numpy(sums.products), to_numpy(std::move(sums.row_sums)),
                         to_numpy(std::move(sums.diagonals)), to_numpy(std::move(squares)), counts);
+}
+
+py::tuple joined_counts(const py::sequence& parts, Index capacity) {
+  DistanceCounts counts;
+  for (const py::handle part : parts) counts.join(counts_from(part), capacity);
+  return to_python(counts);
 }
 
 // Each sample's k nearest, and their squared distances in the transform's units. With a `split`, a neighbour on the
@@ -266,6 +277,17 @@ py::tuple neighbors_of_part(py::handle object, Index k, py::handle transform, In
   return py::make_tuple(to_numpy(lists.indices).reshape(shape), to_numpy(distances).reshape(shape));
 }
 
+// The k nearest of such candidates, their distances, and how many samples have a tie at the k-th place.
+py::tuple joined_neighbors(const Contiguous<std::int32_t>& indices, py::handle squares, Index k) {
+  const Matrix distances = borrowed(squares);
+  require(indices.size() == distances.rows * distances.columns && k >= 0 && k <= distances.columns,
+          "expected an index for each distance, and at least k of them");
+  const std::span all(indices.data(), indices.size());
+  const auto [lists, kept] = run(1, [&](Team team) { return nearest_candidates(all, distances, k, team); });
+  const std::vector shape{distances.rows, k};
+  return py::make_tuple(to_numpy(lists.indices).reshape(shape), to_numpy(kept).reshape(shape), lists.ties);
+}
+
 }  // namespace
 
 std::unique_ptr<Passes> foreign_passes(py::handle passes) { return std::make_unique<ForeignPasses>(passes); }
@@ -277,7 +299,9 @@ void bind_parts(py::module_& module) {
   module.def("totals_of_part", totals_of_part);
   module.def("merged_totals", merged_totals);
   module.def("sums_of_part", sums_of_part);
+  module.def("joined_counts", joined_counts);
   module.def("neighbors_of_part", neighbors_of_part);
+  module.def("joined_neighbors", joined_neighbors);
 }
 
 }  // namespace layersim

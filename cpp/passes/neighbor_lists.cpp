@@ -59,6 +59,23 @@ NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call c
   });
 }
 
+std::pair<NeighborLists, Values> nearest_candidates(std::span<const std::int32_t> indices, const Matrix& distances,
+                                                    Index k, Team team) {
+  NeighborLists lists{k};
+  Values kept;
+  std::vector<std::pair<double, std::int32_t>> candidates(distances.columns);
+  for (Index i = 0; i < distances.rows; ++i) {
+    team.check();
+    for (Index j = 0; j < distances.columns; ++j) candidates[j] = {distances(i, j), indices[i * distances.columns + j]};
+    if (rank_candidates(std::span(candidates), k, std::identity())) ++lists.ties;
+    for (const auto& [distance, index] : std::span(candidates).first(k)) {
+      kept.push_back(distance);
+      lists.indices.push_back(index);
+    }
+  }
+  return {std::move(lists), std::move(kept)};
+}
+
 Values tied_distances(const Layer& framed, std::span<const Index> rows, std::span<const Index> others, Team team) {
   const Gram gram(framed.source, Gram::Mode::packed, {});
   Values distances(rows.size());

@@ -30,6 +30,11 @@ enum class Constant : std::uint8_t { undefined, tied };
 NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call,
                           Constant constant = Constant::undefined);
 
+// Of each sample's candidates from several searches, the k nearest in order. `distances` has a row of tied distances
+// for each sample, and `indices` is laid out likewise. The distances that are kept come back too.
+std::pair<NeighborLists, Values> nearest_candidates(std::span<const std::int32_t> indices, const Matrix& distances,
+                                                    Index k, Team team);
+
 // The squared distance from each of `rows` to the sample at the same place in `others`, as a search compares them:
 // equal if they tie. They are in the units of the framed layer.
 Values tied_distances(const Layer& framed, std::span<const Index> rows, std::span<const Index> others, Team team);

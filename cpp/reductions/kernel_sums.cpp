@@ -323,27 +323,34 @@ class RunReducer {
   std::vector<Index> counted_;
 };
 
-void merge(Partial& partial, Run run, KernelSums& result) {
+void merge(Partial& partial, Run run, const KernelJob& job, KernelSums& result) {
   for (std::size_t k = 0; k < partial.products.size(); ++k) result.products[k] += partial.products[k];
   for (Index line = 0; line < partial.row_sums.rows; ++line) {
     double* sums = result.row_sums.row(line);
     for (Index i = 0; i < run.rows.size(); ++i) sums[run.rows.begin + i] += partial.row_sums.row(line)[i];
     for (Index j = 0; j < run.columns.size(); ++j) sums[run.columns.begin + j] += partial.column_sums.row(line)[j];
   }
-  for (std::size_t l = 0; l < partial.counts.size(); ++l) {
-    const DistanceCounts& part = partial.counts[l];
-    DistanceCounts& counts = result.counts[l];
-    counts.below += part.below;
-    counts.at_low += part.at_low;
-    counts.between += part.between;
-    counts.at_high += part.at_high;
-    counts.least = std::min(counts.least, part.least);
-    counts.values.insert(counts.values.end(), part.values.begin(), part.values.end());
-  }
+  for (std::size_t l = 0; l < partial.counts.size(); ++l)
+    result.counts[l].join(partial.counts[l], job.filters[l].capacity);
   partial = {};
 }
 
 }  // namespace
+
+void DistanceCounts::join(const DistanceCounts& other, Index capacity) {
+  // Values that lack one part's share would be a biased sample.
+  const auto has_values = [](const DistanceCounts& part) { return part.between == 0 || !part.values.empty(); };
+  if (has_values(*this) && has_values(other) && std::ssize(values) + std::ssize(other.values) <= capacity) {
+    values.insert(values.end(), other.values.begin(), other.values.end());
+  } else {
+    values = std::vector<double>();
+  }
+  below += other.below;
+  at_low += other.at_low;
+  between += other.between;
+  at_high += other.at_high;
+  least = std::min(least, other.least);
+}
 
 std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
   Shared shared(job);
@@ -362,14 +369,11 @@ std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
         reducer.reduce_tile(columns, scratch.mine(), team);
       });
     });
-    for (std::size_t i = 0; i < runs.size(); ++i) merge(partials[i], runs[i], result);
+    for (std::size_t i = 0; i < runs.size(); ++i) merge(partials[i], runs[i], job, result);
     return !shared.hopeless();
   });
 
   if (shared.hopeless()) return std::nullopt;
-  for (std::size_t l = 0; l < job.layers.size(); ++l) {
-    if (shared.collected[l] > job.filters[l].capacity) result.counts[l].values = {};
-  }
   return result;
 }
 

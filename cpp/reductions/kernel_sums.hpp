@@ -51,6 +51,9 @@ struct DistanceCounts {
   double least = std::numeric_limits<double>::infinity();
   std::vector<double> values;
   Index next_kept = 0;  // of those between
+
+  // Takes in the counts of other pairs. The values go if they exceed the capacity, or if either lacks its own.
+  void join(const DistanceCounts& other, Index capacity);
 };
 
 struct KernelJob {

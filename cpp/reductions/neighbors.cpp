@@ -238,12 +238,13 @@ class Search {
       ++recomputed;
     }
     const Index places = k_ - (counts_[i] - std::ssize(last));
-    std::ranges::sort(last, {}, [&](const Candidate& c) { return std::pair(c.lower, order_[c.row]); });
+    const bool tied =
+        rank_candidates(last, places, [&](const Candidate& c) { return std::pair(c.lower, order_[c.row]); });
     counts_[i] = static_cast<std::int32_t>(k_);
     if (places == 0) return infinity;
 
     const double kth = last[places - 1].lower;
-    if (places < std::ssize(last) && last[places].lower == kth) {
+    if (tied) {
       tied_at_[i] = kth;
     } else {
       wasted_ += recomputed;  // no finer screen could have parted true ties

@@ -1,8 +1,10 @@
 // Exact nearest neighbours, screened in whatever arithmetic the Gram matrix has.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "engine/gram.hpp"
 
@@ -16,6 +18,15 @@ namespace layersim {
 // candidates through that a finer one would be quicker.
 std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team);
+
+// Sorts candidates for a sample's last `places` neighbours, nearest first and ties by index, and tells whether the last
+// place is tied. `key` gives a candidate's tied distance and its index, as a pair.
+template <class Candidate, class Key>
+bool rank_candidates(std::span<Candidate> candidates, Index places, Key key) {
+  std::ranges::sort(candidates, {}, key);
+  return places > 0 && places < std::ssize(candidates) &&
+         key(candidates[places]).first == key(candidates[places - 1]).first;
+}
 
 // The squared distances from one sample, as they are compared: exact, and then rounded so that ties are equal.
 class TiedDistances {

@@ -181,9 +181,13 @@ def sums_of_part(
     settings: _Settings,
     /,
 ) -> tuple[_Floats, _Floats, _Floats, _Floats, list[tuple[Any, ...]]]: ...
+def joined_counts(parts: Sequence[tuple[Any, ...]], capacity: int, /) -> tuple[Any, ...]: ...
 def neighbors_of_part(
     layer: Any, k: int, transform: Any, split: int, settings: _Settings, /
 ) -> tuple[NDArray[np.int32], _Floats]: ...
+def joined_neighbors(
+    indices: NDArray[np.int32], squares: _Floats, k: int, /
+) -> tuple[NDArray[np.int32], _Floats, int]: ...
 
 # The rows of a layer in memory
 

@@ -40,12 +40,12 @@ def _search(
 
 def _best(count: int, *candidates: _Candidates) -> _Candidates:
     indices, squares = (np.hstack(arrays) for arrays in zip(*candidates, strict=True))
-    best = np.lexsort((indices, squares))[:, :count]
-    return _Candidates(np.take_along_axis(indices, best, 1), np.take_along_axis(squares, best, 1))
+    return _Candidates(*core.joined_neighbors(indices, squares, min(count, indices.shape[1]))[:2])
 
 
 def _settled(k: int, best: _Candidates) -> tuple[NDArray[np.int32], int]:
-    return best.indices[:, :k], int(np.count_nonzero(best.squares[:, k : k + 1] == best.squares[:, k - 1 : k]))
+    indices, _, ties = core.joined_neighbors(*best, k)
+    return indices, ties
 
 
 def admitted_rows(layer: Layer, k: int) -> int:

@@ -82,22 +82,6 @@ def _tile(
     return sums, [out[: split or None, split:].copy() for out in outs if out is not None]
 
 
-def _joined_counts(parts: Sequence[tuple[Any, ...]], capacity: int) -> tuple[Any, ...]:
-    below, at_low, between, at_high, least, values = zip(*parts, strict=True)
-    # Values that lack one task's share would be a biased sample.
-    is_whole = sum(map(len, values)) <= capacity and all(
-        len(some) or not count for some, count in zip(values, between, strict=True)
-    )
-    return (
-        sum(below),
-        sum(at_low),
-        sum(between),
-        sum(at_high),
-        min(least),
-        np.concatenate(values) if is_whole else np.empty(0),
-    )
-
-
 def _merged(job: TileJob, *parts: _Sums) -> _Sums:
     rows = np.unique(np.concatenate([part.rows for part in parts]))
 
@@ -108,7 +92,7 @@ def _merged(job: TileJob, *parts: _Sums) -> _Sums:
         return total
 
     products, row_sums, diagonals, squares, counts, _ = zip(*parts, strict=True)
-    joined = [_joined_counts(each, limits[4]) for *each, limits in zip(*counts, job.filters, strict=True)]
+    joined = [core.joined_counts(each, limits[4]) for *each, limits in zip(*counts, job.filters, strict=True)]
     return _Sums(np.stack(products).sum(axis=0), added(row_sums), added(diagonals), added(squares), joined, rows)
 
 
