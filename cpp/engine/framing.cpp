@@ -71,7 +71,8 @@ void survey_part(const Source& source, Range all_rows, Range all_columns, const 
       }
     }
   };
-  for_each_piece(all_rows, 64 * height, [&](Range band) {
+  constexpr Index patches_a_check = 64;
+  for_each_piece(all_rows, patches_a_check * height, [&](Range band) {
     for_each_piece(all_columns, patch_width, [&](Range columns) {
       team.check();
       for_each_piece(band, height, [&](Range rows) { take(rows, columns); });
@@ -82,8 +83,10 @@ void survey_part(const Source& source, Range all_rows, Range all_columns, const 
 Extent survey_rows(const Source& source, Team team) {
   const Range rows{0, source.rows()};
   const Range columns{0, source.columns()};
-  team = team.sized_for(0.4 * static_cast<double>(rows.size() * padded(columns.size())));
-  const Index pieces = columns.pieces(4 * patch_columns);
+  constexpr double cycles_a_value = 0.4;
+  constexpr Index task_columns = 4 * patch_columns;
+  team = team.sized_for(cycles_a_value * static_cast<double>(rows.size() * padded(columns.size())));
+  const Index pieces = columns.pieces(task_columns);
   const Index wanted = team.size() == 1 ? 1 : divide_up(Index{2} * team.size(), pieces);
   const Index slab = round_up(divide_up(rows.size(), wanted), patch_rows);
 
@@ -91,10 +94,9 @@ Extent survey_rows(const Source& source, Team team) {
   parts.reserve(rows.pieces(slab));
   for (Index i = 0; i < rows.pieces(slab); ++i) parts.emplace_back(columns.size());
   team.for_each(pieces * std::ssize(parts), [&](Index task) {
-    (source.reads_as_float() ? survey_part<float>
-                             : survey_part<double>)(source, rows.piece(task / pieces, slab),
-                                                    columns.piece(task % pieces, 4 * patch_columns),
-                                                    parts[task / pieces], team);
+    (source.reads_as_float() ? survey_part<float> : survey_part<double>)(source, rows.piece(task / pieces, slab),
+                                                                         columns.piece(task % pieces, task_columns),
+                                                                         parts[task / pieces], team);
   });
   for (const Extent& part : std::span(parts).subspan(1)) parts[0].include(part);
   return std::move(parts[0]);
@@ -103,10 +105,11 @@ Extent survey_rows(const Source& source, Team team) {
 // Short rows that follow each other are read many at a time, as one row, which fills the vectors.
 Extent survey(const Source& source, Team team) {
   constexpr Index together = 64;
+  constexpr Index fewest_groups = 16;  // that repay folding the long row's figures back into columns
   const Index p = source.columns();
   const Index groups = (source.rows() - 1) / together;
   const auto joined = as_one_row(source.view, {0, together});
-  if (!source.plain() || p >= padding || groups < 16 || !joined) return survey_rows(source, team);
+  if (!source.plain() || p >= padding || groups < fewest_groups || !joined) return survey_rows(source, team);
 
   Source most{*joined};
   most.view.rows = {groups, together * source.view.rows.stride};
@@ -130,10 +133,12 @@ Extent checked_survey(const Source& rows, const View& whole, Team team) {
 constexpr int tolerated_exponent = 8, least_column_exponent = -200;
 // A constant column may be far larger than any range, but must not overflow.
 constexpr int greatest_size_exponent = 100;
+// Within this, a scale is a normal float.
+constexpr int most_float_exponent = 100;
 
 int layer_exponent(double log_range) {
   const bool near_one = !std::isfinite(log_range) || std::abs(log_range) <= tolerated_exponent;
-  return near_one ? 0 : static_cast<int>(std::clamp(log_range, -1000., 1000.));
+  return near_one ? 0 : static_cast<int>(std::clamp<double>(log_range, -most_scale_exponent, most_scale_exponent));
 }
 
 Frame scaled_frame(const Extent& extent, bool about_zero) {
@@ -193,7 +198,7 @@ Frame centred_frame(const Extent& extent, Index rows) {
 Source framed(Source source, Frame frame) {
   const Affine<double>& wide = frame.wide;
   frame.has_narrow = source.view.fits_float() && !source.row_frame && frame.exponents.empty() &&
-                     std::abs(frame.exponent) <= 100 && wide.gain.empty();
+                     std::abs(frame.exponent) <= most_float_exponent && wide.gain.empty();
   frame.narrow = {};
   if (frame.has_narrow) {
     Affine<float>& narrow = frame.narrow;
@@ -215,11 +220,12 @@ Source centred_within(Source source, double most_ranges, Team team) {
   Frame frame = centred_frame(extent, source.rows());
 
   const double most = most_ranges * static_cast<double>(source.rows());
+  constexpr double least_range = 0x1p-960;  // below which the last digits of an unscaled mean would underflow
   Vec<double> coarse{};
   extent.for_each([&](Index, Vec<double> low, Vec<double> high, Vec<double> total) {
     const Vec<double> range = high - low;
     const auto fine =
-        magnitude(total) <= smaller(most * range, splat(std::numeric_limits<double>::max())) && range >= 0x1p-960;
+        magnitude(total) <= smaller(most * range, splat(std::numeric_limits<double>::max())) && range >= least_range;
     coarse = range > 0 && !fine ? splat(1.) : coarse;
   });
   if (greatest(coarse) > 0) {
@@ -249,13 +255,15 @@ void choose_exponents(std::span<const double> log_ranges, std::span<const double
 
 Source roughly_centred(Source source, Team team) {
   constexpr Index least_rows = 64, most_rows = 256;
-  const Index pilot_rows = std::clamp(source.rows() / 32 * 8, least_rows, most_rows);
+  constexpr Index pilot_share = 4;  // the pilot reads one row in so many
+  constexpr Index column_run = 8;   // rows taken together where columns are contiguous, to use whole cache lines
+  const Index pilot_rows = std::clamp(source.rows() / (pilot_share * column_run) * column_run, least_rows, most_rows);
   if (source.rows() < 2 * least_rows || source.row_frame) return centred(std::move(source), team);
 
-  const Index run = source.view.row_major() ? 1 : 8;
+  const Index run = source.view.row_major() ? 1 : column_run;
   Index offsets[most_rows];
   for (Index i = 0; i < pilot_rows; i += run) {
-    const Index first = scattered(run == 1 ? i : i / 8, {0, source.rows() - run + 1});
+    const Index first = scattered(run == 1 ? i : i / column_run, {0, source.rows() - run + 1});
     for (Index k = 0; k < run; ++k) offsets[i + k] = source.view.rows.at(first + k);
   }
   Source pilot{.view = source.view};
@@ -268,24 +276,31 @@ Source roughly_centred(Source source, Team team) {
 }
 
 bool suits(const Frame& frame, std::span<const double> column_peaks) {
+  constexpr double most_drift = 0x1p24;         // of the layer from 1, for its products to stay in a float's range
+  constexpr double negligible_peak = 0x1p-100;  // as a column with a scale of its own must stay
+  constexpr double least_peak = 0x1p-300;       // of any column, for its moments to stay far from underflow
   const double peak = std::ranges::max(column_peaks);
-  if (peak != 0 && (peak < 0x1p-24 || peak > 0x1p24)) return false;
+  if (peak != 0 && (peak < 1 / most_drift || peak > most_drift)) return false;
   for (std::size_t j = 0; j < frame.exponents.size(); ++j) {
-    if (frame.exponents[j] != frame.exponent && column_peaks[j] > 0x1p-100) return false;
+    if (frame.exponents[j] != frame.exponent && column_peaks[j] > negligible_peak) return false;
   }
-  return std::ranges::none_of(column_peaks, [](double value) { return value > 0 && value < 0x1p-300; });
+  return std::ranges::none_of(column_peaks, [](double value) { return value > 0 && value < least_peak; });
 }
 
 Source centred(Source source, Team team) {
   source.frame.reset();
-  const double most_ranges = source.reads_as_float() ? 1e4 : 16;
+  // Floats are summed as doubles, whose spare digits let their mean lie further out.
+  constexpr double float_ranges = 1e4, double_ranges = 16;
+  const double most_ranges = source.reads_as_float() ? float_ranges : double_ranges;
   return centred_within(std::move(source), most_ranges, team);
 }
 
 Source finely_centred(Source source, Team team) {
   source.frame.reset();
   // The roundings of a long sum of doubles add up. Floats of like size are summed without any.
-  const double growth = source.reads_as_float() ? 1 : std::max(1., std::sqrt(static_cast<double>(source.rows())) / 16);
+  constexpr double short_sum = 256;  // terms, whose roundings still count as one
+  const double growth =
+      source.reads_as_float() ? 1 : std::max(1., std::sqrt(static_cast<double>(source.rows()) / short_sum));
   return centred_within(std::move(source), 1 / growth, team);
 }
 
@@ -312,8 +327,9 @@ Source with_gain(Source source, std::span<const double> gain) {
 }
 
 Source near_centred(Source source, Team team) {
-  constexpr Index most_rows = 64;
-  const Index count = std::clamp<Index>(source.rows() / 8, std::min<Index>(source.rows(), 8), most_rows);
+  // One row in eight costs little beside the pass that follows.
+  constexpr Index pilot_share = 8, least_rows = 8, most_rows = 64;
+  const Index count = std::clamp(source.rows() / pilot_share, std::min(source.rows(), least_rows), most_rows);
   Index offsets[most_rows];
   RowFrame rows;
   for (Index i = 0; i < count; ++i) {

@@ -46,8 +46,9 @@ void Gram::record(const Tally& tally, Range samples) {
   if (!tally.finite()) throw std::overflow_error("the data changed while it was being read");
   std::ranges::copy(tally.squares, squares_.begin() + samples.begin);
   unit_ = std::max(unit_, tally.unit);
+  constexpr double least_squares = 1e-24;  // so that a row of zeros does not give 0 / 0
   for (std::size_t i = 0; i < tally.slack.size(); ++i) {
-    rounding_ = std::max(rounding_, tally.slack[i] / (tally.squares[i] + 1e-24));
+    rounding_ = std::max(rounding_, tally.slack[i] / (tally.squares[i] + least_squares));
   }
 }
 
@@ -151,12 +152,13 @@ double Gram::Ruler::exactly_to(Index sample) {
 void for_each_round(std::span<Gram* const> layers, Tiling tiling, Team team,
                     const std::function<bool(std::span<const Run>)>& visit) {
   const Range all{0, layers[0]->size()};
+  constexpr Index runs_a_thread = 32, most_tiles_a_run = 32;
   bool wanted = true;
   for_each_piece(all, tiling.band, [&](Range row_band) {
     for_each_piece({row_band.begin, all.end}, tiling.band, [&](Range column_band) {
       // Long runs have few partial results to merge, but there must be several for each thread.
       const Index tiles = row_band.pieces(tile_side) * column_band.pieces(tile_side);
-      const Index length = tile_side * std::clamp<Index>(tiles / (Index{32} * team.size()), 1, 32);
+      const Index length = tile_side * std::clamp<Index>(tiles / (runs_a_thread * team.size()), 1, most_tiles_a_run);
       std::vector<Run> runs;
       for_each_piece(row_band, tile_side, [&](Range rows) {
         Range columns{std::max({rows.begin, column_band.begin, tiling.split}), column_band.end};
@@ -169,7 +171,7 @@ void for_each_round(std::span<Gram* const> layers, Tiling tiling, Team team,
                         [](const Run& r) { return std::tuple(-r.columns.size(), r.rows.begin, r.columns.begin); });
       for (Gram* layer : layers) layer->hold(row_band, column_band, team);
       // A few at a time, since their partial results wait in memory until all are done.
-      for_each_piece({0, std::ssize(runs)}, Index{32} * team.size(),
+      for_each_piece({0, std::ssize(runs)}, runs_a_thread * team.size(),
                      [&](Range some) { wanted = wanted && visit(std::span(runs).subspan(some.begin, some.size())); });
     });
   });

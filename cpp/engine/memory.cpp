@@ -58,7 +58,7 @@ class Pool {
   std::atomic<std::size_t> limit = SIZE_MAX;
 
  private:
-  static constexpr std::size_t capacity = 32 * huge_page;
+  static constexpr std::size_t capacity = 32 * huge_page, most_blocks = 128;
 
   void remove(Release* entry) {
     bytes_ -= entry->bytes;
@@ -66,7 +66,7 @@ class Pool {
   }
 
   std::atomic_flag busy_;
-  Release kept_[128];  // oldest first
+  Release kept_[most_blocks];  // oldest first
   std::size_t count_ = 0, bytes_ = 0;
 };
 
@@ -84,13 +84,15 @@ void Release::operator()(void* /*aligned*/) const noexcept {
 }
 
 std::unique_ptr<void, Release> allocate(std::size_t bytes) {
+  constexpr std::size_t least_huge = huge_page * 7 / 8;  // which wastes little of a huge page
+  constexpr std::size_t sizes_an_octave = 8;
   const bool kept = bytes >= least_kept;
-  const bool huge = kept && bytes >= huge_page * 7 / 8;
-  const std::size_t alignment = huge ? huge_page : 64;
+  const bool huge = kept && bytes >= least_huge;
+  const std::size_t alignment = huge ? huge_page : cache_line;
   // A huge page that would stay mostly empty is not worth clearing.
   [[maybe_unused]] const std::size_t advised = (bytes + huge_page / 4) / huge_page * huge_page;
   // Few sizes make for more matches.
-  const std::size_t step = std::max(alignment, kept && !huge ? std::bit_floor(bytes) / 8 : 1);
+  const std::size_t step = std::max(alignment, kept && !huge ? std::bit_floor(bytes) / sizes_an_octave : 1);
   bytes = (bytes + step - 1) / step * step;
 
   // Aligned by hand, because the allocator reuses plain blocks far better than aligned ones.

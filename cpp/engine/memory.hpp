@@ -18,6 +18,8 @@ struct Release {
   void operator()(void* aligned) const noexcept;
 };
 
+inline constexpr Index cache_line = 64;  // bytes
+
 // Aligned to a cache line, and on huge pages when large: faulting in small pages can cost more than the products.
 std::unique_ptr<void, Release> allocate(std::size_t bytes);
 
@@ -61,6 +63,12 @@ inline constexpr Index padding = 16;
 
 constexpr Index padded(Index count) { return round_up(count, padding); }
 
+// Rows a multiple of 2 kB apart would compete for the same few cache sets, so those get one more cache line.
+constexpr Index stride_for(Index columns) {
+  constexpr Index conflicting = 256, line = cache_line / Index{sizeof(double)};
+  return padded(columns) + (padded(columns) % conflicting == 0 ? line : 0);
+}
+
 // A row-major matrix of doubles.
 struct Matrix {
   Index rows = 0, columns = 0, stride = 0;
@@ -68,11 +76,7 @@ struct Matrix {
 
   Matrix() = default;
   Matrix(Index row_count, Index column_count)
-      : rows(row_count),
-        columns(column_count),
-        // Rows a multiple of 2 kB apart would compete for the same few cache sets.
-        stride(padded(column_count) + (padded(column_count) % 256 == 0 ? 8 : 0)),
-        values(padded(row_count) * stride) {}
+      : rows(row_count), columns(column_count), stride(stride_for(column_count)), values(padded(row_count) * stride) {}
 
   // With the padding of its rows.
   static Matrix zeros(Index rows, Index columns) {

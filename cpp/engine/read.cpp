@@ -55,7 +55,8 @@ class Lines {
     const Index first = contiguous_ ? range.begin * view.item_size : 0;
     const Index overread = padded(range.size()) * view.item_size;
     // Short lines are fetched from further ahead, to be as early.
-    const Index ahead = lines.size() * (overread < 512 ? 4 : 1);
+    constexpr Index short_line = 8 * cache_line, patches_ahead = 4;
+    const Index ahead = lines.size() * (overread < short_line ? patches_ahead : 1);
     const char* last = view.data;  // the line that starts nearest the end of memory
     if (across_.offsets == nullptr) {
       const char* line = view.data + lines.begin * across_.stride + first;
@@ -95,7 +96,7 @@ class Lines {
   [[nodiscard]] LAYERSIM_INLINE Vec<Held, N> at(Index line, Index i) const {
     // A patch is too short for the hardware to learn its pattern, so ask for the next one as this one is read.
     __builtin_prefetch(next_[line] + i * next_step_);
-    if (N * next_step_ > 64) __builtin_prefetch(next_[line] + (i + N / 2) * next_step_);
+    if (N * next_step_ > cache_line) __builtin_prefetch(next_[line] + (i + N / 2) * next_step_);
     return load<Held, N>(line_[line] + i * static_cast<Index>(sizeof(Held)));
   }
 
@@ -171,13 +172,15 @@ void read_lines(const Source& source, const Affine<Real>* affine, Range all_line
 
 template <class Held, class Real, class T>
 void read_as(const Source& source, const Affine<Real>* affine, Lanes axis, Range lanes, Range depth, Target<T> target) {
+  // Many rows this short go by columns, since a transposed patch of them would be mostly padding.
+  constexpr Index short_row = 3;
   if (axis == Lanes::features) {
     if (source.view.row_major() || depth.size() == 1) {
       read_lines<Held, Real, T, true, false>(source, affine, depth, lanes, target);
     } else {
       read_lines<Held, Real, T, false, true>(source, affine, lanes, depth, target);
     }
-  } else if (source.view.row_major() && (depth.size() > 3 || lanes.size() < 16)) {  // very short rows go by columns
+  } else if (source.view.row_major() && (depth.size() > short_row || lanes.size() < patch_lines)) {
     read_lines<Held, Real, T, true, true>(source, affine, lanes, depth, target);
   } else {
     read_lines<Held, Real, T, false, false>(source, affine, depth, lanes, target);
@@ -190,7 +193,7 @@ template <class T>
 void read(const Source& source, Lanes axis, Range lanes, Range depth, Target<T> target) {
   // Long rows that need no frame go straight to their place.
   if (source.plain() && axis == Lanes::features && target.strip == width<T> && source.view.fits<T>() &&
-      (depth.size() == 1 || (lanes.size() >= 256 && source.view.row_major()))) {
+      (depth.size() == 1 || (lanes.size() >= patch_length && source.view.row_major()))) {
     decode_rows(source.view, depth, lanes, target.data, target.step);
     for (Index i = 0; i < depth.size(); ++i) {
       T* row = target.data + i * target.step;

@@ -17,8 +17,9 @@ struct Recipe {
 
   // Unfolded, if the sums are too short or each lane meets too few others to repay the packing.
   [[nodiscard]] Recipe suited_to(Index depth, Index partners) const {
-    return {arithmetic, mixed, seed,
-            folded && depth >= 48 && partners >= (arithmetic == Arithmetic::float64 ? 48 : 96)};
+    constexpr Index least_depth = 48, least_double_partners = 48, least_narrow_partners = 96;
+    const Index least_partners = arithmetic == Arithmetic::float64 ? least_double_partners : least_narrow_partners;
+    return {arithmetic, mixed, seed, folded && depth >= least_depth && partners >= least_partners};
   }
 };
 

@@ -19,6 +19,9 @@ struct Affine {
   std::vector<T> scales, shift, residual, gain;  // each has `padding` spare entries
 };
 
+// Within this, a scale and its inverse are both normal doubles.
+inline constexpr int most_scale_exponent = 1000;
+
 struct Frame {
   int exponent = 0;  // the scale is 2^−exponent
   // Set when some column has a scale of its own. Such a column is below 2^−100 even so, and thus still negligible in

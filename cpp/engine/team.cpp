@@ -18,7 +18,8 @@ void Interruption::check() {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_poll_) return;
   if (next_poll_ != decltype(next_poll_){}) poll_(terms_.exchange(0));
-  next_poll_ = now + std::chrono::milliseconds(50);
+  constexpr std::chrono::milliseconds poll_interval(50);  // prompt for Ctrl-C, and seldom enough to take the GIL
+  next_poll_ = now + poll_interval;
 }
 
 Team Team::sized_for(double cycles) const {

@@ -5,7 +5,7 @@
 namespace layersim {
 namespace {
 
-constexpr Index most_features = 8, patch_rows = 512;
+constexpr Index most_features = 8, patch_rows = 512, patches_a_check = 64;
 constexpr Index lines = most_features + 1;  // of each operand: its columns, then its rows' squared lengths
 
 void tally_column(const double* column, Index count, Index j, Tally& tally, double* row_squares) {
@@ -39,7 +39,7 @@ std::vector<Tally> accumulate_thin(std::span<const Operand> operands, std::span<
   for (const Block& block : blocks) std::fill_n(block.totals.row(0), padding * block.totals.stride, 0.);
 
   for_each_piece(depth, patch_rows, [&](Range rows) {
-    if ((rows.begin - depth.begin) % (64 * patch_rows) == 0) team.check();
+    if ((rows.begin - depth.begin) % (patches_a_check * patch_rows) == 0) team.check();
     const Index count = padded(rows.size());
     for (Index i = 0; i < std::ssize(operands); ++i) {
       read(*operands[i].source, Lanes::samples, rows, operands[i].lanes,

@@ -44,15 +44,20 @@ Source with_unit_rows(const Source& source, bool remove_mean, Team team) {
   const Source plain{.view = source.view};
   const Range all{0, source.rows()};
   const Index p = source.columns();
-  const Index length = std::min<Index>(padded(p), source.view.row_major() ? 1024 : 128);
-  const Index height = (source.view.row_major() ? 1024 : 4096) / length;
+  // Patches fit the first-level cache, and are long in the direction of memory.
+  constexpr Index row_patch = 1024, column_patch = 4096, most_patch_columns = 128;
+  // Between this and its inverse, a row's squares neither overflow nor underflow.
+  constexpr double most_peak = 0x1p200;
+  constexpr Index task_values = Index{1} << 15;  // are worth a thread's while
+  const Index length = std::min<Index>(padded(p), source.view.row_major() ? row_patch : most_patch_columns);
+  const Index height = (source.view.row_major() ? row_patch : column_patch) / length;
 
   const std::vector<double> zeros(all.size());
   RowFrame frame{std::vector<double>(all.size(), 1), zeros, zeros, zeros};
   // Tells whether the rows were in range. Those that were not get a scale.
   const auto measure = [&](Range rows) {
-    alignas(64) double patch[4096];
-    RowSpread spreads[256];
+    alignas(64) double patch[column_patch];
+    RowSpread spreads[column_patch / padding];
     for_each_piece({0, p}, length, [&](Range columns) {
       read(plain, Lanes::features, columns, rows, Target<double>::row_major(patch, length));
       for (Index i = rows.begin; i < rows.end; ++i) {
@@ -67,14 +72,17 @@ Source with_unit_rows(const Source& source, bool remove_mean, Team team) {
       const RowSpread& spread = spreads[i - rows.begin];
       frame.residual[i] = spread.mean;
       frame.gain[i] = 1 / std::sqrt(spread.squares);
-      if (spread.peak < 0x1p-200 || spread.peak > 0x1p200) {
-        frame.scale[i] = spread.peak > 0 ? std::ldexp(1., -std::clamp(std::ilogb(spread.peak), -1000, 1000)) : 1;
+      if (spread.peak < 1 / most_peak || spread.peak > most_peak) {
+        frame.scale[i] =
+            spread.peak > 0
+                ? std::ldexp(1., -std::clamp(std::ilogb(spread.peak), -most_scale_exponent, most_scale_exponent))
+                : 1;
         in_range = false;
       }
     }
     return in_range;
   };
-  const Index task_rows = round_up(divide_up(Index{1} << 15, p), height);
+  const Index task_rows = round_up(divide_up(task_values, p), height);
   team.sized_for(static_cast<double>(all.size() * padded(p))).for_each(all.pieces(task_rows), [&](Index task) {
     for_each_piece(all.piece(task, task_rows), height, [&](Range rows) {
       if (!measure(rows)) measure(rows);

@@ -10,6 +10,8 @@
 namespace layersim {
 namespace {
 
+constexpr Index rows_a_task = 64;
+
 template <class Framing>
 void reframe(std::vector<Source>& sources, Index layer, Framing framing, Team team) {
   try {
@@ -22,6 +24,8 @@ void reframe(std::vector<Source>& sources, Index layer, Framing framing, Team te
 
 // Correcting the centre afterwards subtracts n·offset² from the squares, which must not cancel many digits.
 bool centre_was_close(const Tally& tally, double n) {
+  // A column may lose about one digit, and the layer as a whole next to nothing.
+  constexpr double most_of_a_column = 0.95, most_of_the_layer = 0.05;
   double removed = 0;
   double total = 0;
   bool close = true;
@@ -29,9 +33,9 @@ bool centre_was_close(const Tally& tally, double n) {
     const double part = tally.sums[j] * tally.sums[j] / n;
     removed += part;
     total += tally.squares[j];
-    close &= part <= 0.95 * tally.squares[j];
+    close &= part <= most_of_a_column * tally.squares[j];
   }
-  return close && removed <= 0.05 * total;
+  return close && removed <= most_of_the_layer * total;
 }
 
 // Subtracts n·u vᵀ from one cell of a block, and returns the cell's squared norm. It stores the result only to `Keep`
@@ -154,7 +158,10 @@ BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, R
   std::vector<bool> rough;
   operands.reserve(sources.size());
   // Correcting the cubics reads the totals again, which must be much less than finding the exact mean reads.
-  const auto wide = [&](const Source& source) { return 32 * std::ssize(sources) * source.columns() > source.rows(); };
+  constexpr Index least_ratio = 32;
+  const auto wide = [&](const Source& source) {
+    return least_ratio * std::ssize(sources) * source.columns() > source.rows();
+  };
   const bool exact = wanted == Wanted::cubics && std::ranges::any_of(sources, wide);
   for (Index i = 0; i < std::ssize(sources); ++i) {
     rough.push_back(!sources[i].frame && !exact);
@@ -206,8 +213,8 @@ BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, R
 void join_block(double* block, Index stride, const View& other, const double* u, const double* v, Team team) {
   const Range all{0, other.rows.size};
   const Index columns = other.columns.size;
-  team.sized_for(static_cast<double>(all.size() * columns)).for_each(all.pieces(64), [&](Index task) {
-    const Range rows = all.piece(task, 64);
+  team.sized_for(static_cast<double>(all.size() * columns)).for_each(all.pieces(rows_a_task), [&](Index task) {
+    const Range rows = all.piece(task, rows_a_task);
     for (Index r = rows.begin; r < rows.end; ++r) {
       double* __restrict out = block + r * stride;
       const double* addend = row_of(other, r);
@@ -219,10 +226,11 @@ void join_block(double* block, Index stride, const View& other, const double* u,
 double squared_norm(const View& block, Team team) {
   const Range all{0, block.rows.size};
   const Index whole = block.columns.size / width<double> * width<double>;
-  std::vector<double> parts(all.pieces(64));
-  team.sized_for(0.5 * static_cast<double>(all.size() * block.columns.size))
+  std::vector<double> parts(all.pieces(rows_a_task));
+  constexpr double cycles_an_entry = 0.5;
+  team.sized_for(cycles_an_entry * static_cast<double>(all.size() * block.columns.size))
       .for_each(std::ssize(parts), [&](Index task) {
-        const Range rows = all.piece(task, 64);
+        const Range rows = all.piece(task, rows_a_task);
         for (Index r = rows.begin; r < rows.end; ++r) {
           const double* row = row_of(block, r);
           parts[task] += std::inner_product(row + whole, row + block.columns.size, row + whole, dot(row, row, whole));

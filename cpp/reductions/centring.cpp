@@ -12,7 +12,8 @@ double size_before_offset(const Kernel& kernel) {
   const double offset = kernel.offsets[0];
   if (kernel.kind != Kernel::Kind::gaussian) return offset;
   // Near 1, it is found as exp − 1; and the exponent's error is magnified.
-  return offset * ((offset < 0.5 ? 1 : 0) + kernel.rate * kernel.floor);
+  constexpr double near_one = 0.5;
+  return offset * ((offset < near_one ? 1 : 0) + kernel.rate * kernel.floor);
 }
 
 }  // namespace
@@ -23,6 +24,9 @@ Centred::Centred(KernelSums sums, std::span<const Kernel> kernels, std::span<con
       debiased_(debiased),
       n_(rows_.columns),
       centring_(n_, debiased) {
+  constexpr double most_offsets = 1e100;  // whose square is finite
+  // An entry is rounded relative to its rows' lengths, whose squares are the diagonal. That needs less of a margin.
+  constexpr double diagonal_discount = 100;
   above_.reserve(pairs.size());
   for (std::size_t k = 0; k < pairs.size(); ++k)
     above_.emplace_back(ordered(pairs[k][0], pairs[k][1]), sums.products[k]);
@@ -32,8 +36,8 @@ Centred::Centred(KernelSums sums, std::span<const Kernel> kernels, std::span<con
     for (std::size_t m = 0; m < kernel.offsets.size(); ++m) {
       double* rows = rows_.row(std::ssize(lines_));
       double* diagonal = diagonals_.row(std::ssize(lines_));
-      const double offsets = std::min(size_before_offset(kernel) * static_cast<double>(n_), 1e100);
-      const double size = offsets * offsets + dot(diagonal, diagonal, n_) / 100;
+      const double offsets = std::min(size_before_offset(kernel) * static_cast<double>(n_), most_offsets);
+      const double size = offsets * offsets + dot(diagonal, diagonal, n_) / diagonal_discount;
 
       // A Gaussian kernel's first line is 1 on the diagonal.
       const double constant = (m == 0 && kernel.kind == Kernel::Kind::gaussian ? 1 : 0) - kernel.offsets[m];
@@ -64,12 +68,14 @@ std::vector<double> Centred::effects(Index line) const {
 
 void centre_matrix(double* matrix, Index side, bool debiased, Team team) {
   constexpr Index rows_a_task = 64;
+  constexpr double cycles_an_entry = 0.3;
   const Range all{0, side};
   const auto each_row = [&](auto visit) {
-    team.sized_for(0.3 * static_cast<double>(side * side)).for_each(all.pieces(rows_a_task), [&](Index task) {
-      const Range rows = all.piece(task, rows_a_task);
-      for (Index i = rows.begin; i < rows.end; ++i) visit(i, matrix + i * side);
-    });
+    team.sized_for(cycles_an_entry * static_cast<double>(side * side))
+        .for_each(all.pieces(rows_a_task), [&](Index task) {
+          const Range rows = all.piece(task, rows_a_task);
+          for (Index i = rows.begin; i < rows.end; ++i) visit(i, matrix + i * side);
+        });
   };
   std::vector<double> effects(side);
   each_row([&](Index i, double* row) {
