@@ -10,6 +10,7 @@ namespace layersim {
 namespace {
 
 constexpr Index task_values = 1 << 15;  // are worth a thread's while
+constexpr double cycles_a_read = 0.3, cycles_a_copy = 0.5;
 
 // Cuts a view into patches that fit the first-level cache and are long in the direction of memory.
 struct Patches {
@@ -31,7 +32,7 @@ struct Patches {
 };
 
 Team team_for(const View& view, Index rows, Team team) {
-  return team.sized_for(0.3 * static_cast<double>(rows * padded(view.columns.size)));
+  return team.sized_for(cycles_a_read * static_cast<double>(rows * padded(view.columns.size)));
 }
 
 template <class T>
@@ -55,7 +56,8 @@ void copy_patch(const Source& source, Range rows, Range columns, T* out, Index s
       decode_rows(*row, {0, 1}, {0, row->columns.size}, out, 0);
       return;
     }
-    if (view.row_major() || columns.size() <= 4 || rows.size() <= 12) {
+    constexpr Index few_columns = 4, few_rows = 12;  // too few to repay transposing in vectors
+    if (view.row_major() || columns.size() <= few_columns || rows.size() <= few_rows) {
       decode_rows(view, rows, columns, out, stride);
       return;
     }
@@ -86,13 +88,14 @@ const T* run_of(const Source& source, Range rows, Range columns, T* scratch) {
 template <class T>
 std::vector<double> inner_products_as(std::span<const Source> sources, std::span<const Pair> pairs, Team team) {
   constexpr Index n = width<T>;
-  constexpr Index run = 64 * n;  // 16 terms a chain keep a sum of floats within 1.2e-6
+  constexpr Index run = 64 * n;       // 16 terms a chain keep a sum of floats within 1.2e-6
+  constexpr Index most_tasks = 1024;  // along each axis, since each keeps its sums until all are done
   const View& view = sources[0].view;
   const Patches patches(view);
   const Range rows{0, view.rows.size};
   const Range columns{0, view.columns.size};
-  const Index height = round_up(std::max(patches.task_rows(view), rows.size() / 1024), patches.rows);
-  const Index length = round_up(std::max(task_values, columns.size() / 1024), patches.columns);
+  const Index height = round_up(std::max(patches.task_rows(view), rows.size() / most_tasks), patches.rows);
+  const Index length = round_up(std::max(task_values, columns.size() / most_tasks), patches.columns);
   const Index across = columns.pieces(length);
   const Index tasks = rows.pieces(height) * across;
   const Index count = std::ssize(pairs);
@@ -160,7 +163,8 @@ void row_squares(const Source& source, double* out, Team team) {
 
 std::vector<double> column_squares(const Source& source, Team team) {
   const Range all{0, source.columns()};
-  const Index length = source.view.row_major() ? 256 : padding;
+  constexpr Index row_length = 256;  // reads whole cache lines, and leaves a wide layer several tasks
+  const Index length = source.view.row_major() ? row_length : padding;
   std::vector<double> squares(padded(all.size()));
   team_for(source.view, source.rows(), team).for_each(all.pieces(length), [&](Index task) {
     const Range columns = all.piece(task, length);
@@ -181,7 +185,8 @@ std::vector<double> column_squares(const Source& source, Team team) {
 template <class T>
 bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team team) {
   // Each piece is checked while it is still in cache.
-  const Index height = std::max<Index>(source.view.row_major() ? 1 : 128, (Index{1} << 13) / columns.size());
+  constexpr Index piece_values = Index{1} << 13, least_column_run = 128, pieces_a_task = 8;
+  const Index height = std::max<Index>(source.view.row_major() ? 1 : least_column_run, piece_values / columns.size());
   const bool may_be_nan = !source.plain() || source.view.dtype < DType::int64;
   std::atomic<bool> finite = true;
   const auto copy = [&](Range some) {
@@ -193,17 +198,19 @@ bool copy_rows(const Source& source, Range rows, Range columns, T* out, Team tea
     copy(rows);
     return finite;
   }
-  team.sized_for(0.5 * static_cast<double>(rows.size() * columns.size()))
-      .for_each(rows.pieces(8 * height),
-                [&](Index task) { for_each_piece(rows.piece(task, 8 * height), height, copy); });
+  team.sized_for(cycles_a_copy * static_cast<double>(rows.size() * columns.size()))
+      .for_each(rows.pieces(pieces_a_task * height),
+                [&](Index task) { for_each_piece(rows.piece(task, pieces_a_task * height), height, copy); });
   return finite;
 }
 
 void fill_lower_triangle(double* matrix, Index side, Team team) {
   constexpr Index n = width<double>;
   const Range all{0, side};
-  team.sized_for(0.5 * static_cast<double>(side * side)).for_each(all.pieces(64), [&](Index task) {
-    const Range rows = all.piece(all.pieces(64) - 1 - task, 64);
+  constexpr Index rows_a_task = 64;
+  const Index tasks = all.pieces(rows_a_task);
+  team.sized_for(cycles_a_copy * static_cast<double>(side * side)).for_each(tasks, [&](Index task) {
+    const Range rows = all.piece(tasks - 1 - task, rows_a_task);
     for_each_piece({0, rows.end}, n, [&](Range columns) {
       for_each_piece(rows, n, [&](Range some) {
         if (some.size() == n && columns.end <= some.begin) {

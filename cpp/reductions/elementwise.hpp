@@ -14,7 +14,10 @@ std::vector<double> inner_products(std::span<const Source> sources, std::span<co
                                    Team team);
 
 // Whether a squared norm shows that those products neither overflowed nor lost digits to underflow.
-inline bool well_within_range(double squared_norm) { return squared_norm > 1e-15 && squared_norm < 1e30; }
+inline bool well_within_range(double squared_norm) {
+  constexpr double least = 1e-15, most = 1e30;  // a float spans 1e-38 to 3e38
+  return squared_norm > least && squared_norm < most;
+}
 
 // Each row's squared length.
 void row_squares(const Source& source, double* out, Team team);

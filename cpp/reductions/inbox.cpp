@@ -10,8 +10,9 @@ Inbox::Inbox(std::span<const Source> batch, Index capacity, bool narrow)
   spaces.reserve(batch.size());
   for (const Source& layer : batch) {
     // Turning long columns into short rows would be slow, and those are slow to read as well.
+    constexpr Index short_row = 32, long_column = 32;
     const Index width = layer.columns();
-    const bool by_columns = !layer.view.row_major() && width > 1 && width <= 32 && layer.rows() >= 32;
+    const bool by_columns = !layer.view.row_major() && width > 1 && width <= short_row && layer.rows() >= long_column;
     const Index length = capacity + (by_columns ? padding : 0);
     spaces.push_back({width, by_columns ? length : 1, Buffer<char>(length * width * item_size_)});
   }

@@ -8,6 +8,8 @@ namespace layersim {
 namespace {
 
 constexpr Index lanes = width<double>;
+// Of the polynomial for exp, to match each arithmetic's rounding.
+constexpr int double_degree = 12, float_degree = 7;
 using Kind = Kernel::Kind;
 
 // The part of one row of a tile that lies above the diagonal, widened to whole vectors.
@@ -65,7 +67,8 @@ struct Shared {
       if (kernel.kind >= Kind::squared_distance) needs_distances[kernel.layer] = true;
     }
     const Index n = job.layers[0]->size();
-    if (!precise()) repair_limit = std::ssize(job.layers) * (n * n / 100 + n);
+    constexpr Index entries_a_repair = 100;  // with more repairs, a pass in float64 would be quicker
+    if (!precise()) repair_limit = std::ssize(job.layers) * (n * n / entries_a_repair + n);
   }
   [[nodiscard]] bool precise() const { return job.layers[0]->recipe().arithmetic == Arithmetic::float64; }
   [[nodiscard]] bool hopeless() const { return repairs > repair_limit; }
@@ -117,7 +120,11 @@ class RunReducer {
   }
   // A stored tile, or one of a grid's many, has left the near caches, and its rows are too short for the hardware to
   // follow. This is how far ahead of a row to ask for another.
-  [[nodiscard]] Index lead(Index layer) const { return tiles_[layer].stride * (tiles_.size() > 4 ? 1 : 3); }
+  [[nodiscard]] Index lead(Index layer) const {
+    constexpr std::size_t few_layers = 4;  // whose rows are soon done, so that the next would come too late
+    constexpr Index far_rows = 3;
+    return tiles_[layer].stride * (tiles_.size() > few_layers ? 1 : far_rows);
+  }
   [[nodiscard]] double* line(Index i) const { return &lines_[i * tile_side]; }
 
   void record_diagonal(Index i) const {
@@ -225,11 +232,13 @@ class RunReducer {
     const double rate = kernel.rate;
     const double floor = kernel.floor;
     const std::span<const double> offsets = kernel.offsets;
+    constexpr double least_exponent = -1e3;       // gives 0 as any lower one would, and is finite
     constexpr int together = lanes >= 8 ? 4 : 2;  // this may run past the count, but not past the line
     for (Index k = 0; k < count; k += together * lanes) {
       std::array<Vec<double>, together> exponents{};
-      unrolled<together>(
-          [&](int i) { exponents[i] = larger(rate * (floor - load<double>(distances + k + i * lanes)), splat(-1e3)); });
+      unrolled<together>([&](int i) {
+        exponents[i] = larger(rate * (floor - load<double>(distances + k + i * lanes)), splat(least_exponent));
+      });
       const auto results = exponentials<Degree>(exponents);
       Vec<double> terms[together];
       unrolled<together>([&](int i) {
@@ -274,7 +283,7 @@ class RunReducer {
         fill([&](Index k) { return square_root(load<double>(distances + k)); });
         break;
       case Kind::gaussian:
-        (shared_.precise() ? gaussian<12> : gaussian<7>)(kernel, effects, distances, count, out);
+        (shared_.precise() ? gaussian<double_degree> : gaussian<float_degree>)(kernel, effects, distances, count, out);
         break;
     }
 

@@ -12,6 +12,7 @@ namespace layersim {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double double_unit = 0x1p-53, float_unit = 0x1p-24;  // the most that one rounding changes, relatively
 
 // |estimate − d²| ≤ cross · ‖x‖‖y‖ + own · (‖x‖² + ‖y‖²) + floor.
 struct ErrorBound {
@@ -20,16 +21,23 @@ struct ErrorBound {
   explicit ErrorBound(const Gram& gram) {
     const auto p = static_cast<double>(gram.source().columns());
     if (gram.recipe().arithmetic == Arithmetic::float64) {
+      // A subtotal's roundings, more for adding the subtotals, and then the rounding that defines ties.
+      constexpr double subtotal_roundings = 1100, features_a_rounding = 128, tie_rounding = 0x1p-37;
+      constexpr double underflow = 0x1p-1000;
       cross = 0;
-      own = (1100 + p / 128) * 0x1p-53 + 0x1p-37;  // the sums' roundings, then the rounding that defines ties
-      floor = 0x1p-1000;
+      own = (subtotal_roundings + p / features_a_rounding) * double_unit + tie_rounding;
+      floor = underflow;
       return;
     }
     // Floats round once for each step of a run and 16 times besides. Folded, they round a few more times, and terms can
     // be 3 times as large. Reflecting two runs costs one more rounding for each step, and 40 besides.
-    own = (gram.recipe().folded ? 320 + 128 + 40 : 2 * std::min(p, 64.) + 16 + 40) * 0x1p-24;
-    cross = 2 * own + 4.05 * gram.rounding();
-    floor = 1e-28 * p;  // underflow, and the least unit
+    constexpr double run = 64, plain_extra = 16, folded_roundings = 320 + 2 * run, reflection_extra = 40;
+    constexpr double int16_reach = 4.05;       // twice a product of two rounded rows, with a margin
+    constexpr double floor_a_feature = 1e-28;  // underflow, and the least unit
+    own = ((gram.recipe().folded ? folded_roundings : 2 * std::min(p, run) + plain_extra) + reflection_extra) *
+          float_unit;
+    cross = 2 * own + int16_reach * gram.rounding();
+    floor = floor_a_feature * p;
   }
 };
 
@@ -48,7 +56,16 @@ struct Offer {
 
 constexpr Index offer_capacity = 2 * (tile_side * tile_side + 1);
 
-Index list_capacity(Index n, Index k) { return std::min(2 * k + 32, n); }
+Index list_capacity(Index n, Index k) {
+  constexpr Index least_room = 32;  // so that even a short list is seldom pruned
+  return std::min(2 * k + least_room, n);
+}
+
+// How many candidates beyond k a limit may let through. A limit that may be loose is quicker to find.
+Index spare_candidates(Index k) {
+  constexpr Index least_spare = 2, neighbors_a_spare = 16;
+  return least_spare + k / neighbors_a_spare;
+}
 
 class Search {
  public:
@@ -56,7 +73,7 @@ class Search {
       : gram_(gram),
         order_(order),
         k_(k),
-        spare_(2 + k / 16),
+        spare_(spare_candidates(k)),
         capacity_(list_capacity(gram.size(), k)),
         bound_(gram),
         candidates_(gram.size() * capacity_),
@@ -65,7 +82,9 @@ class Search {
         tied_at_(gram.size(), -1),
         locks_(divide_up(gram.size(), tile_side)) {
     const Index n = gram.size();
-    if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = n * n / 64 + n * 16;
+    // With more recomputed distances than these, a finer screen would be quicker.
+    constexpr Index entries_a_waste = 64, waste_a_sample = 16;
+    if (gram.recipe().arithmetic != Arithmetic::float64) waste_limit_ = n * n / entries_a_waste + n * waste_a_sample;
   }
 
   // The bound follows the bands as they are loaded.
@@ -114,7 +133,8 @@ class Search {
           const Index j = word.begin + std::countr_zero(near);
           const double error =
               cross * down.lengths[j] + bound_.own * (across.squares[i] + down.squares[j]) + bound_.floor;
-          const float spread = static_cast<float>(2.001 * error) + std::numeric_limits<float>::min();
+          constexpr double both_sides = 2.001;  // with a margin for the rounding to float
+          const float spread = static_cast<float>(both_sides * error) + std::numeric_limits<float>::min();
           const auto row = static_cast<std::int32_t>(rows.begin + i);
           const auto column = static_cast<std::int32_t>(columns.begin + j);
           // Written in any case and kept if wanted, since a branch could not be predicted.
@@ -146,8 +166,9 @@ class Search {
     alignas(64) double limits[tile_side];
 
     Side(Search& search, Range samples) : squares(search.gram_.squares().data() + samples.begin) {
+      constexpr double least_length = 1e-12;  // the root of the floor in `Gram::rounding`'s divisor
       for (Index i = 0; i < padded(samples.size()); ++i) {
-        lengths[i] = std::sqrt(squares[i]) + 1e-12;
+        lengths[i] = std::sqrt(squares[i]) + least_length;
         lowered[i] = squares[i] * (1 - search.bound_.own);
       }
       const std::scoped_lock lock(search.locks_[samples.begin / tile_side]);
@@ -158,13 +179,14 @@ class Search {
   // Gives a limit from this tile to the samples that have none yet, which would otherwise be offered all of it.
   template <class Product>
   void seed(Side& side, Index count, const Side& others, Index other_count, Product product) const {
+    constexpr double margin = 1.01;  // keeps these above the upper bounds of the candidates themselves
     alignas(64) double uppers[tile_side + padding];
     std::fill_n(uppers + other_count, padding, infinity);
     for (Index i = 0; i < count && other_count > k_ + 1; ++i) {
       if (side.limits[i] < infinity) continue;
       for (Index j = 0; j < other_count; ++j) {
-        uppers[j] = (side.squares[i] + others.squares[j]) * (1 + 1.01 * bound_.own) - 2 * product(i, j) +
-                    1.01 * (bound_.cross * side.lengths[i] * others.lengths[j] + bound_.floor);
+        uppers[j] = (side.squares[i] + others.squares[j]) * (1 + margin * bound_.own) - 2 * product(i, j) +
+                    margin * (bound_.cross * side.lengths[i] * others.lengths[j] + bound_.floor);
       }
       side.limits[i] = limit_for(uppers, other_count, k_, spare_);
     }
@@ -178,7 +200,8 @@ class Search {
     const std::scoped_lock lock(locks_[samples.begin / tile_side]);
     for (Index i = samples.begin; i < samples.end; ++i)
       limits_[i] = std::min(limits_[i], side.limits[i - samples.begin]);
-    for (const Offer& offer : offers.first(std::min<std::size_t>(offers.size(), 512))) {
+    constexpr std::size_t most_prefetched = 512;  // cache lines, which fill a first-level cache
+    for (const Offer& offer : offers.first(std::min(offers.size(), most_prefetched))) {
       __builtin_prefetch(&candidates_[offer.to * capacity_ + counts_[offer.to]], 1);
     }
     for (const auto& [i, candidate] : offers) {
@@ -277,13 +300,17 @@ double TiedDistances::to(Index sample) {
   return exact < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(exact) + dropped / 2 + 1) & ~dropped);
 }
 
-Index search_bytes(Index n, Index k) { return Index{sizeof(Candidate)} * list_capacity(n, k) + 4 * k; }
+Index search_bytes(Index n, Index k) {
+  return Index{sizeof(Candidate)} * list_capacity(n, k) + Index{sizeof(std::int32_t)} * k;
+}
 
 std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team) {
+  constexpr double cycles_an_entry = 4;
+  constexpr Index samples_a_task = 16;
   const Range all{0, gram.size()};
   Search search(gram, order, k);
-  const Team searchers = team.sized_for(4 * static_cast<double>(all.size() * all.size()));
+  const Team searchers = team.sized_for(cycles_an_entry * static_cast<double>(all.size() * all.size()));
   const PerThread<double> scratch(searchers, Gram::scratch_size);
   const PerThread<Offer> offers(searchers, offer_capacity);
 
@@ -302,8 +329,8 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int
   if (search.hopeless()) return std::nullopt;
 
   std::atomic<Index> ties = 0;
-  searchers.for_each(all.pieces(16), [&](Index task) {
-    const Range samples = all.piece(task, 16);
+  searchers.for_each(all.pieces(samples_a_task), [&](Index task) {
+    const Range samples = all.piece(task, samples_a_task);
     for (Index i = samples.begin; i < samples.end; ++i) {
       if (search.finish(i, out + order[i] * k)) ++ties;
     }

@@ -21,7 +21,7 @@ constexpr Index rows_to_name = 5;
 constexpr double ordinary_share = 0.5, rare_share = 0.1;
 constexpr Index glance_rows = 12, sample_rows = 256, sample_growth = 8;
 // Without effective rows, the glance takes an eighth of the rows, up to this many.
-constexpr Index most_blind_rows = 2048;
+constexpr Index blind_share = 8, most_blind_rows = 2048;
 
 // The lengths of `count` rows, one from each stretch of the range.
 std::vector<double> lengths_of(Source layer, Range rows, Index count, Team team) {
@@ -77,7 +77,8 @@ std::vector<Index> dominant_outliers(const Source& layer, double effective_rows,
   if (layer.columns() < fewest_columns) return {};
   const Range all{0, layer.rows()};
   const double share = effective_rows / static_cast<double>(all.size());
-  const Index glance = std::isfinite(share) ? glance_rows : std::clamp(all.size() / 8, glance_rows, most_blind_rows);
+  const Index glance =
+      std::isfinite(share) ? glance_rows : std::clamp(all.size() / blind_share, glance_rows, most_blind_rows);
   if (const bool suspect = share < ordinary_share; !suspect) {
     const auto [shortest, longest] = std::ranges::minmax(lengths_of(layer, all, glance, team));
     if (longest <= outlier_ratio * shortest) return {};

@@ -9,7 +9,7 @@ namespace layersim {
 
 std::vector<double> permuted_products(const double* k, const double* l, const std::int32_t* orders, Index count,
                                       Index n, Team team) {
-  constexpr Index batch = 8;
+  constexpr Index batch = 8, rows_a_check = 64;
   std::vector<double> totals(count);
   const Range all{0, count};
   team.sized_for(static_cast<double>(count * n * n)).for_each(all.pieces(batch), [&](Index task) {
@@ -25,7 +25,7 @@ std::vector<double> permuted_products(const double* k, const double* l, const st
     }
     // The row of l is read at random places, so it stays in cache for a whole batch while rows of k stream past.
     for (Index a = 0; a < n; ++a) {
-      if (a % 64 == 0) team.check();
+      if (a % rows_a_check == 0) team.check();
       const double* scattered = l + a * n;
       for (Index s = 0; s < shuffles.size(); ++s) {
         const std::int32_t* order = orders + (shuffles.begin + s) * n;
