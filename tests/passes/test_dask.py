@@ -132,6 +132,14 @@ def test_neighbours_tie_by_index_across_bands(client, metric, n, k, rng):
     )
 
 
+@pytest.mark.parametrize(("repeated", "has_chance"), [(0, True), (60, False)])
+def test_ties_across_bands_decide_the_chance_level(client, repeated, has_chance):
+    x, y = related(ROWS, 6)
+    x[ROWS - repeated :], y[ROWS - repeated :] = x[:repeated], y[:repeated]
+    grid = ls.compare({"x": spread(x)}, {"y": spread(y)}, measure="neighborhood_overlap", k=5)
+    assert np.isfinite(grid.chance).all() == has_chance
+
+
 def test_matrices(client):
     x, y = related(ROWS, 6)
     np.testing.assert_allclose(ls.covariance(spread(x), spread(y[:, 0])), reference.covariance(x, y[:, 0]), atol=1e-12)
