@@ -15,9 +15,10 @@ constexpr Index prefetch_distance = 2048;
 template <bool ToWrite>
 LAYERSIM_INLINE void prefetch(const void* from, Index bytes) {
   const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(from) + prefetch_distance;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array
-  for (Index k = 0; k < bytes; k += cache_line)
+  for (Index k = 0; k < bytes; k += cache_line) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array
     __builtin_prefetch(reinterpret_cast<const void*>(ahead + k), ToWrite ? 1 : 0);
+  }
 }
 
 struct Half {
