@@ -5,9 +5,12 @@
 #include "engine/framing.hpp"
 #include "engine/thin.hpp"
 #include "kernels/mix.hpp"
+#include "reductions/elementwise.hpp"
 
 namespace layersim {
 namespace {
+
+constexpr Index rows_a_task = 64;
 
 template <class Framing>
 void reframe(std::vector<Source>& sources, Index layer, Framing framing, Team team) {
@@ -21,6 +24,8 @@ void reframe(std::vector<Source>& sources, Index layer, Framing framing, Team te
 
 // Correcting the centre afterwards subtracts n·offset² from the squares, which must not cancel many digits.
 bool centre_was_close(const Tally& tally, double n) {
+  // A column may lose about one digit, and the layer as a whole next to nothing.
+  constexpr double most_of_a_column = 0.95, most_of_the_layer = 0.05;
   double removed = 0;
   double total = 0;
   bool close = true;
@@ -28,9 +33,9 @@ bool centre_was_close(const Tally& tally, double n) {
     const double part = tally.sums[j] * tally.sums[j] / n;
     removed += part;
     total += tally.squares[j];
-    close &= part <= 0.95 * tally.squares[j];
+    close &= part <= most_of_a_column * tally.squares[j];
   }
-  return close && removed <= 0.05 * total;
+  return close && removed <= most_of_the_layer * total;
 }
 
 // Subtracts n·u vᵀ from one cell of a block, and returns the cell's squared norm. It stores the result only to `Keep`
@@ -105,31 +110,45 @@ void finish(BlockSums& result, bool mixed, bool keep_blocks, double n, Team team
 
 // A finished block's cubics and row-squares product are of x̄ + offset. This takes the offsets out.
 void centre_cubics(Block& block, const std::vector<LayerSums>& layers, double n) {
-  const auto offset = [&](Index side) -> const std::vector<double>& { return layers[block.operand(side)].offset; };
-  const auto with_offset = [&](Index side, const std::vector<double>& v) {
-    return dot(offset(side).data(), v.data(), std::ssize(v));
+  const auto side_of = [&](Index layer, Index columns) {
+    return HigherSumGains::Side{std::span(layers[layer].offset).first(columns), layers[layer].trace()};
   };
-  const double lengths[] = {with_offset(0, offset(0)), with_offset(1, offset(1))};
-  const double traces[] = {layers[block.left].trace(), layers[block.right].trace()};
-
-  // The block times the other side's offset.
-  std::vector<double> pulls[] = {std::vector<double>(offset(0).size()), std::vector<double>(offset(1).size())};
-  for (Index r = 0; r < block.totals.rows; ++r) {
-    const double* row = block.totals.row(r);
-    pulls[0][r] = dot(row, offset(1).data(), block.totals.columns);
-    for (Index c = 0; c < block.totals.columns; ++c) pulls[1][c] += offset(0)[r] * row[c];
+  const HigherSumGains gains(block.totals,
+                             {side_of(block.left, block.totals.rows), side_of(block.right, block.totals.columns)}, n);
+  for (Index side = 0; side < (block.symmetric() ? 1 : 2); ++side) {
+    for (std::size_t j = 0; j < gains.cubics[side].size(); ++j) block.cubics[side][j] -= gains.cubics[side][j];
   }
-  for (const Index side : {0, 1}) {
-    const double spread = traces[1 - side] + n * lengths[1 - side];
-    for (std::size_t j = 0; j < block.cubics[side].size(); ++j)
-      block.cubics[side][j] -= 2 * pulls[side][j] + offset(side)[j] * spread;
-  }
-  const double skews = with_offset(0, block.cubics[0]) + with_offset(1, block.cubics[block.symmetric() ? 0 : 1]);
-  block.row_squares_product -= traces[0] * lengths[1] + traces[1] * lengths[0] + n * lengths[0] * lengths[1] +
-                               4 * with_offset(0, pulls[0]) + 2 * skews;
+  block.row_squares_product -= gains.quartic({block.cubics[0], block.cubics[block.symmetric() ? 0 : 1]});
 }
 
+double squared_length(std::span<const double> values) { return inner(values, values); }
+
 }  // namespace
+
+HigherSumGains::HigherSumGains(const Matrix& block, std::array<Side, 2> sides, double n)
+    : cubics{Values(block.rows), Values(block.columns)}, sides_(sides), even_terms_(rough_quartic(sides, n)) {
+  // First the block times the other side's move.
+  for (Index r = 0; r < block.rows; ++r) {
+    cubics[0][r] = inner(block[r], sides[1].move);
+    const double weight = sides[0].move[r];
+    for (Index c = 0; c < block.columns; ++c) cubics[1][c] += weight * block(r, c);
+  }
+  even_terms_ += 4 * inner(sides[0].move, cubics[0]);
+  for (const Index side : {0, 1}) {
+    const double spread = sides[1 - side].trace + n * squared_length(sides[1 - side].move);
+    for (std::size_t j = 0; j < cubics[side].size(); ++j)
+      cubics[side][j] = 2 * cubics[side][j] + sides[side].move[j] * spread;
+  }
+}
+
+double HigherSumGains::rough_quartic(std::array<Side, 2> sides, double n) {
+  const double lengths[] = {squared_length(sides[0].move), squared_length(sides[1].move)};
+  return sides[0].trace * lengths[1] + sides[1].trace * lengths[0] + n * lengths[0] * lengths[1];
+}
+
+double HigherSumGains::quartic(std::array<std::span<const double>, 2> centred_cubics) const {
+  return even_terms_ + 2 * (inner(sides_[0].move, centred_cubics[0]) + inner(sides_[1].move, centred_cubics[1]));
+}
 
 BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, Recipe recipe, Wanted wanted,
                      Team team) {
@@ -139,7 +158,10 @@ BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, R
   std::vector<bool> rough;
   operands.reserve(sources.size());
   // Correcting the cubics reads the totals again, which must be much less than finding the exact mean reads.
-  const auto wide = [&](const Source& source) { return 32 * std::ssize(sources) * source.columns() > source.rows(); };
+  constexpr Index least_ratio = 32;
+  const auto wide = [&](const Source& source) {
+    return least_ratio * std::ssize(sources) * source.columns() > source.rows();
+  };
   const bool exact = wanted == Wanted::cubics && std::ranges::any_of(sources, wide);
   for (Index i = 0; i < std::ssize(sources); ++i) {
     rough.push_back(!sources[i].frame && !exact);
@@ -191,8 +213,8 @@ BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, R
 void join_block(double* block, Index stride, const View& other, const double* u, const double* v, Team team) {
   const Range all{0, other.rows.size};
   const Index columns = other.columns.size;
-  team.sized_for(static_cast<double>(all.size() * columns)).for_each(all.pieces(64), [&](Index task) {
-    const Range rows = all.piece(task, 64);
+  team.sized_for(static_cast<double>(all.size() * columns)).for_each(all.pieces(rows_a_task), [&](Index task) {
+    const Range rows = all.piece(task, rows_a_task);
     for (Index r = rows.begin; r < rows.end; ++r) {
       double* __restrict out = block + r * stride;
       const double* addend = row_of(other, r);
@@ -204,10 +226,11 @@ void join_block(double* block, Index stride, const View& other, const double* u,
 double squared_norm(const View& block, Team team) {
   const Range all{0, block.rows.size};
   const Index whole = block.columns.size / width<double> * width<double>;
-  std::vector<double> parts(all.pieces(64));
-  team.sized_for(0.5 * static_cast<double>(all.size() * block.columns.size))
+  std::vector<double> parts(all.pieces(rows_a_task));
+  constexpr double cycles_an_entry = 0.5;
+  team.sized_for(cycles_an_entry * static_cast<double>(all.size() * block.columns.size))
       .for_each(std::ssize(parts), [&](Index task) {
-        const Range rows = all.piece(task, 64);
+        const Range rows = all.piece(task, rows_a_task);
         for (Index r = rows.begin; r < rows.end; ++r) {
           const double* row = row_of(block, r);
           parts[task] += std::inner_product(row + whole, row + block.columns.size, row + whole, dot(row, row, whole));

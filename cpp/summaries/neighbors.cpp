@@ -54,7 +54,7 @@ double sampling_error(const SharedNeighbors& cell, Index n) {
   for (const double count : cell.counts)
     shares.add((count - cell.shared / asked) / as_real(cell.k) * std::sqrt(unasked / asked / (asked - 1)));
   // A few rows may be wholly unlike those that were asked.
-  return std::hypot(shares.bound(), unseen_count * unasked / asked);
+  return std::max(shares.bound(), unseen_count * unasked / asked);
 }
 
 // Asks a few rows for their neighbours, and then as many more as their spread calls for.

@@ -79,6 +79,12 @@ def test_an_ill_conditioned_layer_takes_a_second_pass(client, rng):
     CCA.check(x, y, on_cluster(CCA, x, y))
 
 
+def test_a_mean_that_an_outlier_drags_is_given_up(client):
+    x, y = related(40, 300)
+    x[0] *= 1e10
+    DEBIASED_CKA.check(x, y, on_cluster(DEBIASED_CKA, x, y))
+
+
 def outlying_row(x):
     x[250] *= 3000
     return x
@@ -125,6 +131,14 @@ def test_neighbours_tie_by_index_across_bands(client, metric, n, k, rng):
     np.testing.assert_array_equal(
         ls.neighbors(spread(x), k=k, metric=metric), reference.neighbors(x, k=k, metric=metric)
     )
+
+
+@pytest.mark.parametrize(("repeated", "has_chance"), [(0, True), (60, False)])
+def test_ties_across_bands_decide_the_chance_level(client, repeated, has_chance):
+    x, y = related(ROWS, 6)
+    x[ROWS - repeated :], y[ROWS - repeated :] = x[:repeated], y[:repeated]
+    grid = ls.compare({"x": spread(x)}, {"y": spread(y)}, measure="neighborhood_overlap", k=5)
+    assert np.isfinite(grid.chance).all() == has_chance
 
 
 def test_matrices(client):
@@ -241,6 +255,7 @@ def test_without_a_cluster_they_are_read_in_blocks(measure):
     measure.check(x, y, measure.pair(spread(x), spread(y)))
 
 
+@pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_a_tolerance_sketches_each_part_on_its_worker(client):
     x, y = decaying(6000, 900)
     grid = ls.compare(spread(x, 1500), spread(y, 1500), debiased=True, tolerance=1e-2)

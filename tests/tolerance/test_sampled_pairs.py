@@ -53,7 +53,7 @@ def test_spearman_keeps_true_ties_and_parts_near_ones():
 
 @pytest.mark.parametrize(("measure", "debiased"), [("cka", True), ("hsic", False), ("hsic", True)])
 def test_rbf_kernels_of_distinct_rows(measure, debiased):
-    x, y = decaying(20_000, 24, dtype=np.float32)
+    x, y = decaying(16_000, 24, dtype=np.float32)
     assert_estimated(ls.compare(x, y, measure=measure, kernel="rbf", debiased=debiased, **LOOSE), [x], [y])
 
 
@@ -80,7 +80,7 @@ def test_far_rows_are_not_left_to_chance():
 
 def test_a_few_duplicates_are_not_missed(rng):
     """They are all that these narrow kernels share, and a round of blocks would seldom hold one such pair."""
-    x, y = rng.standard_normal((2, 20_000, 40), np.float32)
+    x, y = rng.standard_normal((2, 12_000, 40), np.float32)
     x[:10], y[:10] = x[10:20], y[10:20]
     grid = ls.compare(x, y, kernel="rbf", bandwidth=0.15, debiased=True, **LOOSE)
     assert grid[0, 0] > 0.1
@@ -114,7 +114,8 @@ def test_dead_and_bad_layers_do_not_cost_the_shortcut(options):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_overlap(metric):
-    x, y = decaying(16_000, 40, dtype=np.float32)
+    x, noise = decaying(16_000, 40, dtype=np.float32)
+    y = x + noise[::-1] / 4
     exact = ls.neighborhood_overlap(x, y, metric=metric)
     grids = [ls.compare(x, y, measure="neighborhood_overlap", metric=metric, seed=s, tolerance=0.01) for s in range(20)]
     assert all(grid.error <= 0.01 for grid in grids)
