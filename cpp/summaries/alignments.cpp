@@ -59,7 +59,7 @@ std::optional<std::vector<Alignments>> estimated(const AlignmentQuery& query, Co
     layers.insert(layers.end(), comparison.gradients.begin(), comparison.gradients.end());
   }
   const std::vector geometries(layers.size(), query.kind == Kind::gradient ? Geometry::uncentred : Geometry::euclidean);
-  return sampled_alignments(layers, geometries, comparison.blocks, query, call);
+  return sampled_alignments(layers, geometries, comparison.pairs, query, call);
 }
 
 // The name of the message for a kernel of zeros.
@@ -124,7 +124,7 @@ std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparis
     const std::vector<Layer> layers = each(sides.layers, [&](Index i) { return comparison.layers[i]; });
     const Blocks blocks = Blocks::with_own(sides.pairs);
     const auto estimates =
-        call.tolerance ? sampled_alignments(layers, sides.geometries, blocks, query, call) : std::nullopt;
+        call.tolerance ? sampled_alignments(layers, sides.geometries, sides.pairs, query, call) : std::nullopt;
     const Alignments found =
         estimates ? estimates->front() : dissimilarity_alignments(layers, sides.geometries, blocks, query.ranked, call);
     return only(cells_of(query, found, sides.pairs, [&](Index side) { return sides.layers[side]; }, comparison.n));

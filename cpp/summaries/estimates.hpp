@@ -54,6 +54,7 @@ std::vector<Sketch> stream_sketches(Layers first_rows, const Blocks& blocks, Cal
 
 // For any other kernel: one for each bandwidth, and otherwise just one. Gradients follow the layers.
 std::optional<std::vector<Alignments>> sampled_alignments(Layers layers, std::span<const Geometry> geometries,
-                                                          const Blocks& blocks, const AlignmentQuery& query, Call call);
+                                                          std::span<const Pair> pairs, const AlignmentQuery& query,
+                                                          Call call);
 
 }  // namespace layersim

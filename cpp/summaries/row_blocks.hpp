@@ -7,6 +7,7 @@
 #include "plan/random.hpp"
 #include "plan/tolerance.hpp"
 #include "reductions/centring.hpp"
+#include "summaries/block_kernels.hpp"
 
 namespace layersim {
 
@@ -26,12 +27,6 @@ class RowBlocks {
  private:
   Index n_, side_;
   std::vector<Index> held_;
-};
-
-// Some kernels among a block's rows.
-struct BlockKernels {
-  std::vector<Matrix> above;  // each is set only above its diagonal
-  Matrix diagonals;           // kernel × row
 };
 
 enum class KernelCentring : std::uint8_t {
