@@ -39,7 +39,9 @@ class Case(NamedTuple):
     def arguments(self, sides: Sides) -> tuple[Sides, dict]:
         """The layers and the options of `compare`."""
         step = -(-len(sides[0][0]) // self.most_rows) if self.most_rows else 1
-        a, b = ([layer[::step] for layer in side] for side in sides)
+        # Each layer's kernel takes seconds, so the measures that need one get two layers a side.
+        chosen = sides if self.streams else [(side[0], side[-1]) for side in sides]
+        a, b = ([layer[::step] for layer in side] for side in chosen)
         options = {"measure": self.measure, **self.options}
         if self.measure == "gradient_cka":  # of the loss that sums log cosh over a row
             options |= {"grad_x": list(map(np.tanh, a)), "grad_y": list(map(np.tanh, b))}
