@@ -23,6 +23,7 @@ from bench.worker import Worker
 PROMISE = 5e-6
 LOOSEST, STEPS = 2e-2, 4
 BATCH = 500
+KERNEL_WIDTH = 128
 
 
 class Case(NamedTuple):
@@ -39,9 +40,13 @@ class Case(NamedTuple):
     def arguments(self, sides: Sides) -> tuple[Sides, dict]:
         """The layers and the options of `compare`."""
         step = -(-len(sides[0][0]) // self.most_rows) if self.most_rows else 1
-        # Each layer's kernel takes seconds, so the measures that need one get two layers a side.
-        chosen = sides if self.streams else [(side[0], side[-1]) for side in sides]
-        a, b = ([layer[::step] for layer in side] for side in chosen)
+        a, b = sides
+        if not self.streams:
+            # An exact kernel takes seconds, so there are two layers a side, with neighbouring columns summed.
+            a, b = (
+                [x[::step].reshape(-1, KERNEL_WIDTH, x.shape[1] // KERNEL_WIDTH).sum(2) for x in (side[0], side[-1])]
+                for side in sides
+            )
         options = {"measure": self.measure, **self.options}
         if self.measure == "gradient_cka":  # of the loss that sums log cosh over a row
             options |= {"grad_x": list(map(np.tanh, a)), "grad_y": list(map(np.tanh, b))}
@@ -53,14 +58,14 @@ CASES = {
     "cka-debiased": Case("cka", {"debiased": True}, streams=True),
     "hsic": Case("hsic", {}, streams=True),
     "hsic-debiased": Case("hsic", {"debiased": True}, streams=True),
-    "rbf-cka": Case("cka", {"kernel": "rbf"}),
-    "rbf-hsic": Case("hsic", {"kernel": "rbf"}),
-    "distance-correlation": Case("distance_correlation", {}),
-    "gradient-cka": Case("gradient_cka", {}),
+    "rbf-cka": Case("cka", {"kernel": "rbf"}, 3e-3),
+    "rbf-hsic": Case("hsic", {"kernel": "rbf", "debiased": True}, 5e-3),
+    "distance-correlation": Case("distance_correlation", {}, 3e-3),
+    "gradient-cka": Case("gradient_cka", {}, 3e-3),
     "rsa-pearson": Case("rsa", {"method": "pearson"}, 3e-3),
     # The exact score ranks every pair of rows in memory.
     "rsa-spearman": Case("rsa", {"method": "spearman"}, 5e-3, most_rows=10_240),
-    "overlap": Case("neighborhood_overlap", {}, 5e-3),
+    "overlap": Case("neighborhood_overlap", {}, 8e-3),
 }
 
 

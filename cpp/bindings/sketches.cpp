@@ -1,18 +1,17 @@
-// Sketches as plain values, and choosing those of a stream.
+// Sketches as plain values, and what a stream does with them.
 #include "bindings/bindings.hpp"
 #include "summaries/estimates.hpp"
 
 namespace layersim {
 namespace {
 
-// It shares the directions' memory.
-py::object directions_of(const Sketch& sketch) {
-  if (sketch.random == 0) return py::none();
+// Of floats that the core made, whose memory it shares.
+py::object shared_array(const Layer& layer) {
   using Storage = std::shared_ptr<const void>;
-  const py::capsule owner(new Storage(sketch.directions.storage),
-                          [](void* held) { delete static_cast<Storage*>(held); });
-  return py::array_t<float>({sketch.features(), sketch.coordinates()},
-                            reinterpret_cast<const float*>(sketch.directions.source.view.data), owner);
+  const View& view = layer.source.view;
+  const py::capsule owner(new Storage(layer.storage), [](void* held) { delete static_cast<Storage*>(held); });
+  return py::array(layer.narrow ? py::dtype::of<float>() : py::dtype::of<double>(), {layer.rows, layer.columns},
+                   {view.rows.stride, view.columns.stride}, view.data, owner);
 }
 
 Sketch sketch_from(py::handle object) {
@@ -35,7 +34,8 @@ Sketch sketch_from(py::handle object) {
 py::list to_python(std::span<const Sketch> sketches) {
   py::list list;
   for (const Sketch& sketch : sketches)
-    list.append(py::make_tuple(sketch.leading, sketch.exponent, to_numpy(sketch.centre), directions_of(sketch)));
+    list.append(py::make_tuple(sketch.leading, sketch.exponent, to_numpy(sketch.centre),
+                               sketch.random > 0 ? shared_array(sketch.directions) : py::none()));
   return list;
 }
 
@@ -44,19 +44,33 @@ std::vector<Sketch> sketches_from(const py::sequence& objects) {
 }
 
 void bind_sketches(py::module_& module) {
-  module.attr("pilot_rows") = pilot_rows;
+  module.def("stream_pilot_rows", stream_pilot_rows);
   module.attr("sketch_length_columns") = Sketch::length_columns;
   module.def("usual_sketch_widths",
              [](const std::vector<Index>& features, double allowed) { return usual_sketch_widths(features, allowed); });
-  module.def("stream_sketches", [](const py::sequence& objects, const std::vector<Pair>& blocks, double allowed,
-                                   std::uint64_t seed, py::handle passes, const py::tuple& settings) {
-    const std::vector<Layer> layers = layers_from(objects);
-    require(!layers.empty() && allowed > 0 && within(blocks, std::ssize(layers)), "expected layers and their blocks");
-    const std::vector<Sketch> sketches = run(settings, passes, [&](Call call) {
-      call.tolerance = {allowed, seed};
-      return stream_sketches(layers, Blocks(blocks), call);
-    });
-    return to_python(sketches);
+  module.def("stream_sketches",
+             [](const py::function& first_rows, const std::vector<Index>& features, const std::vector<Pair>& blocks,
+                double allowed, std::uint64_t seed, const py::tuple& settings) {
+               require(!features.empty() && allowed > 0 && within(blocks, std::ssize(features)),
+                       "expected layers and their blocks");
+               const auto rows_of = [&](Index i) {
+                 const WithGil gil;
+                 Layer rows = layer_from(first_rows(i), i);
+                 require(rows.in_memory() && rows.columns == features[i], "expected the layer's rows in memory");
+                 return rows;
+               };
+               const std::vector<Sketch> sketches = run(settings, py::none(), [&](Call call) {
+                 call.tolerance = {allowed, seed};
+                 return stream_sketches(rows_of, features, Blocks(blocks), call);
+               });
+               return to_python(sketches);
+             });
+  module.def("projected", [](py::handle object, py::handle fields, int threads) {
+    const Layer layer = layer_from(object, 0);
+    const Sketch sketch = sketch_from(fields);
+    require(layer.in_memory() && sketch.random > 0 && layer.columns == sketch.features(),
+            "the sketch is of another layer");
+    return shared_array(run(threads, [&](Team team) { return projected(layer, sketch, team); }));
   });
 }
 

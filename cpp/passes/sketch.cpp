@@ -53,14 +53,15 @@ Matrix basis_of(const Matrix& columns, std::uint64_t seed, Team team) {
   return orthonormalised(Matrix::of(columns.rows, columns.columns, entry), team);
 }
 
-// One step of subspace iteration from random combinations of the rows (Halko, Martinsson and Tropp 2011).
-Matrix leading_directions(const Source& rows, Index count, std::uint64_t seed, Team team) {
+// By subspace iteration from random combinations of the rows (Halko, Martinsson and Tropp 2011).
+Matrix leading_directions(const Source& rows, Index count, Index steps, std::uint64_t seed, Team team) {
   const std::uint64_t start = branch(seed, 0);
-  const Matrix weights =
-      Matrix::of(rows.rows(), count, [&](Index i, Index j) { return uniform(start + i * count + j); });
-  const Matrix first = basis_of(roughly_times(rows, Lanes::features, weights, team), branch(seed, 1), team);
-  const Matrix scores = roughly_times(rows, Lanes::samples, first, team);
-  return basis_of(roughly_times(rows, Lanes::features, scores, team), branch(seed, 2), team);
+  Matrix weights = Matrix::of(rows.rows(), count, [&](Index i, Index j) { return uniform(start + i * count + j); });
+  for (Index step = 0;; ++step) {
+    Matrix basis = basis_of(roughly_times(rows, Lanes::features, weights, team), branch(seed, 1 + step), team);
+    if (step == steps) return basis;
+    weights = roughly_times(rows, Lanes::samples, basis, team);
+  }
 }
 
 // In float32, which halves what a stream must keep.
@@ -82,7 +83,12 @@ Layer narrowed(const Matrix& matrix, Team team) {
 // Whether float32 holds the fourth powers of rows whose squares have this sum. Rows of zeros may have underflowed.
 bool suits_float32(double squares, Index rows) { return squares > 1e-8 * as_real(rows) && squares < 1e16; }
 
-Matrix sketched_rows(const Layer& layer, const Sketch& sketch, Team team) {
+struct SketchedRows {
+  Matrix values;
+  bool in_range;  // of float32
+};
+
+SketchedRows sketched_rows(const Layer& layer, const Sketch& sketch, Team team) {
   Matrix rows(layer.rows, sketch.width());
   if (sketch.random > 0 && layer.columns == sketch.features()) {
     const Source centred = about_centre(layer, sketch);
@@ -96,18 +102,24 @@ Matrix sketched_rows(const Layer& layer, const Sketch& sketch, Team team) {
     const Matrix values = values_of({.source = sketch.random > 0 ? layer.source : about_centre(layer, sketch)}, team);
     for (Index a = 0; a < layer.rows; ++a) std::ranges::copy(values[a], rows.row(a));
   }
+  double squares = 0;
   for (Index a = 0; a < layer.rows; ++a) {
     const std::span leading = rows[a].first(sketch.leading);
     const std::span random = rows[a].subspan(sketch.leading, sketch.random);
     rows(a, sketch.coordinates()) = inner(leading, leading);
     rows(a, sketch.coordinates() + 1) = inner(random, random);
+    squares += total(rows[a].last(Sketch::length_columns));
   }
-  return rows;
+  if (!std::isfinite(squares)) {
+    layer.require_finite(team);
+    throw Undefined(layer.number, "beyond_sketch");
+  }
+  return {std::move(rows), squares == 0 || suits_float32(squares, layer.rows)};
 }
 
 }  // namespace
 
-Sketch fitted_sketch(const Layer& pilot, Index width, std::uint64_t seed, Team team) {
+Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t seed, Team team) {
   const Index p = pilot.columns;
   const ColumnStats stats = column_stats(framed_here(pilot, Geometry::euclidean, team), team);
   // The units give a typical row a length near 1, so that its squared length is of the same size.
@@ -120,9 +132,12 @@ Sketch fitted_sketch(const Layer& pilot, Index width, std::uint64_t seed, Team t
   });
   if (!compresses(width, p)) return sketch;
 
-  sketch.leading = std::clamp<Index>(pilot.rows / 2, 1, width / 2 - Sketch::length_columns);
+  // A third of the directions is best left to chance, but a variance needs more of them than a few dozen.
+  constexpr Index enough_random = 96;
+  const Index random = std::max(width / 3, std::min(width / 2, enough_random));
+  sketch.leading = std::clamp<Index>(pilot.rows / 2, 1, width - Sketch::length_columns - random);
   sketch.random = width - Sketch::length_columns - sketch.leading;
-  const Matrix leading = leading_directions(about_centre(pilot, sketch), sketch.leading, branch(seed, 0), team);
+  const Matrix leading = leading_directions(about_centre(pilot, sketch), sketch.leading, steps, branch(seed, 0), team);
   const std::uint64_t start = branch(seed, 1);
   const auto entry = [&](Index i, Index j) {
     return j < sketch.leading ? leading(i, j) : normal(start + i * width + j);
@@ -131,21 +146,22 @@ Sketch fitted_sketch(const Layer& pilot, Index width, std::uint64_t seed, Team t
   return sketch;
 }
 
+Layer projected(const Layer& layer, const Sketch& sketch, Team team) {
+  SketchedRows rows = sketched_rows(layer, sketch, team);
+  rows.values.columns = sketch.coordinates();
+  if (rows.in_range) return narrowed(rows.values, team);
+  return Layer::owning(std::make_shared<const Matrix>(std::move(rows.values)), layer.number);
+}
+
 Moments sketched_moments(Layers layers, std::span<const Sketch> sketches, const Blocks& blocks, Team team) {
   const Index n = layers[0].rows;
   std::vector<Layer> sketched(layers.size());
   std::vector<char> in_range(layers.size());
   const double cycles = as_real(n, layers[0].columns, sketches[0].width()) * cycles_per_term(Arithmetic::float32);
   team.side_by_side(std::ssize(layers), cycles, [&](Index i, Team share) {
-    const auto rows = std::make_shared<const Matrix>(sketched_rows(layers[i], sketches[i], share));
-    double squares = 0;
-    for (Index a = 0; a < n; ++a) squares += total((*rows)[a].last(Sketch::length_columns));
-    if (!std::isfinite(squares)) {
-      layers[i].require_finite(share);
-      throw Undefined(layers[i].number, "beyond_sketch");
-    }
-    in_range[i] = squares == 0 || suits_float32(squares, n) ? 1 : 0;
-    sketched[i] = Layer::owning(rows, layers[i].number);
+    SketchedRows rows = sketched_rows(layers[i], sketches[i], share);
+    in_range[i] = rows.in_range ? 1 : 0;
+    sketched[i] = Layer::owning(std::make_shared<const Matrix>(std::move(rows.values)), layers[i].number);
   });
   const Arithmetic rung = float_rung(std::ranges::count(in_range, 0) > 0);
   return Moments::of(sum_blocks(sketched, blocks, recipe_for(rung), Wanted::blocks, team), blocks);

@@ -31,8 +31,11 @@ inline std::vector<Index> widths_of(std::span<const Sketch> sketches) {
 // Whether a sketch of this width is worth making, in place of keeping the layer whole.
 constexpr bool compresses(Index width, Index features) { return 2 * width <= features; }
 
-// Its leading directions are those of these rows, which are in memory.
-Sketch fitted_sketch(const Layer& pilot, Index width, std::uint64_t seed, Team team);
+// Its leading directions are those of these rows, which are in memory, after so many steps of subspace iteration.
+Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t seed, Team team);
+
+// The coordinates of rows in memory, in a sketch that compresses them: in float32, unless they are beyond its range.
+Layer projected(const Layer& layer, const Sketch& sketch, Team team);
 
 // Of layers in memory. One that has only as many features as its sketch has coordinates was projected already.
 Moments sketched_moments(Layers layers, std::span<const Sketch> sketches, const Blocks& blocks, Team team);

@@ -95,7 +95,7 @@ std::vector<Summary> summarise(const Query& query, Comparison& comparison, Call 
     throw std::invalid_argument("a stream has no samples");
   if (!comparison.sketches.empty() && !serves_sketches(query)) throw std::invalid_argument("the rows were sketched");
   call.tolerance = query.tolerance;
-  if (query.tolerance && query.tolerance.allowed < tolerances(false).score && comparison.rereadable())
+  if (query.tolerance && query.tolerance.allowed < tolerances(false).score)
     call.in_double = comparison.in_double = true;
   const Progress progress(call.budget, forecast_if_long(query, comparison, call.team), "scores");
   std::vector<Summary> summaries =

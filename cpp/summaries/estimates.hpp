@@ -40,15 +40,15 @@ double missed_share(const Moments& moments, const Sketch& sketch);
 
 // sketching.cpp
 
-// The most rows that a sketch is fitted to.
-inline constexpr Index pilot_rows = 2048;
-
 std::optional<Alignments> sketched_alignments(const Comparison& comparison, const AlignmentQuery& query, Call call);
 // The widths of the sketched rows that usually meet the tolerance.
 std::vector<Index> usual_sketch_widths(std::span<const Index> features, double allowed);
 double sketch_cycles(Index n, std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks);
-// For a stream that begins with these rows.
-std::vector<Sketch> stream_sketches(Layers first_rows, const Blocks& blocks, Call call);
+// For a stream. first_rows(i) gives those of a layer in memory, and only one layer's are held at a time.
+std::vector<Sketch> stream_sketches(const std::function<Layer(Index)>& first_rows, std::span<const Index> features,
+                                    const Blocks& blocks, Call call);
+// How many of its first rows are worth fitting them to.
+Index stream_pilot_rows(Index widest);
 
 // sampled_kernels.cpp
 

@@ -7,7 +7,8 @@
 namespace layersim {
 namespace {
 
-constexpr Index longest_rows = 32;
+// Sketches are fitted to so many scattered rows, and to the longest ones.
+constexpr Index pilot_rows = 2048, longest_rows = 32;
 constexpr Index least_width = 4 * padding;
 
 // The error of a cell is usually under this, times the root of its layers' missed shares, over their sketches' width.
@@ -44,60 +45,47 @@ double sketch_bytes(std::span<const Index> features, std::span<const Index> widt
   return double_bytes * (2 * blocks.entries(widths) + total(entries) / 2 + 3 * std::ranges::max(entries));
 }
 
-// A few rows of a layer: some to fit its sketch to, and others to try that on.
-struct Pilot {
-  Layer fitted, tried;
+// Up to so many of these rows, in random order. Any that is far longer than the others is a leading direction by
+// itself, so the longest come first.
+std::vector<Index> pilot_of(const Layer& rows, Index count, Call call) {
+  Values squares(rows.rows);
+  row_squares(rows.reframed(roughly_centred, call.team).source, squares.data(), call.team);
+  if (!std::isfinite(total(squares))) rows.require_finite(call.team);
+  std::vector<Index> chosen = places_of_largest(squares, longest_rows);
+  std::ranges::copy(RandomOrder(rows.rows, call.tolerance.seed).first(std::min(rows.rows, count)),
+                    std::back_inserter(chosen));
+  return chosen;
+}
 
-  // A stream's sketches must suit the rows to come, so they are tried on the last ones that it has.
-  Pilot(const Layer& layer, bool of_stream, Call call) {
-    constexpr Index tried_share = 4, fewest_to_try = 64;
-    const Layer rows = call.passes.sample(layer, pilot_rows);
-    std::vector<Index> chosen = RandomOrder(rows.rows, call.tolerance.seed).first(std::min(rows.rows, pilot_rows));
-    if (of_stream) std::ranges::sort(chosen);
-    if (const Index count = std::ssize(chosen) / tried_share; count >= fewest_to_try) {
-      tried = rows.take({chosen.end() - count, chosen.end()});
-      chosen.resize(chosen.size() - count);
-    }
-    // One row that is far longer than the others is a leading direction by itself.
-    Values squares(rows.rows);
-    row_squares(rows.reframed(roughly_centred, call.team).source, squares.data(), call.team);
-    if (!std::isfinite(total(squares))) rows.require_finite(call.team);
-    for (const Index row : places_of_largest(squares, longest_rows)) chosen.push_back(row);
-    fitted = rows.take(std::move(chosen));
-  }
+// A sketch that is fitted to all but the last few of the chosen rows, and the error that those lead one to expect.
+std::pair<Sketch, double> tried_sketch(const Layer& rows, const std::vector<Index>& chosen, Index width,
+                                       std::uint64_t seed, Team team) {
+  constexpr Index tried_share = 4, fewest_to_try = 64;
+  const Index count = std::ssize(chosen) / tried_share;
+  const auto first_tried = chosen.end() - (count < fewest_to_try ? 0 : count);
+  Sketch sketch = fitted_sketch(rows.take({chosen.begin(), first_tried}), width, 1, seed, team);
+  if (sketch.random == 0 || first_tried == chosen.end()) return {std::move(sketch), 0};
+  const Layer tried = rows.take({first_tried, chosen.end()});
+  const double share = missed_share(sketched_moments({&tried, 1}, {&sketch, 1}, Blocks({{0, 0}}), team), sketch);
+  return {std::move(sketch), error_times_width * std::sqrt(share) / as_real(width)};
+}
 
-  // The error to expect of the sketch.
-  [[nodiscard]] double error(const Sketch& sketch, Team team) const {
-    if (sketch.random == 0 || tried.rows == 0) return 0;
-    const double share = missed_share(sketched_moments({&tried, 1}, {&sketch, 1}, Blocks({{0, 0}}), team), sketch);
-    return error_times_width * std::sqrt(share) / as_real(sketch.width());
-  }
-};
-
+// The sketches of layers that can be read again.
 class SketchPlan {
  public:
-  SketchPlan(Layers layers, bool of_stream, Call call)
+  SketchPlan(Layers layers, Call call)
       : features(widths_of(layers)),
         widths(usual_sketch_widths(features, call.tolerance.allowed)),
         layers_(layers),
-        of_stream_(of_stream),
-        call_(call),
-        sketches_(layers.size()) {}
+        call_(call) {}
 
-  // Fits the sketches whose widths have changed.
-  const std::vector<Sketch>& sketches() {
-    if (pilots_.empty()) pilots_ = each(layers_, [&](const Layer& layer) { return Pilot(layer, of_stream_, call_); });
-    const std::uint64_t seed = branch(call_.tolerance.seed, ++fittings_);
+  void try_on_pilots() {
     for (Index i = 0; i < std::ssize(widths); ++i) {
-      if (sketches_[i].width() != widths[i])
-        sketches_[i] = fitted_sketch(pilots_[i].fitted, widths[i], branch(seed, i), call_.team);
+      const Layer rows = call_.passes.sample(layers_[i], pilot_rows);
+      auto [sketch, error] = tried_sketch(rows, pilot_of(rows, pilot_rows, call_), widths[i], fresh_seed(), call_.team);
+      sketches_.push_back(std::move(sketch));
+      widen(i, error);
     }
-    return sketches_;
-  }
-
-  void widen_to_suit_pilots() {
-    sketches();
-    for (Index i = 0; i < std::ssize(widths); ++i) widen(i, pilots_[i].error(sketches_[i], call_.team));
   }
 
   // So that an error that its sketch gave would be within the tolerance.
@@ -105,15 +93,26 @@ class SketchPlan {
     widths[i] = std::max(widths[i], widened(sketches_[i].width(), error / call_.tolerance.allowed, features[i]));
   }
 
+  // Fits again those whose widths have changed.
+  const std::vector<Sketch>& sketches() {
+    for (Index i = 0; i < std::ssize(widths); ++i) {
+      if (sketches_[i].width() == widths[i]) continue;
+      const Layer rows = call_.passes.sample(layers_[i], pilot_rows);
+      sketches_[i] =
+          fitted_sketch(rows.take(pilot_of(rows, pilot_rows, call_)), widths[i], 1, fresh_seed(), call_.team);
+    }
+    return sketches_;
+  }
+
   [[nodiscard]] bool compresses_any() const { return !std::ranges::equal(widths, features, std::greater()); }
 
   std::vector<Index> features, widths;
 
  private:
+  std::uint64_t fresh_seed() { return branch(call_.tolerance.seed, ++fittings_); }
+
   Layers layers_;
-  bool of_stream_;
   Call call_;
-  std::vector<Pilot> pilots_;
   std::vector<Sketch> sketches_;
   Index fittings_ = 0;
 };
@@ -142,7 +141,7 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
   constexpr double margin = 1.3;  // by which to beat the tolerance at a second try
   const Blocks& blocks = comparison.blocks;
   const Index n = comparison.n;
-  SketchPlan plan(comparison.layers, false, call);
+  SketchPlan plan(comparison.layers, call);
   if (!plan.compresses_any()) return {};
   const double exact = exact_work(query, {n, plan.features, blocks, comparison.in_double}).cycles;
   double spent = 0;
@@ -153,7 +152,7 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
   };
   if (fitting_cycles(n, plan.features, plan.widths) > most_to_try * exact || !pays()) return {};
 
-  for (plan.widen_to_suit_pilots(); pays();) {
+  for (plan.try_on_pilots(); pays();) {
     const RowPass pass{.kind = RowPass::Kind::sketched, .blocks = blocks, .sketches = plan.sketches()};
     const double cycles = sketch_cycles(n, plan.features, plan.widths, blocks);
     spent += cycles;
@@ -174,21 +173,42 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
   return {};
 }
 
-std::vector<Sketch> stream_sketches(Layers first_rows, const Blocks& blocks, Call call) {
-  SketchPlan plan(first_rows, true, call);
-  const std::vector<Index> usual = plan.widths;
-  plan.widen_to_suit_pilots();
-  // The widest are narrowed until they fit beside the rows that wait for them. The error will tell what that cost.
-  const double waiting = sizeof(float) * as_real(std::min(first_rows[0].rows, pilot_rows),
-                                                 std::reduce(plan.features.begin(), plan.features.end()));
-  const auto fit = [&] { return call.budget.fits(waiting + sketch_bytes(plan.features, plan.widths, blocks)); };
-  for (Index most = std::ranges::max(plan.widths); plan.widths != usual && !fit(); most -= padding) {
+Index stream_pilot_rows(Index widest) {
+  // A stream's first rows are less varied than scattered ones, and the directions that they miss fall as their inverse.
+  constexpr Index most = 4 * pilot_rows;
+  return std::clamp(widest + widest / 2, pilot_rows, most);
+}
+
+std::vector<Sketch> stream_sketches(const std::function<Layer(Index)>& first_rows, std::span<const Index> features,
+                                    const Blocks& blocks, Call call) {
+  constexpr Index steps = 3;              // since it has no second try
+  constexpr double modest_bytes = 2.8e9;  // which any workstation can spare for meeting the tolerance
+  const auto pilot = [&](const Layer& rows) { return pilot_of(rows, stream_pilot_rows(rows.columns), call); };
+  const std::vector<Index> usual = usual_sketch_widths(features, call.tolerance.allowed);
+  std::vector<Index> widths = each_below(std::ssize(usual), [&](Index i) {
+    if (!compresses(usual[i], features[i])) return usual[i];
+    const Layer rows = first_rows(i);
+    // The sketch must suit the rows to come, so it is tried on the last ones that there are.
+    std::vector<Index> chosen = pilot(rows);
+    std::ranges::sort(chosen);
+    const double error = tried_sketch(rows, chosen, usual[i], branch(call.tolerance.seed, -1 - i), call.team).second;
+    return widened(usual[i], error / call.tolerance.allowed, features[i]);
+  });
+
+  // The widest are narrowed until they fit. The error will tell what that cost.
+  const auto fit = [&] {
+    const double bytes = sketch_bytes(features, widths, blocks);
+    return bytes <= modest_bytes ? call.budget.fits_if_it_must(bytes) : call.budget.fits(bytes);
+  };
+  for (Index most = padded(std::ranges::max(widths)); widths != usual && !fit(); most -= padding) {
     for (std::size_t i = 0; i < usual.size(); ++i) {
-      const Index compressed = std::min(most, plan.features[i] / 2) / padding * padding;
-      if (plan.widths[i] > most) plan.widths[i] = std::max(usual[i], compressed);
+      if (widths[i] > most) widths[i] = std::max(usual[i], std::min(most, features[i] / 2 / padding * padding));
     }
   }
-  return plan.sketches();
+  return each_below(std::ssize(widths), [&](Index i) {
+    const Layer rows = first_rows(i);
+    return fitted_sketch(rows.take(pilot(rows)), widths[i], steps, branch(call.tolerance.seed, i), call.team);
+  });
 }
 
 }  // namespace layersim

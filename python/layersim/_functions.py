@@ -109,8 +109,8 @@ def cka(
     >>> round(cka(x, 3 * x[:, ::-1]), 6)
     1.0
     """
-    if kernel == "linear" and debiased is False and bandwidth is sigma is outliers is tolerance is None:
-        return score_pair(_LINEAR_CKA, x, y)
+    if kernel == "linear" and debiased is False and bandwidth is None and sigma is None and outliers is None:
+        return score_pair(_LINEAR_CKA if tolerance is None else scorer_for("cka", tolerance=tolerance, seed=seed), x, y)
     scorer = scorer_for(
         "cka", kernel=kernel, debiased=debiased, bandwidth=bandwidth, sigma=sigma, tolerance=tolerance, seed=seed
     )

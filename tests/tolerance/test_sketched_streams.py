@@ -50,8 +50,8 @@ def test_errors_are_calibrated_where_the_diagonal_is_most_of_the_kernel(rng):
 
 
 def test_unlike_first_rows_show_in_the_error():
-    late = np.arange(len(X))[:, None] >= 1500
-    a, b = ({"0": np.where(late, 5 * np.roll(x, 1, axis=1), x)} for x in (X, Y))
+    late = np.arange(len(X))[:, None] >= 2600
+    a, b = ({"0": np.where(late, 20 * np.roll(x, 1, axis=1), x)} for x in (X, Y))
     with pytest.warns(ls.InterpretationWarning, match="over the tolerance of 0.01"):
         grid = streamed(a, b).compare()
     assert grid.error > TOLERANCE
@@ -105,6 +105,13 @@ def test_what_streams_must_share_is_said():
         ls.Stream(tolerance=TOLERANCE).spawn()
 
 
+def test_an_estimate_never_passes_for_exact():
+    assert_estimated(streamed(A, B).compare(tolerance=None), [X, Y], [Z])
+    quick = streamed(A, B, slice(50), tolerance=None)
+    with pytest.raises(ValueError, match="within 5e-6"):
+        quick.compare(tolerance=1e-8)
+
+
 def test_other_measures_are_refused():
     with pytest.raises(ValueError, match="serves only linear CKA and HSIC"):
         ls.Stream("cca", tolerance=TOLERANCE)
@@ -125,7 +132,7 @@ def test_a_bad_batch_changes_nothing(rows):
 @pytest.mark.filterwarnings("ignore:a stream cannot go back")
 @pytest.mark.parametrize("factor", [0, 1e-25, 1e25])
 def test_first_rows_of_another_scale(factor):
-    scales = np.where(np.arange(len(X)) < 1500, factor, 1).astype(np.float32)[:, None]
+    scales = np.where(np.arange(len(X)) < 2600, factor, 1).astype(np.float32)[:, None]
     a, b = {"x": X * scales}, {"y": Y * scales}
     grid = streamed(a, b).compare(debiased=True)
     assert true_errors(grid, a, b) <= grid.error < 0.3

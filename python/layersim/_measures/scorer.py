@@ -56,7 +56,8 @@ class Scorer(NamedTuple):
 
     @property
     def takes_quick_totals(self) -> bool:
-        return self.measure.takes_quick_totals and not self.options.get("debiased")
+        is_finer = self.tolerance is not None and self.tolerance.tolerance < self.measure.promise(in_double=False)
+        return self.measure.takes_quick_totals and not self.options.get("debiased") and not is_finer
 
     def check_rows(self, layers: Sequence[Layer]) -> None:
         debiased = self.options.get("debiased")

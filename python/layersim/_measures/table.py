@@ -82,7 +82,7 @@ def _ask_bases(figure: str, whitened: str = "both") -> Callable[..., core.Query]
     return functools.partial(core.subspaces, figure, whitened=whitened)
 
 
-def _ask_of(kernel: str, **fixed: bool) -> Callable[..., core.Query]:
+def _ask_of(kernel: str, **fixed: Any) -> Callable[..., core.Query]:
     return functools.partial(core.alignments, kernel, **fixed)
 
 

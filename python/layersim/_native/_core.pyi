@@ -23,7 +23,6 @@ outlier_ratio: float
 high_chance: float
 moment_resolution: float
 long_work: float
-pilot_rows: int
 sketch_length_columns: int
 
 class Undefined(ValueError):
@@ -185,9 +184,17 @@ def deciding_outliers(
 # Sketches
 
 def usual_sketch_widths(features: Sequence[int], tolerance: float, /) -> list[int]: ...
+def stream_pilot_rows(widest: int, /) -> int: ...
 def stream_sketches(
-    layers: Sequence[Any], blocks: Sequence[_Pair], tolerance: float, seed: int, passes: Any, settings: _Settings, /
+    first_rows: Callable[[int], Any],
+    features: Sequence[int],
+    blocks: Sequence[_Pair],
+    tolerance: float,
+    seed: int,
+    settings: _Settings,
+    /,
 ) -> list[tuple[Any, ...]]: ...
+def projected(layer: Any, sketch: Any, threads: int, /) -> NDArray[Any]: ...
 
 # Passes over one part of the rows
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from layersim._inputs.columns import Columns
 from layersim._passes.totals import Sketch, Totals
+from layersim._stream.compressor import Compressor
 from layersim._stream.state import Schema, State, added
 from layersim._types import Pair
 
@@ -38,7 +39,7 @@ def merged(ours: State, theirs: State) -> State:
         noise=added(ours.noise, [theirs.noise[place] for place in places] if theirs.noise else ()),
         dropped=ours.dropped + theirs.dropped,
         outliers=ours.outliers or theirs.outliers,
-        sketches=ours.sketches or their_sketches,
+        compressor=Compressor(ours.sketches or their_sketches),
     )
     parts = [(ours, ours.totals), (theirs, theirs.totals and _rearranged(theirs.totals, places, schema.blocks))]
     # A stream that awaits its sketches has no totals yet, only its rows.
@@ -51,7 +52,7 @@ def merged(ours: State, theirs: State) -> State:
 
 
 def _same(first: Sketch, second: Sketch) -> bool:
-    return all(map(np.array_equal, first, second, strict=True))
+    return all(np.array_equal(*both) for both in zip(first, second, strict=True))  # type: ignore[arg-type]
 
 
 def _contents(schema: Schema) -> tuple[dict[str, int], set[tuple[str, str]]]:

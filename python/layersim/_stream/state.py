@@ -12,16 +12,16 @@ from layersim._inputs.columns import Columns
 from layersim._measures.options import Tolerance
 from layersim._memory import reserve, workspace
 from layersim._native import core
-from layersim._passes.choice import ON_DISK, ask_core, passes_for
+from layersim._passes.choice import ON_DISK, passes_for
 from layersim._passes.totals import RowPass, Sketch, Totals, block_bytes, of_part
+from layersim._stream.compressor import ENOUGH_ROWS, USUAL_TOLERANCE, Compressor, sketch_widths
 from layersim._system import format_size
 from layersim._types import Floats
 
-USUAL_TOLERANCE = 1e-3  # for a heat map
 _COPIES = 2.5  # an update holds the old totals and the new ones, beside the pending rows
 _INBOX_BYTES = 48 * 2**20
 _CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
-_PILOT_BYTES = 1100 * 10**6  # for the first rows of very many features, to which their sketches are fitted
+_MOST_HELD_BYTES = 10**9  # of first rows that are scored or saved as they are
 
 
 class Kind(NamedTuple):
@@ -34,12 +34,6 @@ class Kind(NamedTuple):
         if self.tolerance:
             return f"Stream('cka', tolerance={self.tolerance.tolerance!r}, seed={self.tolerance.seed})"
         return "Stream('cka')" if self.only_cka else "Stream()"
-
-
-def sketch_widths(widths: Sequence[int], tolerance: float) -> list[int] | None:
-    """Those that a stream of these layers usually has, unless no layer is wide enough to be compressed."""
-    sketched = core.usual_sketch_widths(widths, tolerance)
-    return sketched if any(map(int.__lt__, sketched, widths, strict=True)) else None
 
 
 class Schema:
@@ -100,11 +94,10 @@ class Schema:
     def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
         row_bytes = item_size * sum(self.used_widths)
-        most = max(workspace(_INBOX_BYTES), self.total_bytes // 2) // row_bytes
-        if self.is_sketched:
-            most = max(most, min(core.pilot_rows, workspace(_PILOT_BYTES) // row_bytes))
+        # A sketched stream's rows are projected first, and wait again.
+        most = max(workspace(_INBOX_BYTES), 0 if self.is_sketched else self.total_bytes // 2) // row_bytes
         rows = max(16, min(most, max(_CACHED_BYTES // row_bytes, 8 * core.panel_rows), 2**19))
-        return rows if self.is_sketched else rows - rows % core.panel_rows or rows
+        return min(rows, ENOUGH_ROWS // 2) if self.is_sketched else rows - rows % core.panel_rows or rows
 
 
 @functools.lru_cache(maxsize=8)
@@ -135,7 +128,7 @@ class State(NamedTuple):
     dropped: int = 0  # outliers, of batches that were captures
     #: By a layer's title, the first outliers of the first batch, where they decide its scores.
     outliers: Mapping[str, list[int]] | None = None
-    sketches: tuple[Sketch, ...] = ()  # that compress the layers, once there were enough rows to fit them to
+    compressor: Compressor = Compressor()  # which only a sketched stream uses
 
     @property
     def waiting(self) -> int:
@@ -143,7 +136,11 @@ class State(NamedTuple):
 
     @property
     def n(self) -> int:
-        return self.waiting + (self.totals.n if self.totals else 0)
+        return self.waiting + self.compressor.n + (self.totals.n if self.totals else 0)
+
+    @property
+    def sketches(self) -> tuple[Sketch, ...]:
+        return self.compressor.sketches
 
     @property
     def awaits_sketches(self) -> bool:
@@ -154,12 +151,40 @@ class State(NamedTuple):
         kind = "sketched" if self.sketches else "biased_cka" if self.schema.kind.only_cka else "debiasable"
         return RowPass(kind, self.schema.blocks, sketches=self.sketches)
 
-    def _with_sketches(self, layers: Sequence[Layer]) -> State:
-        """Fitted to these rows, if it is still waiting for them."""
-        if not (self.awaits_sketches and (tolerance := self.schema.kind.tolerance)):
+    def _with_rows(self, layers: Sequence[Layer]) -> State:
+        """Past the inbox."""
+        if self.awaits_sketches:
+            first = self.compressor.first_rows
+            if more := first.with_batch(layers, self.narrow):
+                return self._replace(compressor=Compressor(first_rows=more))
+            self = self._fitted(layers if layers[0].n > first.n else None)
+        if self.sketches and layers[0].n < ENOUGH_ROWS:
+            return self._replace(compressor=self.compressor.with_batch(layers))
+        return self._replace(totals=ON_DISK.totals(self._row_pass, layers, earlier=self.totals))
+
+    def _fitted(self, batch: Sequence[Layer] | None = None) -> State:
+        """With sketches that suit this batch, or else the first rows."""
+        schema, first = self.schema, self.compressor.first_rows
+        assert schema.kind.tolerance is not None
+
+        def of_batch(i: int) -> Layer:
+            assert batch is not None
+            batch[i].require_finite()
+            return batch[i].first_rows(core.stream_pilot_rows(batch[i].width)) if batch[i].lazy else batch[i]
+
+        titles = [schema.titles[i] for i in schema.layout.used]
+        rows = first.of if batch is None else of_batch
+        return self._replace(
+            compressor=self.compressor.fitted(rows, titles, schema.used_widths, schema.blocks, schema.kind.tolerance)
+        )
+
+    def flushed(self, least: int = 1) -> State:
+        """With the compressed rows in the totals, if there are so many. It is a step of its own, so that the first rows
+        can be freed before there are any totals."""
+        if not self.sketches or self.compressor.n < least:
             return self
-        fitted = ask_core(core.stream_sketches, layers, self.schema.blocks, *tolerance)
-        return self._replace(sketches=tuple(Sketch(*each) for each in fitted))
+        totals = of_part(self._row_pass, self._as_layers(self.compressor.rows()), self.totals)
+        return self._replace(totals=totals, compressor=Compressor(self.sketches))
 
     def takes_plainly(self, a: Any, b: Any) -> bool:
         """Add the batch, if it is plain arrays that the inbox has room for."""
@@ -196,14 +221,7 @@ class State(NamedTuple):
         inbox = self.inbox if narrow == self.narrow else None
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
-            self = self._with_sketches(layers)
-            return self._replace(
-                columns=columns,
-                totals=ON_DISK.totals(self._row_pass, layers, earlier=self.totals),
-                narrow=narrow,
-                inbox=inbox,
-                shapes=shapes,
-            )
+            return self._replace(columns=columns, narrow=narrow, inbox=inbox, shapes=shapes)._with_rows(layers)
 
         layers = [layer.resident() for layer in layers]
         inbox = inbox or core.Inbox(layers, capacity, narrow)
@@ -225,21 +243,31 @@ class State(NamedTuple):
         """The same rows, with none waiting."""
         if not self.inbox or not self.waiting:
             return self
-        layers = self._as_layers(self.inbox.layers()) if self.schema.is_sketched else self.inbox.layers()
-        state = self._with_sketches(layers)
-        return state._replace(totals=of_part(state._row_pass, layers, self.totals), inbox=self.inbox.emptied())
+        if self.schema.is_sketched:
+            return self._with_rows(self._as_layers(self.inbox.layers()))._replace(inbox=self.inbox.emptied())
+        return self._replace(
+            totals=of_part(self._row_pass, self.inbox.layers(), self.totals), inbox=self.inbox.emptied()
+        )
+
+    def with_sketches(self) -> State:
+        """Of a drained one: it stops waiting for more rows to fit them to."""
+        return self._fitted() if self.awaits_sketches and self.n else self
+
+    @property
+    def can_hold_rows(self) -> bool:
+        """Whether it awaits its sketches, with so few rows that they can stand in for totals."""
+        return self.awaits_sketches and 8 * self.n * sum(self.schema.used_widths) <= workspace(_MOST_HELD_BYTES)
 
     def _as_layers(self, arrays: Sequence[Any]) -> list[Layer]:
         return [as_layer(rows, self.schema.titles[i]) for rows, i in zip(arrays, self.schema.layout.used, strict=True)]
 
     def with_rows_held(self) -> State:
-        """Of one that awaits its sketches: a copy of the rows so far stands in for their totals."""
-        rows = (
-            [np.array(each, np.float64, order="C") for each in self.inbox.layers()]
-            if self.inbox and self.waiting
-            else []
-        )
-        return self._replace(inbox=None, totals=Totals(0, [], self.schema.blocks, [], [], [], rows) if rows else None)
+        """Of one that can hold its rows: a copy of them, as its totals."""
+        first, waiting = self.compressor.first_rows, self.inbox.layers() if self.inbox and self.waiting else ()
+        parts = [([first.of(i)] if first.n else []) + list(waiting[i : i + 1]) for i in range(len(self.columns))]
+        rows = [np.ascontiguousarray(np.concatenate(each, dtype=np.float64)) for each in parts if each]
+        totals = Totals(0, [], self.schema.blocks, [], [], [], rows) if rows else None
+        return self._replace(inbox=None, compressor=Compressor(), totals=totals)
 
     def with_held_rows(self, held: Sequence[Floats]) -> State:
         """With such a copy as one more batch."""

@@ -17,6 +17,7 @@ from layersim._inputs import Cells, lay_out
 from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._measures.options import check_tolerance
 from layersim._passes.totals import ColumnStats, Sketch, Totals
+from layersim._stream.compressor import Compressor
 from layersim._stream.state import Kind, Schema, State
 from layersim._system import format_size
 
@@ -135,7 +136,16 @@ def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
     return (
         kind,
         pairs,
-        State(schema, columns, totals, narrow, noise=noise, dropped=dropped, outliers=outliers, sketches=sketches),
+        State(
+            schema,
+            columns,
+            totals,
+            narrow,
+            noise=noise,
+            dropped=dropped,
+            outliers=outliers,
+            compressor=Compressor(sketches),
+        ),
     )
 
 

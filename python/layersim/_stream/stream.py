@@ -20,6 +20,7 @@ from layersim._passes.totals import Sketch
 from layersim._scoring import score_grid
 from layersim._stream import storage
 from layersim._stream.comparison import StreamComparison, placeholder
+from layersim._stream.compressor import ENOUGH_ROWS, Compressor
 from layersim._stream.merging import merged
 from layersim._stream.state import Kind, Schema, State, schema_for
 
@@ -89,6 +90,7 @@ class Stream:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
                 state = self._updated(state, a, b)
+                self._state = state = state.flushed(ENOUGH_ROWS)
             if state.inbox and state.schema.is_one_pair and not state.noise:
                 self._shapes, self._offer, state.inbox.open = state.shapes, state.inbox.offer, True
 
@@ -140,8 +142,11 @@ class Stream:
     def compare(self, measure: list[str] | tuple[str, ...], **options: Any) -> dict[str, Grid]: ...
     def compare(self, measure: Any = "cka", **options: Any) -> Any:
         """The grid of all the rows so far. `measure` and the options are those of `layersim.compare`."""
-        tolerance = self._kind.tolerance
-        scorers = _check_streams(measure, tolerance._asdict() | options if tolerance else options)
+        if own := self._kind.tolerance:  # a tolerance given here can only set when to warn
+            options |= own._replace(
+                tolerance=own.tolerance if options.get("tolerance") is None else options["tolerance"]
+            )._asdict()
+        scorers = _check_streams(measure, options)
         _check_served(self._kind, scorers)
         if self._state and any(each.measure.pairs_columns for each in scorers):
             _check_same_columns(self._state)
@@ -159,26 +164,33 @@ class Stream:
         with self._lock:
             if (state := self._closed()) is None:
                 return None
-            if state.awaits_sketches:
+            if state.can_hold_rows:
                 return state.with_rows_held()
-            self._state = state = state.drained()
-        return state._replace(inbox=None)
+            del state
+            return self._summed()._replace(inbox=None)
+
+    def _summed(self) -> State:
+        """For the holder of the lock: puts every row into the totals. Each step frees what the one before held."""
+        for step in (State.drained, State.with_sketches, State.flushed):
+            assert self._state is not None
+            self._state = step(self._state)
+        return self._state
 
     def spawn(self) -> Stream:
         """An empty stream that can be added to this one, whatever rows it gets.
 
         With a tolerance, a stream chooses how to compress its layers from its first rows, and only streams that share
-        that choice can be added. So give one stream a fair sample of a thousand rows or more, and spawn the others.
+        that choice can be added. So give one stream a fair sample of a few thousand rows, and spawn the others.
         """
         if not self._kind.tolerance or (self._state and not self._state.schema.is_sketched):
             return self._holding(None)
         with self._lock:
-            if (state := self._closed()) is None or not (state.n or state.sketches):
+            if self._closed() is None or not (self.n or (self._state and self._state.sketches)):
                 raise ValueError(
                     "a stream with a tolerance learns its compression from its first rows: call update first"
                 )
-            self._state = state = state.drained()
-        return self._holding(State(state.schema, state.columns, sketches=state.sketches))
+            state = self._summed()
+        return self._holding(State(state.schema, state.columns, compressor=Compressor(state.sketches)))
 
     def __add__(self, other: Stream | Literal[0]) -> Stream:
         """A new stream with the rows of both, and its layers in this one's order.
@@ -262,7 +274,7 @@ def _check_same_columns(state: State) -> None:
 
 def _check_served(kind: Kind, scorers: Sequence[Scorer]) -> None:
     if kind.only_cka and not all(each.takes_quick_totals for each in scorers):
-        serves = "Stream('cka') serves only biased CKA"
+        serves = "Stream('cka') serves only biased CKA, within 5e-6"
     elif kind.tolerance and not all(each.query.serves_sketches for each in scorers):
         serves = "a stream with a tolerance serves only linear CKA and HSIC"
     else:

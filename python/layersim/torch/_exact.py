@@ -20,7 +20,7 @@ from layersim._memory import TooLarge, planned_limit, within_budget, workspace
 from layersim._native import core
 from layersim._passes.totals import block_bytes
 from layersim._scoring import forecast, score_grid
-from layersim._stream.state import USUAL_TOLERANCE, sketch_widths
+from layersim._stream.compressor import USUAL_TOLERANCE, sketch_widths
 from layersim._stream.stream import Stream, leave_projection_to_caller
 from layersim._system import format_size
 from layersim.torch._projection import Projection

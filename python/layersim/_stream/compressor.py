@@ -1,0 +1,68 @@
+"""What lies between the batches of a stream with a tolerance and its totals."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layersim._config import settings, threads
+from layersim._inputs import Layer, as_layer
+from layersim._measures.options import Tolerance
+from layersim._native import core
+from layersim._passes.totals import Sketch
+from layersim._stream.first_rows import FirstRows
+from layersim._types import Pair
+
+USUAL_TOLERANCE = 1e-3  # for a heat map
+ENOUGH_ROWS = 1000  # that multiplying them costs far more than adding the result to the totals
+
+
+def sketch_widths(widths: Sequence[int], tolerance: float) -> list[int] | None:
+    """Those that a stream of these layers usually has, unless no layer is wide enough to be compressed."""
+    sketched = core.usual_sketch_widths(widths, tolerance)
+    return sketched if any(map(int.__lt__, sketched, widths, strict=True)) else None
+
+
+class Compressor(NamedTuple):
+    """It holds the first rows until it has its sketches, and then compressed ones until they are enough to sum."""
+
+    sketches: tuple[Sketch, ...] = ()
+    first_rows: FirstRows = FirstRows()
+    compressed: tuple[tuple[NDArray[Any], ...], ...] = ()  # by batch, and then by layer
+
+    @property
+    def n(self) -> int:
+        return self.first_rows.n + sum(len(batch[0]) for batch in self.compressed)
+
+    def fitted(
+        self,
+        rows: Callable[[int], Any],
+        titles: Sequence[str],
+        widths: Sequence[int],
+        blocks: Sequence[Pair],
+        tolerance: Tolerance,
+    ) -> Compressor:
+        """With sketches that are fitted to what `rows` gives for each layer."""
+        sketches = tuple(Sketch(*each) for each in core.stream_sketches(rows, widths, blocks, *tolerance, settings()))
+        if not self.first_rows.n:
+            return Compressor(sketches)
+        first = (as_layer(self.first_rows.of(i), title) for i, title in enumerate(titles))
+        return Compressor(sketches, compressed=(tuple(map(_compressed, first, sketches, strict=True)),))
+
+    def with_batch(self, layers: Sequence[Layer]) -> Compressor:
+        return self._replace(compressed=(*self.compressed, tuple(map(_compressed, layers, self.sketches, strict=True))))
+
+    def rows(self) -> list[NDArray[Any]]:
+        """The compressed ones of each layer."""
+        return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in zip(*self.compressed, strict=True)]
+
+
+def _compressed(layer: Layer, sketch: Sketch) -> NDArray[Any]:
+    if layer.width == sketch.coordinates:  # it is kept whole, or was projected by the caller
+        layer.require_finite()
+        return layer.values(np.float32 if layer.narrow else np.float64)
+    try:
+        return core.projected(layer.resident(), sketch, threads())
+    except core.Undefined as error:
+        raise layer.undefined(*error.args[1:]) from None
