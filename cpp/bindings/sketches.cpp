@@ -45,6 +45,7 @@ std::vector<Sketch> sketches_from(const py::sequence& objects) {
 
 void bind_sketches(py::module_& module) {
   module.def("stream_pilot_rows", stream_pilot_rows);
+  module.attr("sketched_part_rows") = sketched_part_rows;
   module.attr("sketch_length_columns") = Sketch::length_columns;
   module.def("usual_sketch_widths",
              [](const std::vector<Index>& features, double allowed) { return usual_sketch_widths(features, allowed); });

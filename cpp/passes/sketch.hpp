@@ -28,6 +28,9 @@ inline std::vector<Index> widths_of(std::span<const Sketch> sketches) {
   return each(sketches, [](const Sketch& sketch) { return sketch.width(); });
 }
 
+// Rows are sketched and summed so many at a time, since merging their moments costs as much as multiplying a hundred.
+inline constexpr Index sketched_part_rows = 1024;
+
 // Whether a sketch of this width is worth making, in place of keeping the layer whole.
 constexpr bool compresses(Index width, Index features) { return 2 * width <= features; }
 

@@ -116,9 +116,7 @@ Index part_rows(const RowPass& pass, Layers layers, Budget& budget) {
   for (const Layer& layer : layers) row_bytes += layer.transform ? 2 * double_bytes * as_real(layer.columns) : 0;
   for (const Sketch& sketch : pass.sketches) row_bytes += double_bytes * as_real(sketch.width());
   if (row_bytes == 0) return most_part_rows;
-  // Merging a part's moments costs as much as multiplying a hundred rows.
-  constexpr double fewest_rows = 1024;
-  const double bytes = std::max(transformed_part_bytes, pass.sketches.empty() ? 0 : fewest_rows * row_bytes);
+  const double bytes = std::max(transformed_part_bytes, pass.sketches.empty() ? 0 : sketched_part_rows * row_bytes);
   return std::clamp<Index>(std::lround(budget.buffer(bytes) / row_bytes), 1, most_part_rows);
 }
 

@@ -37,12 +37,13 @@ double fitting_cycles(Index n, std::span<const Index> features, std::span<const 
   return cycles;
 }
 
-// The old totals and the new, the directions, and those of one layer while they are fitted.
+// The old totals and the new, the directions, those of one layer while they are fitted, and a part's sketched rows.
 double sketch_bytes(std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks) {
   const Values entries = each_below(std::ssize(features), [&](Index i) {
     return compresses(widths[i], features[i]) ? as_real(features[i], widths[i]) : 0;
   });
-  return double_bytes * (2 * blocks.entries(widths) + total(entries) / 2 + 3 * std::ranges::max(entries));
+  const double rows = as_real(sketched_part_rows, std::reduce(widths.begin(), widths.end()));
+  return double_bytes * (2 * blocks.entries(widths) + total(entries) / 2 + 3 * std::ranges::max(entries) + 2 * rows);
 }
 
 // Up to so many of these rows, in random order. Any that is far longer than the others is a leading direction by
@@ -181,8 +182,10 @@ Index stream_pilot_rows(Index widest) {
 
 std::vector<Sketch> stream_sketches(const std::function<Layer(Index)>& first_rows, std::span<const Index> features,
                                     const Blocks& blocks, Call call) {
-  constexpr Index steps = 3;              // since it has no second try
-  constexpr double modest_bytes = 2.8e9;  // which any workstation can spare for meeting the tolerance
+  // It has no second try, so it fits with more care, and leaves room for later rows to differ.
+  constexpr Index steps = 3;
+  constexpr double margin = 1.5;
+  constexpr double modest_bytes = 3.1e9;  // which any workstation can spare for meeting the tolerance
   const auto pilot = [&](const Layer& rows) { return pilot_of(rows, stream_pilot_rows(rows.columns), call); };
   const std::vector<Index> usual = usual_sketch_widths(features, call.tolerance.allowed);
   std::vector<Index> widths = each_below(std::ssize(usual), [&](Index i) {
@@ -192,7 +195,7 @@ std::vector<Sketch> stream_sketches(const std::function<Layer(Index)>& first_row
     std::vector<Index> chosen = pilot(rows);
     std::ranges::sort(chosen);
     const double error = tried_sketch(rows, chosen, usual[i], branch(call.tolerance.seed, -1 - i), call.team).second;
-    return widened(usual[i], error / call.tolerance.allowed, features[i]);
+    return widened(usual[i], margin * error / call.tolerance.allowed, features[i]);
   });
 
   // The widest are narrowed until they fit. The error will tell what that cost.

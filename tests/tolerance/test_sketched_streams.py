@@ -107,7 +107,7 @@ def test_what_streams_must_share_is_said():
 
 def test_an_estimate_never_passes_for_exact():
     assert_estimated(streamed(A, B).compare(tolerance=None), [X, Y], [Z])
-    quick = streamed(A, B, slice(50), tolerance=None)
+    quick = streamed({"x": X[:, :9]}, {"y": Y[:, :9]}, tolerance=None)
     with pytest.raises(ValueError, match="within 5e-6"):
         quick.compare(tolerance=1e-8)
 

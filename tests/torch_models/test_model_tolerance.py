@@ -49,7 +49,7 @@ def test_rows_that_fit_in_memory_are_sure_to_meet_the_tolerance():
 @pytest.mark.parametrize("as_batches", [list, iter])
 def test_a_large_spill_is_announced_once(as_batches, monkeypatch, capsys):
     monkeypatch.setattr(_cost, "LARGE_SPILL", 30e6)
-    with ls.config(memory="16MB"):
+    with ls.config(memory="32MB"):
         compare_models(network(0), network(1), as_batches(INPUT.split(200)), layers=["1"])
     (line,) = capsys.readouterr().err.splitlines()
     assert "of temporary space" in line

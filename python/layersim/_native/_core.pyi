@@ -23,6 +23,7 @@ outlier_ratio: float
 high_chance: float
 moment_resolution: float
 long_work: float
+sketched_part_rows: int
 sketch_length_columns: int
 
 class Undefined(ValueError):

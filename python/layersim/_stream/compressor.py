@@ -1,13 +1,13 @@
 """What lies between the batches of a stream with a tolerance and its totals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layersim._config import settings, threads
-from layersim._inputs import Layer, as_layer
+from layersim._inputs import Layer
 from layersim._measures.options import Tolerance
 from layersim._native import core
 from layersim._passes.totals import Sketch
@@ -15,7 +15,7 @@ from layersim._stream.first_rows import FirstRows
 from layersim._types import Pair
 
 USUAL_TOLERANCE = 1e-3  # for a heat map
-ENOUGH_ROWS = 1000  # that multiplying them costs far more than adding the result to the totals
+ENOUGH_ROWS = core.sketched_part_rows  # to sum
 
 
 def sketch_widths(widths: Sequence[int], tolerance: float) -> list[int] | None:
@@ -36,26 +36,25 @@ class Compressor(NamedTuple):
         return self.first_rows.n + sum(len(batch[0]) for batch in self.compressed)
 
     def fitted(
-        self,
-        rows: Callable[[int], Any],
-        titles: Sequence[str],
-        widths: Sequence[int],
-        blocks: Sequence[Pair],
-        tolerance: Tolerance,
+        self, rows: Callable[[int], Any], widths: Sequence[int], blocks: Sequence[Pair], tolerance: Tolerance
     ) -> Compressor:
         """With sketches that are fitted to what `rows` gives for each layer."""
-        sketches = tuple(Sketch(*each) for each in core.stream_sketches(rows, widths, blocks, *tolerance, settings()))
-        if not self.first_rows.n:
-            return Compressor(sketches)
-        first = (as_layer(self.first_rows.of(i), title) for i, title in enumerate(titles))
-        return Compressor(sketches, compressed=(tuple(map(_compressed, first, sketches, strict=True)),))
+        fields = core.stream_sketches(rows, widths, blocks, *tolerance, settings())
+        return self._replace(sketches=tuple(Sketch(*each) for each in fields))
 
-    def with_batch(self, layers: Sequence[Layer]) -> Compressor:
+    def with_batch(self, layers: Iterable[Layer]) -> Compressor:
         return self._replace(compressed=(*self.compressed, tuple(map(_compressed, layers, self.sketches, strict=True))))
 
-    def rows(self) -> list[NDArray[Any]]:
-        """The compressed ones of each layer."""
-        return [np.concatenate(parts) if len(parts) > 1 else parts[0] for parts in zip(*self.compressed, strict=True)]
+    def split(self) -> tuple[list[NDArray[Any]], Compressor]:
+        """Up to enough compressed rows of each layer, and what is left."""
+        taken, left, room = [], [], ENOUGH_ROWS
+        for batch in self.compressed:
+            if room:
+                taken.append([rows[:room] for rows in batch])
+            if room < len(batch[0]):
+                left.append(tuple(rows[room:] for rows in batch))
+            room = max(0, room - len(batch[0]))
+        return list(map(np.concatenate, zip(*taken, strict=True))), Compressor(self.sketches, compressed=tuple(left))
 
 
 def _compressed(layer: Layer, sketch: Sketch) -> NDArray[Any]:

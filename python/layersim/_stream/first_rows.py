@@ -1,6 +1,6 @@
 """The first rows of a stream with a tolerance, which wait until there are enough to fit its sketches to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,5 +67,13 @@ class FirstRows(NamedTuple):
         return FirstRows((*self.batches, tuple(map(_Rounded.of, copies) if rounded else copies)), self.n + layers[0].n)
 
     def of(self, layer: int) -> NDArray[Any]:
-        parts = [batch[layer] for batch in self.batches]
-        return np.concatenate([part.restored() if isinstance(part, _Rounded) else part for part in parts])
+        return np.concatenate([_restored(batch[layer]) for batch in self.batches])
+
+    def split(self) -> tuple[Iterator[NDArray[Any]], FirstRows]:
+        """The first batch's rows, a layer at a time, and the other batches."""
+        first = self.batches[0]
+        return map(_restored, first), FirstRows(self.batches[1:], self.n - len(_restored(first[0])))
+
+
+def _restored(rows: _Rounded | NDArray[Any]) -> NDArray[Any]:
+    return rows.restored() if isinstance(rows, _Rounded) else rows

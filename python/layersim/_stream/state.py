@@ -1,7 +1,7 @@
 """What a stream knows, as values that are replaced and never changed, so that an update happens whole or not at all."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from layersim._types import Floats
 _COPIES = 2.5  # an update holds the old totals and the new ones, beside the pending rows
 _INBOX_BYTES = 48 * 2**20
 _CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
+_MOST_WAITING_ROWS = 8 * ENOUGH_ROWS  # a larger batch is compressed a part at a time, as it is summed
 _MOST_HELD_BYTES = 10**9  # of first rows that are scored or saved as they are
 
 
@@ -158,7 +159,7 @@ class State(NamedTuple):
             if more := first.with_batch(layers, self.narrow):
                 return self._replace(compressor=Compressor(first_rows=more))
             self = self._fitted(layers if layers[0].n > first.n else None)
-        if self.sketches and layers[0].n < ENOUGH_ROWS:
+        if self.sketches and layers[0].n <= _MOST_WAITING_ROWS:
             return self._replace(compressor=self.compressor.with_batch(layers))
         return self._replace(totals=ON_DISK.totals(self._row_pass, layers, earlier=self.totals))
 
@@ -172,19 +173,18 @@ class State(NamedTuple):
             batch[i].require_finite()
             return batch[i].first_rows(core.stream_pilot_rows(batch[i].width)) if batch[i].lazy else batch[i]
 
-        titles = [schema.titles[i] for i in schema.layout.used]
         rows = first.of if batch is None else of_batch
         return self._replace(
-            compressor=self.compressor.fitted(rows, titles, schema.used_widths, schema.blocks, schema.kind.tolerance)
+            compressor=self.compressor.fitted(rows, schema.used_widths, schema.blocks, schema.kind.tolerance)
         )
 
-    def flushed(self, least: int = 1) -> State:
-        """With the compressed rows in the totals, if there are so many. It is a step of its own, so that the first rows
-        can be freed before there are any totals."""
-        if not self.sketches or self.compressor.n < least:
-            return self
-        totals = of_part(self._row_pass, self._as_layers(self.compressor.rows()), self.totals)
-        return self._replace(totals=totals, compressor=Compressor(self.sketches))
+    def with_less_waiting(self) -> State:
+        """Of one that has its sketches: compresses a batch of its first rows or, if none is left, sums some."""
+        if self.compressor.first_rows.n:
+            batch, others = self.compressor.first_rows.split()
+            return self._replace(compressor=self.compressor._replace(first_rows=others).with_batch(self._titled(batch)))
+        rows, rest = self.compressor.split()
+        return self._replace(totals=of_part(self._row_pass, list(self._titled(rows)), self.totals), compressor=rest)
 
     def takes_plainly(self, a: Any, b: Any) -> bool:
         """Add the batch, if it is plain arrays that the inbox has room for."""
@@ -244,7 +244,7 @@ class State(NamedTuple):
         if not self.inbox or not self.waiting:
             return self
         if self.schema.is_sketched:
-            return self._with_rows(self._as_layers(self.inbox.layers()))._replace(inbox=self.inbox.emptied())
+            return self._with_rows(list(self._titled(self.inbox.layers())))._replace(inbox=self.inbox.emptied())
         return self._replace(
             totals=of_part(self._row_pass, self.inbox.layers(), self.totals), inbox=self.inbox.emptied()
         )
@@ -258,8 +258,8 @@ class State(NamedTuple):
         """Whether it awaits its sketches, with so few rows that they can stand in for totals."""
         return self.awaits_sketches and 8 * self.n * sum(self.schema.used_widths) <= workspace(_MOST_HELD_BYTES)
 
-    def _as_layers(self, arrays: Sequence[Any]) -> list[Layer]:
-        return [as_layer(rows, self.schema.titles[i]) for rows, i in zip(arrays, self.schema.layout.used, strict=True)]
+    def _titled(self, arrays: Iterable[Any]) -> Iterator[Layer]:
+        return (as_layer(rows, self.schema.titles[i]) for rows, i in zip(arrays, self.schema.layout.used, strict=True))
 
     def with_rows_held(self) -> State:
         """Of one that can hold its rows: a copy of them, as its totals."""
@@ -271,7 +271,7 @@ class State(NamedTuple):
 
     def with_held_rows(self, held: Sequence[Floats]) -> State:
         """With such a copy as one more batch."""
-        layers = self._as_layers([rows.astype(np.float32) if self.narrow else rows for rows in held])
+        layers = list(self._titled(rows.astype(np.float32) if self.narrow else rows for rows in held))
         return (self if self.has_room(layers) else self.drained()).with_batch(layers)
 
     def resumed(self) -> State:

@@ -89,8 +89,9 @@ class Stream:
         with self._lock:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
-                state = self._updated(state, a, b)
-                self._state = state = state.flushed(ENOUGH_ROWS)
+                del state  # or its rows and totals would outlive it
+                self._update(a, b)
+                state = self._sum_compressed(ENOUGH_ROWS)
             if state.inbox and state.schema.is_one_pair and not state.noise:
                 self._shapes, self._offer, state.inbox.open = state.shapes, state.inbox.offer, True
 
@@ -101,8 +102,8 @@ class Stream:
             self._offer, state.inbox.open = None, False
         return state
 
-    def _updated(self, state: State | None, a: Any, b: Any) -> State:
-        sides = named_sides(a, b)
+    def _update(self, a: Any, b: Any) -> None:
+        state, sides = self._state, named_sides(a, b)
         if state is None:
             schema = self._schema_of(sides)
             state = State(schema, (UNKNOWN,) * len(schema.used_widths))
@@ -121,10 +122,16 @@ class Stream:
             if not state.has_room(layers):
                 self._state = state = state.drained()
             noted = state._replace(dropped=state.dropped + (dropped or 0), outliers=outliers)
-            self._state = state = noted.with_batch(layers)
+            self._state = noted.with_batch(layers)
         except Undefined as error:
             raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
-        return state
+
+    def _sum_compressed(self, least: int) -> State:
+        """While so many wait. Each step is complete in itself, and frees what the one before held."""
+        assert self._state is not None
+        while self._state.sketches and self._state.compressor.n >= least:
+            self._state = self._state.with_less_waiting()
+        return self._state
 
     def _schema_of(self, sides: Sequence[dict[str, Layer]]) -> Schema:
         rows, columns = tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None
@@ -170,11 +177,11 @@ class Stream:
             return self._summed()._replace(inbox=None)
 
     def _summed(self) -> State:
-        """For the holder of the lock: puts every row into the totals. Each step frees what the one before held."""
-        for step in (State.drained, State.with_sketches, State.flushed):
+        """For the holder of the lock: puts every row into the totals."""
+        for step in (State.drained, State.with_sketches):
             assert self._state is not None
             self._state = step(self._state)
-        return self._state
+        return self._sum_compressed(1)
 
     def spawn(self) -> Stream:
         """An empty stream that can be added to this one, whatever rows it gets.
@@ -250,9 +257,11 @@ def leave_projection_to_caller(stream: Stream) -> dict[int, Sketch]:
     From then on, the stream takes those layers' coordinates in their sketches, in place of their features.
     """
     with stream._lock:
-        if (state := stream._closed()) is None or not state.sketches:
+        if not ((state := stream._closed()) and state.sketches):
             return {}
-        state, old = state.drained(), state.schema
+        del state
+        state = stream._summed()
+        old = state.schema
         used = dict(zip(old.layout.used, state.sketches, strict=True))
         widths = tuple(used[i].coordinates if i in used else width for i, width in enumerate(old.widths))
         stream._state = state._replace(
