@@ -13,8 +13,8 @@ TOLERANCE = 1e-2
 
 
 @pytest.fixture(autouse=True)
-def _small_inbox():
-    """So that a stream fits its sketches after a few hundred rows."""
+def _little_memory():
+    """So little that a stream keeps its first rows in 16 bits."""
     with ls.config(memory="12MB"):
         yield
 
@@ -56,6 +56,15 @@ def test_unlike_first_rows_show_in_the_error():
         grid = streamed(a, b).compare()
     assert grid.error > TOLERANCE
     assert true_errors(grid, a, b) <= grid.error
+
+
+@pytest.mark.parametrize("memory", ["12MB", "1GB"])
+def test_first_rows_keep_their_digits_beside_an_outlier_and_a_large_mean(memory):
+    a, b = ({"0": each[:350] + 1000} for each in (X, Y))
+    a["0"][0] *= 50
+    with ls.config(memory=memory):
+        grid = streamed(a, b, step=260).compare(debiased=True)
+    assert grid[0, 0] == pytest.approx(ls.reference.cka(a["0"], b["0"], debiased=True), abs=grid.error[0, 0])
 
 
 def test_early_scores_are_exact_and_do_not_spoil_later_ones():
