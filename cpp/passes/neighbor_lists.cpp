@@ -49,7 +49,7 @@ void NeighborLists::sort(Team team) {
 
 std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists& second) {
   std::vector<Index> counts(first.size());
-  shared_neighbors(first.indices.data(), second.indices.data(), first.samples(), first.k, counts);
+  shared_neighbors(first.indices.data(), second.indices.data(), first.samples(), first.k, second.k, counts);
   return counts;
 }
 

@@ -340,12 +340,13 @@ std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int
   return ties;
 }
 
-void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index k,
+void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
                       std::span<Index> counts) {
   std::vector<std::int32_t> wanted_by(n, -1);
   for (std::int32_t i = 0; i < std::ssize(counts); ++i) {
-    for (const std::int32_t j : std::span(first + i * k, k)) wanted_by[j] = i;
-    counts[i] = std::count_if(second + i * k, second + (i + 1) * k, [&](Index j) { return wanted_by[j] == i; });
+    for (const std::int32_t j : std::span(first + i * first_k, first_k)) wanted_by[j] = i;
+    counts[i] =
+        std::count_if(second + i * second_k, second + (i + 1) * second_k, [&](Index j) { return wanted_by[j] == i; });
   }
 }
 

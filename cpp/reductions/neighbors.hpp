@@ -45,7 +45,8 @@ class TiedDistances {
 // The bytes that a search takes for each sample.
 Index search_bytes(Index n, Index k);
 
-// For each sample, how many of its k neighbours among n two lists have in common.
-void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index k, std::span<Index> counts);
+// For each sample, how many of its neighbours among n two lists have in common.
+void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,
+                      std::span<Index> counts);
 
 }  // namespace layersim

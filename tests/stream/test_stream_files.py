@@ -99,8 +99,8 @@ def test_features_that_do_not_fit_the_layers_are_refused(path, features):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, {"format": 2})
-    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+    rewrite(path, {"format": 3})
+    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
         ls.Stream.load(path)
 
 
