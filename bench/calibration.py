@@ -24,6 +24,7 @@ PROMISE = 5e-6
 LOOSEST, STEPS = 2e-2, 4
 BATCH = 500
 KERNEL_WIDTH = 128
+KERNEL_SEEDS = 3  # times as many, since those grids are smaller
 
 
 class Case(NamedTuple):
@@ -116,7 +117,7 @@ def _run(group: Group, seeds: int) -> tuple[np.ndarray, float]:
     exact = cache.array(f"references/calibration/{group.data_set}-{group.case}", lambda: exact_scores(case, sides))
     layers, options = case.arguments(sides)
     cells, start = [], time.perf_counter()
-    for seed in range(seeds):
+    for seed in range(seeds if case.streams else KERNEL_SEEDS * seeds):
         tolerance = case.tolerance(seed)
         if group.interface == "stream":
             grid = stream_for(tolerance, seed).compare(**options)
@@ -152,7 +153,7 @@ def groups(pattern: str) -> Iterator[Group]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.calibration", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=STEPS, help="for each group (default: %(default)s)")
+    parser.add_argument("--seeds", type=int, default=STEPS, help="for each linear group (default: %(default)s)")
     parser.add_argument("--only", default="", metavar="PATTERN", help="part of DATA/MEASURE/INTERFACE, with wildcards")
     machine.add_options(parser)
     options = parser.parse_args()

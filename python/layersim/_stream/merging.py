@@ -26,7 +26,8 @@ def merged(ours: State, theirs: State) -> State:
             raise ValueError(f"streams with different columns cannot be added: in {title}, {conflict.cause}")
 
     their_sketches = tuple(theirs.sketches[place] for place in places) if theirs.sketches else ()
-    if ours.sketches and their_sketches and not all(map(_same, ours.sketches, their_sketches, strict=True)):
+    agree = not (ours.sketches and their_sketches) or all(map(_same, ours.sketches, their_sketches, strict=True))
+    if not agree or schema.is_sketched != theirs.schema.is_sketched:
         raise ValueError(
             "streams with a tolerance must share the compression of their layers to be added, and each of these chose "
             "its own from its first rows: give one stream a fair sample of the rows, and make the others with its "

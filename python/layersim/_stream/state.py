@@ -40,15 +40,15 @@ class Kind(NamedTuple):
 class Schema:
     """What the first batch fixes. Only the layers that some cell uses are kept, numbered among themselves."""
 
-    def __init__(self, layout: Layout, widths: tuple[int, ...], kind: Kind) -> None:
-        """The widths are of every layer, used or not."""
+    def __init__(self, layout: Layout, widths: tuple[int, ...], kind: Kind, is_sketched: bool | None = None) -> None:
+        """The widths are of every layer, used or not. A stream that has begun keeps its own choice of `is_sketched`."""
         self.layout, self.widths, self.kind = layout, widths, kind
         self.used_widths = [widths[i] for i in layout.used]
         places = {i: place for place, i in enumerate(layout.used)}
         self.blocks = core.blocks_of([(places[i], places[j]) for i, j in layout.pairs])
         sketched = sketch_widths(self.used_widths, kind.tolerance.tolerance) if kind.tolerance else None
-        self.is_sketched = sketched is not None
-        self.total_bytes = block_bytes(sketched or self.used_widths, self.blocks)
+        self.is_sketched = sketched is not None if is_sketched is None else is_sketched
+        self.total_bytes = block_bytes(sketched if sketched and self.is_sketched else self.used_widths, self.blocks)
         self.titles = [
             f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
         ]

@@ -52,6 +52,8 @@ def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
             "held": totals.n - totals.summed if totals else 0,
         }
         arrays |= {f"noise_{i}": squares for i, squares in enumerate(state.noise)}
+        if kind.tolerance:
+            header["sketched"] = state.schema.is_sketched
         if state.sketches:
             header["sketches"] = [[each.leading, each.coordinates, each.exponent] for each in state.sketches]
         for i, sketch in enumerate(state.sketches):
@@ -89,7 +91,8 @@ def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
         pairs = [
             [str(key) if str(key) in names else key for key, names in zip(pair, sides, strict=True)] for pair in pairs
         ]
-    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), kind)
+    is_sketched = bool(kind.tolerance and header["sketched"])
+    schema = Schema(lay_out(header["rows"], header["columns"], pairs), tuple(header["widths"]), kind, is_sketched)
     summed, held, widths = header["summed"], header["held"], schema.used_widths
     dropped, outliers = header.get("dropped", 0), header.get("outliers")
     outliers = outliers and {title: list(map(int, rows)) for title, rows in outliers.items()}
@@ -108,9 +111,7 @@ def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
         return np.ascontiguousarray(array, dtype)
 
     sketches = tuple(_sketch(i, widths[i], *each, get=get) for i, each in enumerate(header.get("sketches", ())))
-    if len(sketches) not in ({0, len(widths)} if kind.tolerance else {0}) or (
-        summed and schema.is_sketched != bool(sketches)
-    ):
+    if len(sketches) != (len(widths) if is_sketched and (summed or sketches) else 0):
         raise ValueError("its sketches are not those of its layers")
     widths = [each.width for each in sketches] or widths
     has_cubics = not (kind.only_cka or sketches)

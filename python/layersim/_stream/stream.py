@@ -150,9 +150,9 @@ class Stream:
     def compare(self, measure: Any = "cka", **options: Any) -> Any:
         """The grid of all the rows so far. `measure` and the options are those of `layersim.compare`."""
         if own := self._kind.tolerance:  # a tolerance given here can only set when to warn
-            options |= own._replace(
-                tolerance=own.tolerance if options.get("tolerance") is None else options["tolerance"]
-            )._asdict()
+            options = own._asdict() | options
+            if options["tolerance"] is None:
+                options["tolerance"] = own.tolerance
         scorers = _check_streams(measure, options)
         _check_served(self._kind, scorers)
         if self._state and any(each.measure.pairs_columns for each in scorers):
@@ -265,7 +265,7 @@ def leave_projection_to_caller(stream: Stream) -> dict[int, Sketch]:
         used = dict(zip(old.layout.used, state.sketches, strict=True))
         widths = tuple(used[i].coordinates if i in used else width for i, width in enumerate(old.widths))
         stream._state = state._replace(
-            schema=Schema(old.layout, widths, old.kind), inbox=None, columns=(UNKNOWN,) * len(used)
+            schema=Schema(old.layout, widths, old.kind, is_sketched=True), inbox=None, columns=(UNKNOWN,) * len(used)
         )
     return {i: sketch for i, sketch in used.items() if sketch.directions is not None}
 

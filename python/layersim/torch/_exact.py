@@ -139,28 +139,22 @@ class ExactScores:
     def _sketched_bytes(self, layers: Numbered, tolerance: float) -> int:
         """Of the totals and the directions of a stream with this tolerance, or 0 if it would be of no use."""
         widths = self._widths(layers)
-        if not all(each.query.serves_sketches for each in self._scorers) or not (
-            sketched := sketch_widths(widths, tolerance)
-        ):
+        sketched = sketch_widths(widths, tolerance)
+        if not sketched or not all(each.query.serves_sketches for each in self._scorers):
             return 0
         directions = sum(4 * ours * theirs for ours, theirs in zip(sketched, widths, strict=True) if ours < theirs)
         return block_bytes(sketched, core.blocks_of(self._layout.pairs)) + directions
 
     def _announce_spill(self, layers: Numbered, total: int) -> bool:
-        size = (
-            0
-            if self._tolerance or self._plan.screens
-            else _STREAM_COPIES * self._sketched_bytes(layers, USUAL_TOLERANCE)
-        )
+        could_stream = not (self._tolerance or self._plan.screens)
+        size = _STREAM_COPIES * self._sketched_bytes(layers, USUAL_TOLERANCE) if could_stream else 0
         other_way = f"with tolerance={USUAL_TOLERANCE} they need no disk, and about {format_size(size)} of memory"
         folder = self._spill_dir or tempfile.gettempdir()
         return announce_spill(total, "the activations", folder, other_way if 0 < size <= self._limit else "")
 
     def _announce_time(self, layers: Numbered, rows: int) -> None:
-        widths, narrow = (
-            [layers[i].width for i in self._layout.used],
-            all(each.values.itemsize <= 4 for each in layers.values()),
-        )
+        widths = [layers[i].width for i in self._layout.used]
+        narrow = all(each.values.itemsize <= 4 for each in layers.values())
         announce_time(forecast(self._scorers, rows, widths, narrow, self._layout), "scoring the activations")
 
     def _files(self, layers: Numbered) -> FileStore[int]:
