@@ -3,6 +3,8 @@
 These functions take the same arguments as their namesakes in `layersim` and share no arithmetic with them. They follow
 the textbook formulas and put accuracy before speed: they copy their inputs, and most of those that look at pairs of
 samples build n × n matrices. `layersim.verify` and the tests compare the compiled core with them.
+
+The functions take `tolerance` and `seed` where the core's do, and stay exact, which is within any tolerance.
 """
 
 from layersim.reference._dissimilarities import distance_correlation, rsa

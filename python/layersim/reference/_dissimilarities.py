@@ -29,14 +29,24 @@ _RELATIVE_TIE = 1e-12
 _CORRELATION_TIE = 1e-15
 
 
-def distance_correlation(x: Any, y: Any, *, outliers: str | None = None) -> float:
+def distance_correlation(
+    x: Any, y: Any, *, outliers: str | None = None, tolerance: float | None = None, seed: int = 0
+) -> float:
     """The square root of the CKA of the two distance matrices. See `layersim.distance_correlation`."""
     x, y = matrices(x=x, y=y, outliers=outliers)
     check_varies(x=x, y=y)
     return math.sqrt(max(0.0, kernel_products(_euclidean(x), _euclidean(y), debiased=False).cka()))
 
 
-def rsa(x: Any, y: Any, *, method: str = "spearman", metric: str | tuple[str, str] = "correlation") -> float:
+def rsa(
+    x: Any,
+    y: Any,
+    *,
+    method: str = "spearman",
+    metric: str | tuple[str, str] = "correlation",
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> float:
     """The correlation between the upper triangles of two dissimilarity matrices. See `layersim.rsa`."""
     check_choice("method", method, ("spearman", "pearson"))
     x_metric, y_metric = (metric, metric) if isinstance(metric, str) else metric

@@ -31,7 +31,16 @@ def neighbors(x: Any, *, k: int = 30, metric: str = "euclidean") -> NDArray[np.i
     return _neighbors(matrix(x, "x"), "x", k, metric)
 
 
-def neighborhood_overlap(x: Any, y: Any, *, k: int = 30, metric: str = "euclidean", per_sample: bool = False) -> Any:
+def neighborhood_overlap(
+    x: Any,
+    y: Any,
+    *,
+    k: int = 30,
+    metric: str = "euclidean",
+    per_sample: bool = False,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Any:
     """The share of each sample's neighbours that two layers have in common. See `layersim.neighborhood_overlap`."""
     x, y = matrices(x=x, y=y)
     in_x, in_y = _neighbors(x, "x", k, metric), _neighbors(y, "y", k, metric)

@@ -45,13 +45,33 @@ def cka(
     bandwidth: float | None = ...,
     sigma: float | None = ...,
     outliers: str | None = ...,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> float: ...
 @overload
 def cka(
-    x: Any, y: Any, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+    x: Any,
+    y: Any,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    bandwidth: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> Array: ...
 @overload
-def cka(x: Any, y: Any, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...) -> Array: ...
+def cka(
+    x: Any,
+    y: Any,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    sigma: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Array: ...
 def cka(
     x: Any,
     y: Any,
@@ -61,6 +81,8 @@ def cka(
     bandwidth: Any = None,
     sigma: Any = None,
     outliers: str | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> float | Array:
     """tr(KHLH) / √(tr(KHKH) tr(LHLH)). See `layersim.cka`."""
     x, y = matrices(x=x, y=y, min_rows=4 if debiased else 2, outliers=outliers)
@@ -79,13 +101,33 @@ def hsic(
     bandwidth: float | None = ...,
     sigma: float | None = ...,
     outliers: str | None = ...,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> float: ...
 @overload
 def hsic(
-    x: Any, y: Any, *, kernel: str, debiased: bool = ..., bandwidth: Widths, outliers: str | None = ...
+    x: Any,
+    y: Any,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    bandwidth: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> Array: ...
 @overload
-def hsic(x: Any, y: Any, *, kernel: str, debiased: bool = ..., sigma: Widths, outliers: str | None = ...) -> Array: ...
+def hsic(
+    x: Any,
+    y: Any,
+    *,
+    kernel: str,
+    debiased: bool = ...,
+    sigma: Widths,
+    outliers: str | None = ...,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Array: ...
 def hsic(
     x: Any,
     y: Any,
@@ -95,6 +137,8 @@ def hsic(
     bandwidth: Any = None,
     sigma: Any = None,
     outliers: str | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
 ) -> float | Array:
     """tr(KHLH) / (n − 1)². See `layersim.hsic`."""
     x, y = matrices(x=x, y=y, min_rows=4 if debiased else 2, outliers=outliers)
@@ -112,7 +156,9 @@ def hsic(
     return np.array(scores) if np.ndim(bandwidth) or np.ndim(sigma) else scores[0]
 
 
-def gradient_cka(x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False) -> float:
+def gradient_cka(
+    x: Any, y: Any, grad_x: Any, grad_y: Any, *, debiased: bool = False, tolerance: float | None = None, seed: int = 0
+) -> float:
     """CKA of (XXᵀ) ∘ (G_X G_Xᵀ) and its counterpart for Y. See `layersim.gradient_cka`."""
     x, y, grad_x, grad_y = matrices(x=x, y=y, grad_x=grad_x, grad_y=grad_y, min_rows=4 if debiased else 2)
 
