@@ -1,6 +1,6 @@
 """Whether `grid.error` is honest: scores with a tolerance against the exact ones, over data sets, measures and seeds.
 
-A cell took a shortcut if its `error` is above the promise for exact scores. The next three columns are of those cells:
+A cell took a shortcut unless its `error` is only that of its arithmetic. The next three columns are of those cells:
 how often the true error is within `error`, the median of `error` over the true error, and the worst true error over
 the tolerance. The last is the worst true error of the other cells.
 """
@@ -20,7 +20,7 @@ from bench.data_sets import DATA_SETS
 from bench.inputs import Sides
 from bench.worker import Worker
 
-PROMISE = 5e-6
+PROMISE, STREAM_ROUNDING = 5e-6, 2e-4
 LOOSEST, STEPS = 2e-2, 4
 BATCH = 500
 KERNEL_WIDTH = 128
@@ -128,7 +128,7 @@ def _run(group: Group, seeds: int) -> tuple[np.ndarray, float]:
 
 
 def figures(cells: np.ndarray) -> list[str]:
-    is_exact = cells[:, 0] <= PROMISE
+    is_exact = (cells[:, 0] <= PROMISE) | (cells[:, 0] == STREAM_ROUNDING)
     (stated, true, tolerance), others = cells[~is_exact].T, cells[is_exact, 1]
     of_shortcuts = [""] * 3
     if len(true):

@@ -130,7 +130,7 @@ class ForeignPasses final : public Passes {
     }
     const py::tuple job =
         py::make_tuple(name_of(pass.kind, pass_names), pass.blocks.list(), name_of(pass.geometry, geometry_names),
-                       transforms, layersim::to_python(pass.sketches));
+                       transforms, layersim::to_python(pass.sketches), pass.rounding);
     const std::vector<Index> widths = pass.sketches.empty() ? widths_of(layers) : widths_of(pass.sketches);
     const double entries = pass.kind == RowPass::Kind::inner_products ? 0 : pass.blocks.entries(widths);
     const py::object totals = passes_.attr("totals")(job, objects, sizeof(double) * entries);
@@ -187,9 +187,9 @@ std::vector<Layer> part_from(const py::sequence& objects) {
 
 py::tuple totals_of_part(const py::tuple& job, const py::sequence& objects, py::handle earlier,
                          const py::tuple& settings) {
-  const RowPass pass{named<RowPass::Kind>(job[0].cast<std::string_view>(), pass_names),
-                     Blocks(job[1].cast<std::vector<Pair>>()),
-                     named<Geometry>(job[2].cast<std::string_view>(), geometry_names), sketches_from(job[4])};
+  const RowPass pass{
+      named<RowPass::Kind>(job[0].cast<std::string_view>(), pass_names), Blocks(job[1].cast<std::vector<Pair>>()),
+      named<Geometry>(job[2].cast<std::string_view>(), geometry_names), sketches_from(job[4]), job[5].cast<double>()};
   std::vector<Layer> layers = part_from(objects);
   const auto fits = [](const Layer& x, const Sketch& s) {
     return x.columns == s.features() || x.columns == s.coordinates();

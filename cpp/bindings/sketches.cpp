@@ -44,14 +44,19 @@ std::vector<Sketch> sketches_from(const py::sequence& objects) {
 }
 
 void bind_sketches(py::module_& module) {
-  module.def("stream_pilot_rows", stream_pilot_rows);
+  module.attr("usual_tolerance") = usual_tolerance;
+  module.attr("most_stream_rounding") = most_stream_rounding;
   module.attr("sketched_part_rows") = sketched_part_rows;
   module.attr("sketch_length_columns") = Sketch::length_columns;
-  module.def("usual_sketch_widths",
-             [](const std::vector<Index>& features, double allowed) { return usual_sketch_widths(features, allowed); });
+  module.def("stream_plan", [](const std::vector<Index>& features, const std::vector<Pair>& blocks, double allowed,
+                               double most_exact_bytes) {
+    require(allowed > 0 && within(blocks, std::ssize(features)), "expected layers and their blocks");
+    const auto plan = stream_plan(features, Blocks(blocks), allowed, most_exact_bytes);
+    return plan ? std::optional(std::pair(plan->widths, plan->first_rows)) : std::nullopt;
+  });
   module.def("stream_sketches",
              [](const py::function& first_rows, const std::vector<Index>& features, const std::vector<Pair>& blocks,
-                double allowed, std::uint64_t seed, const py::tuple& settings) {
+                double allowed, std::uint64_t seed, double most_exact_bytes, const py::tuple& settings) {
                require(!features.empty() && allowed > 0 && within(blocks, std::ssize(features)),
                        "expected layers and their blocks");
                const auto rows_of = [&](Index i) {
@@ -62,7 +67,7 @@ void bind_sketches(py::module_& module) {
                };
                const std::vector<Sketch> sketches = run(settings, py::none(), [&](Call call) {
                  call.tolerance = {allowed, seed};
-                 return stream_sketches(rows_of, features, Blocks(blocks), call);
+                 return stream_sketches(rows_of, features, Blocks(blocks), most_exact_bytes, call);
                });
                return to_python(sketches);
              });

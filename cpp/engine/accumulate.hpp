@@ -35,8 +35,8 @@ struct Block {
   Matrix totals;      // of an operand with itself, only the upper triangle is set
   // When the lanes are features: the sum over rows of the product of their squared lengths in the two operands.
   double row_squares_product = 0;
-  // If given a padded length, in float64: the sum over rows of the left operand times the right one's squared length,
-  // and then the reverse.
+  // If given a padded length: the sum over rows of the left operand times the right one's squared length, and then the
+  // reverse. The recipe must not mix the lanes.
   std::array<std::vector<double>, 2> cubics;
 
   [[nodiscard]] bool symmetric() const { return left == right; }

@@ -169,6 +169,43 @@ void Panel::add_to(Tally& tally) const {
   }
 }
 
+void Panel::add_weighted(const double* weights, double* totals) const {
+  with_format(recipe_, [&]<class Format>(Format) { add_weighted_as<Format>(weights, totals); });
+}
+
+template <class Format>
+void Panel::add_weighted_as(const double* weights, double* totals) const {
+  using Word = typename Format::Word;
+  using Real = typename Format::Real;
+  constexpr Index n = width<Word>;
+  constexpr Index run_depth = Index{Format::run} * Format::terms;
+  for_each_piece({0, depth_.size()}, run_depth, [&](Range run) {
+    const Index steps = divide_up(run.size(), Format::terms);
+    // The weights are turned as packing turned the terms, which leaves their inner product as it was.
+    Real turned[run_depth] = {};
+    std::copy(weights + run.begin, weights + run.end, turned);
+    if constexpr (Format::terms == 2) {
+      for (Index k = 0; k + narrow_group <= 2 * steps; k += narrow_group) mix<narrow_group, false>(turned + k, n);
+    } else if constexpr (std::is_same_v<Word, float>) {
+      Mirror(depth_.begin + run.begin, run.size()).reflect<1>(turned);
+    }
+    for (Index lane = 0; lane < operand_.lanes.size(); lane += n) {
+      const Strips<Format> strip = place<Format>(lane, run.begin / Format::terms);
+      Vec<Real> total = sum_of(steps, [&](Index k) {
+        const Vec<Word> words = load<Word>(strip.words + k * n);
+        if constexpr (Format::terms == 2) {
+          const auto [first, second] = terms_of(words);
+          return turned[2 * k] * first + turned[2 * k + 1] * second;
+        } else {
+          return turned[k] * words;
+        }
+      });
+      if constexpr (Format::scaled) total *= load<Real>(strip.units);
+      deposit(totals + lane, total, true);
+    }
+  });
+}
+
 void Panel::row_squares(double* out) const {
   for (Index chunk = 0; chunk < chunks_; ++chunk) {
     const double* part = &row_squares_[chunk * blocks_ * block_depth];

@@ -54,23 +54,6 @@ void Panel::multiply_as(Range rows, const Panel& other, Range columns, double* o
   });
 }
 
-void Panel::add_weighted(const double* weights, double* totals) const {
-  constexpr Index n = width<double>;
-  with_format(recipe_, [&]<class Format>(Format) {
-    if constexpr (std::is_same_v<typename Format::Word, double>) {
-      for (Index lane = 0; lane < operand_.lanes.size(); lane += n) {
-        for_each_piece({0, depth_.size()}, Format::run, [&](Range run) {
-          const Strips<Format> strip = place<Format>(lane, run.begin);
-          const Vec<double> total =
-              sum_of(run.size(), [&](Index k) { return weights[run.begin + k] * load<double>(strip.words + k * n); });
-          const Vec<double> unit = Format::scaled ? load<double>(strip.units) : splat(1.);
-          deposit(totals + lane, total * unit, true);
-        });
-      }
-    }
-  });
-}
-
 double kernel_rate(Recipe recipe) {
   return with_format(recipe, []<class Format>(Format) {
     using Word = typename Format::Word;

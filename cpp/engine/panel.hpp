@@ -27,7 +27,7 @@ class Panel {
   void add_to(Tally& tally) const;
   // When the lanes are features: each packed row's squared length, followed by zeros up to a whole vector.
   void row_squares(double* out) const;
-  // In float64: adds the sum of the packed terms, each times its weight, to each lane's total.
+  // Adds the sum of the packed terms, each times its weight, to each lane's total. The lanes must not be mixed.
   void add_weighted(const double* weights, double* totals) const;
 
   // out = or += this[rows]ᵀ · other[columns], for lanes counted from each panel's first and padded to 16. Between a
@@ -53,6 +53,8 @@ class Panel {
   void pack_as(Range lanes, Index block);
   template <class Format>
   void scale_strip(typename Format::Real* values, Index lane, Index block, Index steps);
+  template <class Format>
+  void add_weighted_as(const double* weights, double* totals) const;
   template <class Real>
   void measure(Target<Real> patch, Range lanes, Index block, Index depth);
   template <class Format>

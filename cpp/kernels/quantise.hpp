@@ -73,4 +73,9 @@ constexpr float quantised_peak(bool folded) { return folded ? 16380 : 32760; }
   return unit;
 }
 
+// The two terms of a packed step, in units.
+LAYERSIM_INLINE std::array<Vec<float>, 2> terms_of(Vec<std::int32_t> words) {
+  return {convert<float>(Vec<std::int32_t>(Vec<std::uint32_t>(words) << 16U) >> 16), convert<float>(words >> 16)};
+}
+
 }  // namespace layersim

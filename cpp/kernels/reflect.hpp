@@ -25,12 +25,13 @@ class Mirror {
   }
 
   // x − 2u⟨u, x⟩ / ‖u‖², for each lane x of the run.
+  template <int Lanes = width<float>>
   void reflect(float* run) const {
-    constexpr Index n = width<float>;
     const float* const normal = normal_;
-    const Vec<float> pull = gain_ * sum_of(steps_, [&](Index k) { return normal[k] * load<float>(run + k * n); });
+    const auto term = [run](Index k) { return load<float, Lanes>(run + k * Lanes); };
+    const Vec<float, Lanes> pull = gain_ * sum_of(steps_, [&](Index k) { return normal[k] * term(k); });
 #pragma GCC unroll 4
-    for (Index k = 0, steps = steps_; k < steps; ++k) store(run + k * n, load<float>(run + k * n) - normal[k] * pull);
+    for (Index k = 0, steps = steps_; k < steps; ++k) store(run + k * Lanes, term(k) - normal[k] * pull);
   }
 
  private:

@@ -4,7 +4,6 @@ namespace layersim {
 namespace {
 
 constexpr Index most_held = 32;
-constexpr Index too_few_to_judge = 8;
 constexpr double outlying = 1e4;     // times the median squared distance from the centre
 constexpr double least_left = 1e-3;  // of a norm after debiasing; with more left, no row is far enough out to matter
 
@@ -145,9 +144,7 @@ Totals with_rows_held(Layers layers, const Blocks& blocks, Team team) {
   bool cancels = false;
   for (Index i = 0; i < std::ssize(layers); ++i) {
     const Index own = blocks.place(i, i);
-    const double left =
-        u_centred(sums.norms[own], sums.blocks[own].row_squares_product, square(sums.layers[i].trace()), n);
-    cancels = cancels || left < least_left * sums.norms[own];
+    cancels = cancels || own_u_centred(sums, i, own) < least_left * sums.norms[own];
   }
   const std::vector<Index> outliers = cancels ? outlying_rows(layers, team) : std::vector<Index>();
   if (outliers.empty()) return {Moments::of(std::move(sums), blocks)};

@@ -14,6 +14,15 @@ inline double u_centred(double norm, double quartic, double traces, Index n) {
   return Centring(n, true).product(norm - quartic, quartic, traces);
 }
 
+// Of a layer with itself, whose block is at this place.
+inline double own_u_centred(const BlockSums& sums, Index layer, Index place) {
+  const LayerSums& own = sums.layers[layer];
+  return u_centred(sums.norms[place], sums.blocks[place].row_squares_product, square(own.trace()), own.source.rows());
+}
+
+// So few rows are all held.
+inline constexpr Index too_few_to_judge = 8;
+
 // Of layers in memory.
 Totals with_rows_held(Layers layers, const Blocks& blocks, Team team);
 

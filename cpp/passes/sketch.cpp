@@ -119,7 +119,33 @@ SketchedRows sketched_rows(const Layer& layer, const Sketch& sketch, Team team) 
 
 }  // namespace
 
-Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t seed, Team team) {
+void DominantPatterns::add(const Layer& layer, std::uint64_t seed, Team team) {
+  constexpr Index most_rows = 8192, combinations = 16;
+  if (patterns_.empty())
+    patterns_ = Matrix::of(std::min(layer.rows, most_rows), combinations, [](Index, Index) { return 0.; });
+  if (layer.rows < patterns_.rows) return;
+  const Source rows = framed_here(layer.slice({0, patterns_.rows}), Geometry::euclidean, team).source;
+  const auto times_kernel = [&](const Matrix& columns) {
+    return product(rows, {transposed(view_of(product(rows, {view_of(columns)}, Lanes::features, team)))},
+                   Lanes::samples, team);
+  };
+  const Matrix once = times_kernel(
+      Matrix::of(patterns_.rows, combinations, [&](Index a, Index j) { return normal(seed + a * combinations + j); }));
+  // That has the kernel's norm, so a pattern weighs as its share of the squared norm.
+  const double norm = squared_norm(view_of(once), team);
+  const Matrix twice = times_kernel(once);
+  for (Index a = 0; a < patterns_.rows && norm > 0; ++a) {
+    for (Index j = 0; j < combinations; ++j) patterns_(a, j) += twice(a, j) / norm;
+  }
+}
+
+Matrix DominantPatterns::covariances(const Layer& layer, Team team) const {
+  if (patterns_.empty() || layer.rows < patterns_.rows) return {};
+  const Layer rows = framed_here(layer.slice({0, patterns_.rows}), Geometry::euclidean, team);
+  return product(rows.source, {view_of(patterns_)}, Lanes::features, team);
+}
+
+Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t seed, Team team, const Matrix& given) {
   const Index p = pilot.columns;
   const ColumnStats stats = column_stats(framed_here(pilot, Geometry::euclidean, team), team);
   // The units give a typical row a length near 1, so that its squared length is of the same size.
@@ -137,7 +163,13 @@ Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t
   const Index random = std::max(width / 3, std::min(width / 2, enough_random));
   sketch.leading = std::clamp<Index>(pilot.rows / 2, 1, width - Sketch::length_columns - random);
   sketch.random = width - Sketch::length_columns - sketch.leading;
-  const Matrix leading = leading_directions(about_centre(pilot, sketch), sketch.leading, steps, branch(seed, 0), team);
+  constexpr Index given_share = 8;
+  const Index own = sketch.leading - std::min(given.columns, sketch.leading / given_share);
+  Matrix leading = leading_directions(about_centre(pilot, sketch), own, steps, branch(seed, 0), team);
+  if (own < sketch.leading) {
+    const auto either = [&](Index i, Index j) { return j < own ? leading(i, j) : given(i, j - own); };
+    leading = basis_of(Matrix::of(p, sketch.leading, either), branch(seed, 2), team);
+  }
   const std::uint64_t start = branch(seed, 1);
   const auto entry = [&](Index i, Index j) {
     return j < sketch.leading ? leading(i, j) : normal(start + i * width + j);

@@ -34,8 +34,24 @@ inline constexpr Index sketched_part_rows = 1024;
 // Whether a sketch of this width is worth making, in place of keeping the layer whole.
 constexpr bool compresses(Index width, Index features) { return 2 * width <= features; }
 
-// Its leading directions are those of these rows, which are in memory, after so many steps of subspace iteration.
-Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t seed, Team team);
+// Patterns over the first rows that dominate some layers, in random combinations.
+//
+// Where a partner is little more than one pattern, a layer's product with it is the length of one vector, which random
+// directions measure poorly. So the layer keeps its covariances with such patterns among its leading directions.
+class DominantPatterns {
+ public:
+  // Both take layers in memory.
+  void add(const Layer& layer, std::uint64_t seed, Team team);
+  [[nodiscard]] Matrix covariances(const Layer& layer, Team team) const;
+
+ private:
+  Matrix patterns_;  // rows × combinations
+};
+
+// Its leading directions are those of these rows, which are in memory, after so many steps of subspace iteration. As
+// many of the `given` ones as it can spare room for are among them.
+Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t seed, Team team,
+                     const Matrix& given = {});
 
 // The coordinates of rows in memory, in a sketch that compresses them: in float32, unless they are beyond its range.
 Layer projected(const Layer& layer, const Sketch& sketch, Team team);

@@ -33,6 +33,23 @@ Totals for_biased_cka(Layers layers, const Blocks& blocks, const Totals& earlier
   });
 }
 
+// In a narrower arithmetic, if that keeps within the rounding that is allowed. It suits rows without far outliers.
+Totals debiasable(Layers layers, const RowPass& pass, Index seen, Call call) {
+  const Index n = layers[0].rows;
+  const bool in_double = needs_double(layers, call) || pass.rounding < narrow_promise || n <= too_few_to_judge;
+  const double sensitivity = unnormalised_sensitivity * narrow_promise / std::max(pass.rounding, narrow_promise);
+  return climb(linear_rung(in_double, n, std::ranges::min(widths_of(layers)), sensitivity), [&](Arithmetic rung) {
+    if (rung == Arithmetic::float64) return with_rows_held(layers, pass.blocks, call.team);
+    BlockSums sums = sum_blocks(layers, pass.blocks, recipe_for(rung, false, seen), Wanted::cubics, call.team);
+    for (Index i = 0; i < std::ssize(layers); ++i) {
+      const Index own = pass.blocks.place(i, i);
+      insist(rung, survives_debiasing(rung, {sums.layers[i].unit, sums.norms[own]}, own_u_centred(sums, i, own),
+                                      unnormalised_sensitivity, pass.rounding));
+    }
+    return Totals{Moments::of(std::move(sums), pass.blocks)};
+  });
+}
+
 // Layers of one width share a pass. They are read as they are, and again with a scale if that was out of range.
 Totals inner_products_of(Layers layers, const Blocks& blocks, Call call) {
   Totals totals{.moments = {.blocks = blocks},
@@ -88,10 +105,10 @@ void absorb_inner_products(Totals& ours, const Totals& theirs) {
   ours.inner_exponents = common;
 }
 
-Totals of_part(const RowPass& pass, Layers layers, Call call) {
+Totals of_part(const RowPass& pass, Layers layers, Index seen, Call call) {
   switch (pass.kind) {
     case Kind::debiasable:
-      return with_rows_held(layers, pass.blocks, call.team);
+      return debiasable(layers, pass, seen, call);
     case Kind::inner_products:
       return inner_products_of(layers, pass.blocks, call);
     case Kind::column_stats:
@@ -141,8 +158,8 @@ Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call 
   Totals totals;
   const auto add = [&](Layers part) {
     const Totals& before = earlier != nullptr ? *std::exchange(earlier, nullptr) : totals;
-    Totals sum =
-        pass.kind == Kind::biased_cka ? for_biased_cka(part, pass.blocks, before, call) : of_part(pass, part, call);
+    Totals sum = pass.kind == Kind::biased_cka ? for_biased_cka(part, pass.blocks, before, call)
+                                               : of_part(pass, part, before.rows(), call);
     if (pass.kind != Kind::biased_cka) sum.absorb(before, call.team);
     totals = std::move(sum);
   };

@@ -20,6 +20,7 @@ struct RowPass {
   Blocks blocks;
   Geometry geometry = Geometry::euclidean;
   std::vector<Sketch> sketches;
+  double rounding = 0;  // how far the arithmetic of a debiasable pass may move a score, if it need not be exact
 };
 
 // Each kind of pass fills only its own fields.

@@ -54,8 +54,9 @@ bool survives_debiasing(Arithmetic rung, Quantised layer, double left, double se
   if (layer.squared_norm == 0) return true;
   const double cancellation = left > 0 ? std::max(1., layer.squared_norm / left) : HUGE_VAL;
   if (rung == Arithmetic::float64) return cancellation * moment_rounding <= tolerance;
-  return cancellation <= most_narrow_cancellation &&
-         quiet(layer, sensitivity * std::sqrt(cancellation) * (1 + 3 * std::sqrt(cancellation - 1)));
+  const double slack = tolerance / narrow_promise;
+  return cancellation <= most_narrow_cancellation * slack &&
+         quiet(layer, sensitivity / slack * std::sqrt(cancellation) * (1 + 3 * std::sqrt(cancellation - 1)));
 }
 
 bool entries_survive_debiasing(std::span<const double> row_squares, Index width, double squared_norm) {

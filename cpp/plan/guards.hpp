@@ -4,8 +4,11 @@
 #include <span>
 
 #include "engine/recipe.hpp"
+#include "solve/tolerances.hpp"
 
 namespace layersim {
+
+inline constexpr double narrow_promise = tolerances(false).score;
 
 // Normalising cancels part of the rounding error in a CKA, and none in an HSIC.
 inline constexpr double unnormalised_sensitivity = 3.2;

@@ -20,6 +20,12 @@ struct Tolerance {
 // if it does not, and in all.
 inline constexpr double most_to_try = 0.06, most_to_spend = 0.6;
 
+// The tolerances that a heat map needs, which are suggested where none was asked for.
+inline constexpr double usual_tolerance = 1e-3, usual_overlap_tolerance = 5e-3;
+
+// The most that rounding may move a score of a stream that has a tolerance, and keeps its layers whole.
+inline constexpr double most_stream_rounding = 2e-4;
+
 // An event that is expected this many times goes unseen in 1% of samples.
 inline constexpr double unseen_count = 4.6;
 

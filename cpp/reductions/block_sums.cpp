@@ -162,7 +162,8 @@ BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, R
   const auto wide = [&](const Source& source) {
     return least_ratio * std::ssize(sources) * source.columns() > source.rows();
   };
-  const bool exact = wanted == Wanted::cubics && std::ranges::any_of(sources, wide);
+  const bool exact =
+      wanted == Wanted::cubics && recipe.arithmetic == Arithmetic::float64 && std::ranges::any_of(sources, wide);
   for (Index i = 0; i < std::ssize(sources); ++i) {
     rough.push_back(!sources[i].frame && !exact);
     if (!sources[i].frame) reframe(sources, i, rough[i] ? roughly_centred : finely_centred, team);

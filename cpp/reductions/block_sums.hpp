@@ -28,7 +28,7 @@ struct BlockSums {
 enum class Wanted : std::uint8_t {
   norms,  // the totals are left unfinished, and only their norms have meaning
   blocks,
-  cubics,  // the blocks and their cubics, which take float64
+  cubics,  // the blocks and their cubics, which take a recipe that does not mix
 };
 
 // One pass over the data. A source without a frame gets a rough one, and a second pass if that proves unsuitable.

@@ -44,11 +44,18 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
 // The widths of the sketched rows that usually meet the tolerance.
 std::vector<Index> usual_sketch_widths(std::span<const Index> features, double allowed);
 double sketch_cycles(Index n, std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks);
-// For a stream. first_rows(i) gives those of a layer in memory, and only one layer's are held at a time.
+
+// What a stream expects before its first row.
+struct StreamPlan {
+  std::vector<Index> widths;  // of its sketched rows, usually
+  Index first_rows;           // to fit the sketches to
+};
+// Both give nothing if exact totals would be as quick, and take at most so many bytes.
+std::optional<StreamPlan> stream_plan(std::span<const Index> features, const Blocks& blocks, double allowed,
+                                      double most_exact_bytes);
+// first_rows(i) gives those of a layer in memory, and only one layer's are held at a time.
 std::vector<Sketch> stream_sketches(const std::function<Layer(Index)>& first_rows, std::span<const Index> features,
-                                    const Blocks& blocks, Call call);
-// How many of its first rows are worth fitting them to.
-Index stream_pilot_rows(Index widest);
+                                    const Blocks& blocks, double most_exact_bytes, Call call);
 
 // sampled_kernels.cpp
 

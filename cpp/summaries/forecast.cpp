@@ -11,9 +11,6 @@ namespace {
 
 using Kind = AlignmentQuery::Kind;
 
-// The tolerances that a heat map needs, which are suggested where none was asked for.
-constexpr double usual_tolerance = 1e-3, usual_overlap_tolerance = 5e-3;
-
 double features_of(const Shape& shape) { return as_real(std::reduce(shape.widths.begin(), shape.widths.end())); }
 
 Work linear_work(const Shape& shape, Arithmetic rung) {

@@ -1,4 +1,5 @@
 // Whether to sketch layers for their linear kernels, and how wide each sketch must be.
+#include "passes/held_rows.hpp"
 #include "plan/random.hpp"
 #include "plan/routes.hpp"
 #include "summaries/estimates.hpp"
@@ -26,22 +27,36 @@ Index widened(Index width, double excess, Index features) {
   return excess <= 1 ? width : width_for(as_real(width) * std::pow(excess, growth_power) + 1, features);
 }
 
-double fitting_cycles(Index n, std::span<const Index> features, std::span<const Index> widths) {
+double direction_entries(Index features, Index width) {
+  return compresses(width, features) ? as_real(features, width) : 0;
+}
+
+// Subspace iteration multiplies the rows once, and twice more for each step.
+constexpr double row_products(Index rows, Index steps) { return as_real(rows, 1 + 2 * steps); }
+
+// Of sketches that are fitted to so many rows, with so many products of those.
+double fitting_cycles(double row_products, std::span<const Index> features, std::span<const Index> widths) {
   constexpr double cycles_a_random_number = 40, set_up = 1e6;
+  constexpr double leading_share = 0.5, orthonormalising_products = 6;
   double cycles = 0;
   for (std::size_t i = 0; i < features.size(); ++i) {
-    const double entries = compresses(widths[i], features[i]) ? as_real(features[i], widths[i]) : 0;
-    const double terms = 1.5 * as_real(std::min(n, pilot_rows)) + 6 * as_real(widths[i]);
+    const double entries = direction_entries(features[i], widths[i]);
+    const double terms = leading_share * row_products + orthonormalising_products * as_real(widths[i]);
     cycles += set_up + entries * (terms * cycles_per_term(Arithmetic::float32) + cycles_a_random_number);
   }
   return cycles;
 }
 
+// That one row takes, to be projected and then added to the totals.
+double sketch_terms(std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks) {
+  return std::inner_product(features.begin(), features.end(), widths.begin(), blocks.terms(widths), std::plus(),
+                            direction_entries);
+}
+
 // The old totals and the new, the directions, those of one layer while they are fitted, and a part's sketched rows.
 double sketch_bytes(std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks) {
-  const Values entries = each_below(std::ssize(features), [&](Index i) {
-    return compresses(widths[i], features[i]) ? as_real(features[i], widths[i]) : 0;
-  });
+  const Values entries =
+      each_below(std::ssize(features), [&](Index i) { return direction_entries(features[i], widths[i]); });
   const double rows = as_real(sketched_part_rows, std::reduce(widths.begin(), widths.end()));
   return double_bytes * (2 * blocks.entries(widths) + total(entries) / 2 + 3 * std::ranges::max(entries) + 2 * rows);
 }
@@ -118,6 +133,35 @@ class SketchPlan {
   Index fittings_ = 0;
 };
 
+// A stream has no second try, so it fits with more care.
+constexpr Index stream_steps = 3;
+
+// A stream's first rows are less varied than scattered ones, and the directions that they miss fall as their inverse.
+Index stream_pilot_rows(Index features) { return std::clamp(features + features / 2, pilot_rows, 4 * pilot_rows); }
+
+// An exact stream works in int16, whose terms take as little as this share of a sketch's time. Going by it, and not by
+// this CPU, makes streams on all machines choose alike.
+constexpr double least_int16_cost = 0.4;
+
+bool stream_gains(std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks,
+                  double most_exact_bytes) {
+  if (std::ranges::equal(widths, features, std::greater())) return false;
+  return double_bytes * blocks.entries(features) > most_exact_bytes ||
+         sketch_terms(features, widths, blocks) < most_to_spend * least_int16_cost * blocks.terms(features);
+}
+
+// The least error that a sketch of this width can be expected to give, from a few rows. It misses nearly all of a layer
+// whose variance is spread evenly over far more directions than it has.
+double least_error(const Layer& rows, Index width, Call call) {
+  const Layer few = rows.take(RandomOrder(rows.rows, call.tolerance.seed).first(std::min(rows.rows, tile_side)));
+  const Alignments own = rough_linear_alignment(few, call);
+  const double trace = own.kernels[0].trace;
+  const double norm =
+      few.rows > padding ? u_centred(own.products[0], own.kernels[0].quartic, square(trace), few.rows) : 0;
+  const double share = 1 - as_real(width) / effective_dimension(trace, norm);
+  return error_times_width * std::sqrt(std::max(share, 0.)) / as_real(width);
+}
+
 }  // namespace
 
 std::vector<Index> usual_sketch_widths(std::span<const Index> features, double allowed) {
@@ -129,13 +173,10 @@ std::vector<Index> usual_sketch_widths(std::span<const Index> features, double a
 
 double sketch_cycles(Index n, std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks) {
   constexpr double cycles_a_feature = 1, cycles_a_coordinate = 4;  // to read them, and to write and read them again
-  double terms = blocks.terms(widths);
-  double copying = 0;
-  for (std::size_t i = 0; i < features.size(); ++i) {
-    terms += compresses(widths[i], features[i]) ? as_real(features[i], widths[i]) : 0;
-    copying += cycles_a_feature * as_real(features[i]) + cycles_a_coordinate * as_real(widths[i]);
-  }
-  return fitting_cycles(n, features, widths) + as_real(n) * (terms * cycles_per_term(Arithmetic::float32) + copying);
+  const auto sum = [](std::span<const Index> counts) { return as_real(std::reduce(counts.begin(), counts.end())); };
+  const double a_row = sketch_terms(features, widths, blocks) * cycles_per_term(Arithmetic::float32) +
+                       cycles_a_feature * sum(features) + cycles_a_coordinate * sum(widths);
+  return fitting_cycles(row_products(std::min(n, pilot_rows), 1), features, widths) + as_real(n) * a_row;
 }
 
 std::optional<Alignments> sketched_alignments(const Comparison& comparison, const AlignmentQuery& query, Call call) {
@@ -151,7 +192,9 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
            spent + sketch_cycles(n, plan.features, plan.widths, blocks) < most_to_spend * exact &&
            call.budget.fits_if_it_must(sketch_bytes(plan.features, plan.widths, blocks));
   };
-  if (fitting_cycles(n, plan.features, plan.widths) > most_to_try * exact || !pays()) return {};
+  if (fitting_cycles(row_products(std::min(n, pilot_rows), 1), plan.features, plan.widths) > most_to_try * exact ||
+      !pays())
+    return {};
 
   for (plan.try_on_pilots(); pays();) {
     const RowPass pass{.kind = RowPass::Kind::sketched, .blocks = blocks, .sketches = plan.sketches()};
@@ -174,43 +217,76 @@ std::optional<Alignments> sketched_alignments(const Comparison& comparison, cons
   return {};
 }
 
-Index stream_pilot_rows(Index widest) {
-  // A stream's first rows are less varied than scattered ones, and the directions that they miss fall as their inverse.
-  constexpr Index most = 4 * pilot_rows;
-  return std::clamp(widest + widest / 2, pilot_rows, most);
+std::optional<StreamPlan> stream_plan(std::span<const Index> features, const Blocks& blocks, double allowed,
+                                      double most_exact_bytes) {
+  std::vector<Index> widths = usual_sketch_widths(features, allowed);
+  if (!stream_gains(features, widths, blocks, most_exact_bytes)) return {};
+  // It waits for enough rows to repay the trial and the fitting, so that it is not the slower if it ends just then.
+  const Index pilot = stream_pilot_rows(std::ranges::max(features));
+  const double fitting = fitting_cycles(row_products(pilot, 1), features, widths) +
+                         fitting_cycles(row_products(pilot, stream_steps), features, widths);
+  const double exact = least_int16_cost * blocks.terms(features);
+  const double saved = std::max(exact - sketch_terms(features, widths, blocks), (1 - most_to_spend) * exact);
+  const Index repaying = std::llround(fitting / cycles_per_term(Arithmetic::float32) / saved);
+  return StreamPlan{std::move(widths), std::clamp(repaying, pilot, 8 * pilot_rows)};
 }
 
 std::vector<Sketch> stream_sketches(const std::function<Layer(Index)>& first_rows, std::span<const Index> features,
-                                    const Blocks& blocks, Call call) {
-  // It has no second try, so it fits with more care, and leaves room for later rows to differ.
-  constexpr Index steps = 3;
-  constexpr double margin = 1.5;
+                                    const Blocks& blocks, double most_exact_bytes, Call call) {
+  constexpr double margin = 1.5;          // for later rows to differ
   constexpr double modest_bytes = 3.1e9;  // which any workstation can spare for meeting the tolerance
+  constexpr double narrowing = 0.99;
   const auto pilot = [&](const Layer& rows) { return pilot_of(rows, stream_pilot_rows(rows.columns), call); };
   const std::vector<Index> usual = usual_sketch_widths(features, call.tolerance.allowed);
-  std::vector<Index> widths = each_below(std::ssize(usual), [&](Index i) {
-    if (!compresses(usual[i], features[i])) return usual[i];
-    const Layer rows = first_rows(i);
+  Values wanted(usual.begin(), usual.end());
+  const auto want = [&](auto error_of) {
+    for (Index i = 0; i < std::ssize(usual); ++i) {
+      if (!compresses(usual[i], features[i])) continue;
+      const double excess = margin * error_of(first_rows(i), i) / call.tolerance.allowed;
+      wanted[i] = as_real(usual[i]) * std::pow(std::max(excess, 1.), growth_power);
+    }
+  };
+  const auto widths_at = [&](double scale) {
+    return each_below(std::ssize(usual), [&](Index i) {
+      return compresses(usual[i], features[i]) ? width_for(scale * wanted[i], features[i]) : usual[i];
+    });
+  };
+
+  if (double_bytes * blocks.entries(features) <= most_exact_bytes) {
+    want([&](const Layer& rows, Index i) { return least_error(rows, usual[i], call); });
+    if (!stream_gains(features, widths_at(1), blocks, most_exact_bytes)) return {};
+  }
+  DominantPatterns patterns;
+  want([&](const Layer& rows, Index i) {
     // The sketch must suit the rows to come, so it is tried on the last ones that there are.
     std::vector<Index> chosen = pilot(rows);
     std::ranges::sort(chosen);
-    const double error = tried_sketch(rows, chosen, usual[i], branch(call.tolerance.seed, -1 - i), call.team).second;
-    return widened(usual[i], margin * error / call.tolerance.allowed, features[i]);
+    patterns.add(rows, branch(call.tolerance.seed, std::ssize(usual) + i), call.team);
+    return tried_sketch(rows, chosen, usual[i], branch(call.tolerance.seed, -1 - i), call.team).second;
   });
+  // A trial sees a layer without its partners, and flatters one that has a few dominant directions.
+  constexpr double least_share_of_mean = 0.95;
+  const double widening =
+      std::inner_product(wanted.begin(), wanted.end(), usual.begin(), 0., std::plus(), std::divides()) /
+      as_real(usual.size());
+  for (std::size_t i = 0; i < usual.size(); ++i)
+    wanted[i] = std::max(wanted[i], least_share_of_mean * widening * as_real(usual[i]));
+  std::vector<Index> widths = widths_at(1);
+  if (!stream_gains(features, widths, blocks, most_exact_bytes) &&
+      double_bytes * blocks.entries(features) <= most_exact_bytes)
+    return {};
 
-  // The widest are narrowed until they fit. The error will tell what that cost.
+  // All are narrowed alike until they fit, which keeps the worst error least. That error will tell what it cost.
   const auto fit = [&] {
     const double bytes = sketch_bytes(features, widths, blocks);
+    if (bytes <= sketch_bytes(features, usual, blocks)) return true;
     return bytes <= modest_bytes ? call.budget.fits_if_it_must(bytes) : call.budget.fits(bytes);
   };
-  for (Index most = padded(std::ranges::max(widths)); widths != usual && !fit(); most -= padding) {
-    for (std::size_t i = 0; i < usual.size(); ++i) {
-      if (widths[i] > most) widths[i] = std::max(usual[i], std::min(most, features[i] / 2 / padding * padding));
-    }
-  }
+  for (double scale = narrowing; !fit(); scale *= narrowing) widths = widths_at(scale);
   return each_below(std::ssize(widths), [&](Index i) {
     const Layer rows = first_rows(i);
-    return fitted_sketch(rows.take(pilot(rows)), widths[i], steps, branch(call.tolerance.seed, i), call.team);
+    return fitted_sketch(rows.take(pilot(rows)), widths[i], stream_steps, branch(call.tolerance.seed, i), call.team,
+                         patterns.covariances(rows, call.team));
   });
 }
 

@@ -50,7 +50,7 @@ def test_errors_are_calibrated_where_the_diagonal_is_most_of_the_kernel(rng):
 
 
 def test_unlike_first_rows_show_in_the_error():
-    late = np.arange(len(X))[:, None] >= 2600
+    late = np.arange(len(X))[:, None] >= 4600
     a, b = ({"0": np.where(late, 20 * np.roll(x, 1, axis=1), x)} for x in (X, Y))
     with pytest.warns(ls.InterpretationWarning, match="over the tolerance of 0.01"):
         grid = streamed(a, b).compare()
@@ -103,6 +103,36 @@ def test_streams_of_few_rows_or_narrow_layers_add_up_freely():
     assert both.compare(debiased=True)[0, 0] == pytest.approx(ls.cka(a["x"], b["z"], debiased=True), abs=5e-6)
 
 
+def assert_only_rounded(stream, x, y):
+    for debiased in (False, True):
+        for grid in stream.compare(["cka", "hsic"], debiased=debiased).values():
+            assert true_errors(grid, [x], [y]) <= grid.error / 5 <= 4e-5
+
+
+@pytest.mark.parametrize("width", [5, 20, 70, 130])
+@pytest.mark.parametrize("rows", ["ordinary", "drifting", "with long rows", "with one far row", "tiny"])
+def test_layers_too_narrow_to_compress_are_only_rounded(width, rows):
+    x, y = X[:, :width].copy(), Y[:, :width] + 50
+    for layer in (x, y):
+        if rows == "drifting":
+            layer += np.linspace(0, 30, len(layer), dtype=np.float32)[:, None] * layer[0]
+        layer[4000::200] *= 30 if rows == "with long rows" else 1
+        layer[4321] *= 1e4 if rows == "with one far row" else 1
+        layer *= 1e-20 if rows == "tiny" else 1
+    with ls.config(memory="3MB"):
+        assert_only_rounded(streamed({"x": x}, {"y": y}, step=333, tolerance=1e-3), x, y)
+
+
+@pytest.mark.parametrize("step", [200, 6000])
+def test_a_stream_of_noise_does_without_sketches(rng, step):
+    x = rng.standard_normal((6000, 400), np.float32)
+    a, b = {"x": x}, {"y": x + rng.standard_normal(x.shape, np.float32)}
+    with ls.config(memory="100MB"):
+        first = streamed(a, b, slice(5000), step)
+        second = streamed(a, b, slice(5000, 5900), into=pickle.loads(pickle.dumps(first.spawn())))
+        assert_only_rounded(streamed(a, b, slice(5900, None)) + first + second, x, b["y"])
+
+
 def test_what_streams_must_share_is_said():
     first = streamed(A, B, slice(3000))
     with pytest.raises(ValueError, match=r"share the compression.*spawn\(\)"):
@@ -141,7 +171,7 @@ def test_a_bad_batch_changes_nothing(rows):
 @pytest.mark.filterwarnings("ignore:a stream cannot go back")
 @pytest.mark.parametrize("factor", [0, 1e-25, 1e25])
 def test_first_rows_of_another_scale(factor):
-    scales = np.where(np.arange(len(X)) < 2600, factor, 1).astype(np.float32)[:, None]
+    scales = np.where(np.arange(len(X)) < 4600, factor, 1).astype(np.float32)[:, None]
     a, b = {"x": X * scales}, {"y": Y * scales}
     grid = streamed(a, b).compare(debiased=True)
     assert true_errors(grid, a, b) <= grid.error < 0.3

@@ -97,3 +97,13 @@ def test_saving_overwrites_nothing_and_leaves_nothing_half_done(tmp_path):
     with pytest.raises(FileExistsError, match="empty folder"):
         capture(mlp(), X, save=tmp_path)
     assert (tmp_path / "fc1.npy").read_text() == "earlier work"
+
+
+def test_a_spilled_layer_may_widen_its_type_between_batches(tmp_path):
+    model, x, seen = nn.Sequential(nn.Identity(), nn.ReLU()), noise(90, 20_000), set()
+    batches = [x[:30].bfloat16(), x[30:60], x[60:].double()]
+    with ls.config(memory="4MB"):
+        grid = compare_models(model, None, watching(batches, tmp_path, seen), layers=["0", "1"], spill_dir=tmp_path)
+    assert seen
+    rows = np.concatenate([batch.double().numpy() for batch in batches])
+    assert grid[0, 1] == pytest.approx(ls.reference.cka(rows, np.maximum(rows, 0), debiased=True), abs=1e-10)

@@ -7,7 +7,7 @@ from estimates import decaying, true_errors
 from torch import nn
 
 import layersim as ls
-from layersim import _cost
+from layersim import _cost, _progress
 from layersim.torch import _exact, capture, compare_models
 
 INPUT = torch.from_numpy(decaying(6000, 30, 1, dtype=np.float32)[0] / 5)
@@ -54,3 +54,14 @@ def test_a_large_spill_is_announced_once(as_batches, monkeypatch, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert "of temporary space" in line
     assert "with tolerance=0.001 they need no disk" in line
+
+
+@pytest.mark.parametrize("as_batches", [list, iter])
+def test_one_bar_covers_the_batches_and_their_scores(as_batches, monkeypatch):
+    bars, new_bar = [], _progress._new_bar
+    monkeypatch.setattr(_progress, "_new_bar", lambda *a, **options: bars.append(new_bar(*a, **options)) or bars[-1])
+    with ls.config(progress=True):
+        compare_models(network(0), network(1), as_batches(INPUT.split(200)), layers=["1"], kernel="rbf")
+    (bar,) = bars
+    assert bar.desc.startswith("scores")
+    assert 0.6 < bar.n <= bar.total == 1

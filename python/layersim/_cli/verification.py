@@ -28,7 +28,8 @@ def verify_grids(grids: Mapping[str, Grid], layout: Layout, layers: Sequence[Lay
             result = check(grid[i, j], pair[0], pair[1], grid.measure, grid.error[i, j], **grid.options, **gradients)
             # A few cells in a thousand exceed an estimate's error, but none does so by far.
             beyond += not result.ok
-            if not result.ok and not (grid.error[i, j] and result.error <= _FAR * result.tolerance):
+            is_estimate = grid.error[i, j] > MEASURES[grid.measure].promise(in_double=False)
+            if not result.ok and not (is_estimate and result.error <= _FAR * result.tolerance):
                 raise ValueError(
                     f"verification failed: {key} of {row!r} and {column!r} is {result.value!r} but the reference gives "
                     f"{result.reference!r}, an error above the {result.tolerance:.0e} promised"

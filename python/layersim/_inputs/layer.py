@@ -147,9 +147,9 @@ class Layer:
         block.first_row, block.rounded_as = self.first_row + start, self.rounded_as
         return block
 
-    def values(self, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    def values(self, dtype: DTypeLike = np.float64, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """A copy as a matrix of floats."""
-        out = np.empty((self.n, self.width), dtype)
+        out = np.empty((self.n, self.width), dtype) if out is None else out
         if self.n:
             core.copy_into(self.resident(), out, threads())
         return out

@@ -23,6 +23,8 @@ outlier_ratio: float
 high_chance: float
 moment_resolution: float
 long_work: float
+usual_tolerance: float
+most_stream_rounding: float
 sketched_part_rows: int
 sketch_length_columns: int
 
@@ -184,14 +186,16 @@ def deciding_outliers(
 
 # Sketches
 
-def usual_sketch_widths(features: Sequence[int], tolerance: float, /) -> list[int]: ...
-def stream_pilot_rows(widest: int, /) -> int: ...
+def stream_plan(
+    features: Sequence[int], blocks: Sequence[_Pair], tolerance: float, most_exact_bytes: float, /
+) -> tuple[list[int], int] | None: ...
 def stream_sketches(
     first_rows: Callable[[int], Any],
     features: Sequence[int],
     blocks: Sequence[_Pair],
     tolerance: float,
     seed: int,
+    most_exact_bytes: float,
     settings: _Settings,
     /,
 ) -> list[tuple[Any, ...]]: ...

@@ -44,6 +44,7 @@ class RowPass(NamedTuple):
     geometry: str = "euclidean"
     transforms: Sequence[Any] = ()  # for each layer
     sketches: Sequence[Sketch] = ()
+    rounding: float = 0
 
 
 class Totals(NamedTuple):

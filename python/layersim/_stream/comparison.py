@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from layersim._comparison import Comparison
+from layersim._config import settings
 from layersim._errors import warn
 from layersim._grid_formats import rounded_up
 from layersim._inputs import Layer
@@ -52,9 +53,10 @@ class StreamComparison(Comparison):
 
     def _opened(self, pairs: Sequence[Pair], scorers: Sequence[Scorer]) -> core.Comparison:
         state, self._gradients = self._state, []
-        return core.Comparison.of_totals(
-            state.totals, state.noise, state.sketches, pairs, [each.query for each in scorers], not state.narrow
-        )
+        queries = [each.query for each in scorers]
+        if state.awaits_sketches and state.totals:
+            return core.Comparison.of_layers(state.totals.held, (), pairs, queries, None, settings())
+        return core.Comparison.of_totals(state.totals, state.noise, state.sketches, pairs, queries, not state.narrow)
 
     def summaries(self, scorer: Scorer) -> list[core.Summary]:
         if scorer.options.get("rtol", 1) < core.moment_resolution:
@@ -65,6 +67,8 @@ class StreamComparison(Comparison):
 
     def enter(self, scorer: Scorer, summary: core.Summary, scores: Scores) -> None:
         super().enter(scorer, summary, scores)
+        if not self._state.schema.is_sketched and (rounding := self._state.schema.kind.rounding):
+            scores.errors = {pair: max(error, rounding) for pair, error in scores.errors.items()}
         if scorer.tolerance and (reached := max(scores.errors.values(), default=0)) > scorer.tolerance.tolerance:
             warn(_BEYOND_TOLERANCE.format(scorer.measure.name, rounded_up(reached), scorer.tolerance.tolerance))
         if scorer.weighs_by_length and (known := self._state.outliers):

@@ -9,19 +9,31 @@ from numpy.typing import NDArray
 from layersim._config import settings, threads
 from layersim._inputs import Layer
 from layersim._measures.options import Tolerance
+from layersim._memory import planned_limit
 from layersim._native import core
 from layersim._passes.totals import Sketch
 from layersim._stream.first_rows import FirstRows
 from layersim._types import Pair
 
-USUAL_TOLERANCE = 1e-3  # for a heat map
 ENOUGH_ROWS = core.sketched_part_rows  # to sum
+COPIES = 2.5  # an update holds the old totals and the new ones, beside the pending rows
+_MOST_EXACT_BYTES = 10**9
 
 
-def sketch_widths(widths: Sequence[int], tolerance: float) -> list[int] | None:
-    """Those that a stream of these layers usually has, unless no layer is wide enough to be compressed."""
-    sketched = core.usual_sketch_widths(widths, tolerance)
-    return sketched if any(map(int.__lt__, sketched, widths, strict=True)) else None
+class Plan(NamedTuple):
+    widths: list[int]  # of the sketched rows, usually
+    first_rows: int  # to wait for
+
+
+def most_exact_bytes() -> float:
+    """Larger totals are worth sketching even if that saves no time."""
+    return min(_MOST_EXACT_BYTES, planned_limit() / COPIES)
+
+
+def plan_for(widths: Sequence[int], blocks: Sequence[Pair], tolerance: float, most_exact: float = 0) -> Plan | None:
+    """None if sketches would save a stream of these layers neither time nor the memory beyond `most_exact`."""
+    fields = core.stream_plan(widths, blocks, tolerance, most_exact)
+    return fields and Plan(*fields)
 
 
 class Compressor(NamedTuple):
@@ -38,8 +50,8 @@ class Compressor(NamedTuple):
     def fitted(
         self, rows: Callable[[int], Any], widths: Sequence[int], blocks: Sequence[Pair], tolerance: Tolerance
     ) -> Compressor:
-        """With sketches that are fitted to what `rows` gives for each layer."""
-        fields = core.stream_sketches(rows, widths, blocks, *tolerance, settings())
+        """With sketches that are fitted to what `rows` gives for each layer, unless those show that none would pay."""
+        fields = core.stream_sketches(rows, widths, blocks, *tolerance, most_exact_bytes(), settings())
         return self._replace(sketches=tuple(Sketch(*each) for each in fields))
 
     def with_batch(self, layers: Iterable[Layer]) -> Compressor:

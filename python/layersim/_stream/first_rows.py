@@ -1,5 +1,6 @@
 """The first rows of a stream with a tolerance, which wait until there are enough to fit its sketches to."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 
 from layersim._inputs import Layer
 from layersim._memory import planned_limit
-from layersim._native import core
 
 # No totals exist yet, so the rows may take what those will.
 _MOST_BYTES, _SHARE_OF_LIMIT = 2.6e9, 0.6
@@ -16,64 +16,85 @@ _CENTRE_ROWS = 15
 _LARGEST = np.iinfo(np.int16).max
 
 
-class _Rounded(NamedTuple):
-    """Rows in int16, about a centre and each in a unit of its own. That moves a score by about a millionth."""
+class _Batch(NamedTuple):
+    """All its layers in one block, which goes back to the system when it is freed, as many small ones would not.
 
-    steps: NDArray[np.int16]
-    units: NDArray[Any]
-    centre: NDArray[Any]
+    If rounded, rows are in int16, about a centre and each in a unit of its own. A score moves by about a millionth.
+    """
+
+    values: NDArray[Any]
+    starts: list[int]  # of each layer's features among all, and their end
+    units: NDArray[Any] | None  # by layer, and then by row
+    centres: NDArray[Any] | None
 
     @classmethod
-    def of(cls, rows: NDArray[Any]) -> _Rounded:
-        """The rows are overwritten. Halving them keeps their differences finite."""
-        rows /= 2
-        some = np.sort(rows[:: -(-len(rows) // _CENTRE_ROWS)], axis=0)
-        centre = some[len(some) // 2].copy()  # a median, which no outlier drags
-        rows -= centre
-        units = np.maximum(np.maximum(rows.max(axis=1), -rows.min(axis=1)) / _LARGEST, np.finfo(rows.dtype).tiny)[
-            :, None
-        ]
-        rows /= units
-        return cls(np.rint(rows, out=rows).astype(np.int16), units, centre)
+    def of(cls, layers: Sequence[Layer], dtype: type, rounded: bool) -> _Batch:
+        n, starts = layers[0].n, [0, *itertools.accumulate(layer.width for layer in layers)]
+        scales = (np.empty((len(layers), n, 1), dtype), np.empty(starts[-1], dtype)) if rounded else (None, None)
+        batch = cls(np.empty(n * starts[-1], np.int16 if rounded else dtype), starts, *scales)
+        for i, layer in enumerate(layers):
+            values, *scale = batch._of_layer(i)
+            if rounded:
+                _round(layer.values(dtype), values, *scale)
+            else:
+                layer.values(out=values)
+        return batch
 
-    def restored(self) -> NDArray[Any]:
-        rows: NDArray[Any] = self.steps * self.units
-        rows += self.centre
+    @property
+    def n(self) -> int:
+        return len(self.values) // self.starts[-1]
+
+    def _of_layer(self, i: int) -> list[NDArray[Any]]:
+        start, stop = self.starts[i : i + 2]
+        values = self.values[self.n * start : self.n * stop].reshape(self.n, -1)
+        if self.units is None or self.centres is None:
+            return [values]
+        return [values, self.units[i], self.centres[start:stop]]
+
+    def rows(self, layer: int) -> NDArray[Any]:
+        values, *scale = self._of_layer(layer)
+        if not scale:
+            return values
+        rows: NDArray[Any] = values * scale[0]
+        rows += scale[1]
         rows *= 2
         return rows
+
+
+def _round(rows: NDArray[Any], steps: NDArray[np.int16], units: NDArray[Any], centre: NDArray[Any]) -> None:
+    """It overwrites all four. Halving the rows keeps their differences finite."""
+    rows /= 2
+    some = np.sort(rows[:: -(-len(rows) // _CENTRE_ROWS)], axis=0)
+    centre[:] = some[len(some) // 2]  # a median, which no outlier drags
+    rows -= centre
+    peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    units[:, 0] = np.maximum(peaks / _LARGEST, np.finfo(rows.dtype).tiny)
+    rows /= units
+    np.rint(rows, out=steps, casting="unsafe")
 
 
 class FirstRows(NamedTuple):
     """A sketch's error falls nearly as the inverse of their number, so they are rounded if memory is short."""
 
-    batches: tuple[tuple[Any, ...], ...] = ()  # of each layer
+    batches: tuple[_Batch, ...] = ()
     n: int = 0
 
-    @staticmethod
-    def _room(layers: Sequence[Layer], narrow: bool) -> tuple[int, bool]:
-        """How many rows to wait for, and whether they must be rounded."""
-        wanted = core.stream_pilot_rows(max(layer.width for layer in layers))
-        size = min(_MOST_BYTES, _SHARE_OF_LIMIT * planned_limit()) / sum(layer.width for layer in layers)
-        return min(wanted, int(size / 2)), wanted * (4 if narrow else 8) > size
-
-    def with_batch(self, layers: Sequence[Layer], narrow: bool) -> FirstRows | None:
-        """None if that would make enough."""
-        most, rounded = self._room(layers, narrow)
+    def with_batch(self, layers: Sequence[Layer], narrow: bool, wanted: int) -> FirstRows | None:
+        """None if that would make as many as are wanted, or as there is room for."""
+        room = min(_MOST_BYTES, _SHARE_OF_LIMIT * planned_limit()) / sum(layer.width for layer in layers)
+        most, rounded = min(wanted, int(room / 2)), wanted * (4 if narrow else 8) > room
         if self.n + layers[0].n >= most:
             return None
         for layer in layers:
             layer.require_finite()
-        copies = (layer.values(np.float32 if narrow else np.float64) for layer in layers)
-        return FirstRows((*self.batches, tuple(map(_Rounded.of, copies) if rounded else copies)), self.n + layers[0].n)
+        batch = _Batch.of(layers, np.float32 if narrow else np.float64, rounded)
+        return FirstRows((*self.batches, batch), self.n + batch.n)
 
-    def of(self, layer: int) -> NDArray[Any]:
-        return np.concatenate([_restored(batch[layer]) for batch in self.batches])
+    def of(self, layer: int, *more: NDArray[Any]) -> NDArray[Any]:
+        """A copy of its rows, followed by any others."""
+        return np.concatenate([*(batch.rows(layer) for batch in self.batches), *more])
 
     def split(self) -> tuple[Iterator[NDArray[Any]], FirstRows]:
         """The first batch's rows, a layer at a time, and the other batches."""
         first = self.batches[0]
-        return map(_restored, first), FirstRows(self.batches[1:], self.n - len(_restored(first[0])))
-
-
-def _restored(rows: _Rounded | NDArray[Any]) -> NDArray[Any]:
-    return rows.restored() if isinstance(rows, _Rounded) else rows
+        return map(first.rows, range(len(first.starts) - 1)), FirstRows(self.batches[1:], self.n - first.n)

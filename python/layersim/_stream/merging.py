@@ -27,14 +27,15 @@ def merged(ours: State, theirs: State) -> State:
 
     their_sketches = tuple(theirs.sketches[place] for place in places) if theirs.sketches else ()
     agree = not (ours.sketches and their_sketches) or all(map(_same, ours.sketches, their_sketches, strict=True))
-    if not agree or schema.is_sketched != theirs.schema.is_sketched:
+    choices = {each.schema.is_sketched for each in (ours, theirs) if not each.awaits_sketches}
+    if not agree or len(choices) > 1:
         raise ValueError(
             "streams with a tolerance must share the compression of their layers to be added, and each of these chose "
             "its own from its first rows: give one stream a fair sample of the rows, and make the others with its "
             "spawn()"
         )
     both = State(
-        schema,
+        schema.unsketched() if choices == {False} and schema.is_sketched else schema,
         tuple(map(Columns.joined, ours.columns, their_columns, strict=True)),
         narrow=ours.narrow and theirs.narrow,
         noise=added(ours.noise, [theirs.noise[place] for place in places] if theirs.noise else ()),

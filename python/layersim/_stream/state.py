@@ -14,11 +14,10 @@ from layersim._memory import reserve, workspace
 from layersim._native import core
 from layersim._passes.choice import ON_DISK, passes_for
 from layersim._passes.totals import RowPass, Sketch, Totals, block_bytes, of_part
-from layersim._stream.compressor import ENOUGH_ROWS, USUAL_TOLERANCE, Compressor, sketch_widths
+from layersim._stream.compressor import COPIES, ENOUGH_ROWS, Compressor, most_exact_bytes, plan_for
 from layersim._system import format_size
 from layersim._types import Floats
 
-_COPIES = 2.5  # an update holds the old totals and the new ones, beside the pending rows
 _INBOX_BYTES = 48 * 2**20
 _CACHED_BYTES = 8 * 2**20  # the rows of narrow layers are enough while they still fit the cache
 _MOST_WAITING_ROWS = 8 * ENOUGH_ROWS  # a larger batch is compressed a part at a time, as it is summed
@@ -30,6 +29,11 @@ class Kind(NamedTuple):
 
     only_cka: bool = False  # whether its totals need serve only biased CKA, which makes them quicker
     tolerance: Tolerance | None = None
+
+    @property
+    def rounding(self) -> float:
+        """How far the arithmetic of totals that are not sketched may move a score, beyond its promise."""
+        return min(self.tolerance.tolerance, core.most_stream_rounding) if self.tolerance else 0
 
     def __str__(self) -> str:
         if self.tolerance:
@@ -46,9 +50,12 @@ class Schema:
         self.used_widths = [widths[i] for i in layout.used]
         places = {i: place for place, i in enumerate(layout.used)}
         self.blocks = core.blocks_of([(places[i], places[j]) for i, j in layout.pairs])
-        sketched = sketch_widths(self.used_widths, kind.tolerance.tolerance) if kind.tolerance else None
-        self.is_sketched = sketched is not None if is_sketched is None else is_sketched
-        self.total_bytes = block_bytes(sketched if sketched and self.is_sketched else self.used_widths, self.blocks)
+        self.plan = None
+        if kind.tolerance and is_sketched is not False:
+            most_exact = 0 if is_sketched else most_exact_bytes()
+            self.plan = plan_for(self.used_widths, self.blocks, kind.tolerance.tolerance, most_exact)
+        self.is_sketched = bool(is_sketched or self.plan)
+        self.total_bytes = block_bytes(self.plan.widths if self.plan else self.used_widths, self.blocks)
         self.titles = [
             f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
         ]
@@ -79,6 +86,9 @@ class Schema:
         )
         return f"{len(self.layout.pairs)} pairs of {layers}"
 
+    def unsketched(self) -> Schema:
+        return Schema(self.layout, self.widths, self.kind, is_sketched=False)
+
     def admit(self) -> None:
         remedy = "pool the features, pass whole arrays to compare"
         if self.layout.whole and len(self.layout.rows) == len(self.layout.columns) > 1:
@@ -87,10 +97,10 @@ class Schema:
             remedy = f"list fewer pairs in Stream(pairs=...), {remedy}"
         if self.kind.tolerance:
             remedy = f"raise the tolerance, {remedy}"
-        elif sketched := sketch_widths(self.used_widths, USUAL_TOLERANCE):
-            size = format_size(_COPIES * block_bytes(sketched, self.blocks))
-            remedy = f"use Stream('cka', tolerance={USUAL_TOLERANCE}), which needs about {size}, {remedy}"
-        reserve(_COPIES * self.total_bytes, "a stream of these layers", remedy)
+        elif plan := plan_for(self.used_widths, self.blocks, core.usual_tolerance):
+            size = format_size(COPIES * block_bytes(plan.widths, self.blocks))
+            remedy = f"use Stream('cka', tolerance={core.usual_tolerance}), which needs about {size}, {remedy}"
+        reserve(COPIES * self.total_bytes, "a stream of these layers", remedy)
 
     def inbox_rows(self, item_size: int) -> int:
         """Enough that multiplying them costs far more than adding the result to the totals."""
@@ -103,9 +113,17 @@ class Schema:
 
 @functools.lru_cache(maxsize=8)
 def schema_for(
-    rows: tuple[str, ...], columns: tuple[str, ...] | None, pairs: Cells, widths: tuple[int, ...], kind: Kind
+    rows: tuple[str, ...],
+    columns: tuple[str, ...] | None,
+    pairs: Cells,
+    widths: tuple[int, ...],
+    kind: Kind,
+    _limit: int,
 ) -> Schema:
-    """Streams come in series, as one an epoch, and a schema takes longer to make than a small batch to multiply."""
+    """Streams come in series, as one an epoch, and a schema takes longer to make than a small batch to multiply.
+
+    Whether it is sketched depends on the limit of memory.
+    """
     return Schema(lay_out(rows, columns, pairs), widths, kind)
 
 
@@ -150,13 +168,13 @@ class State(NamedTuple):
     @property
     def _row_pass(self) -> RowPass:
         kind = "sketched" if self.sketches else "biased_cka" if self.schema.kind.only_cka else "debiasable"
-        return RowPass(kind, self.schema.blocks, sketches=self.sketches)
+        return RowPass(kind, self.schema.blocks, sketches=self.sketches, rounding=self.schema.kind.rounding)
 
     def _with_rows(self, layers: Sequence[Layer]) -> State:
         """Past the inbox."""
         if self.awaits_sketches:
-            first = self.compressor.first_rows
-            if more := first.with_batch(layers, self.narrow):
+            first, plan = self.compressor.first_rows, self.schema.plan
+            if plan and (more := first.with_batch(layers, self.narrow, plan.first_rows)):
                 return self._replace(compressor=Compressor(first_rows=more))
             self = self._fitted(layers if layers[0].n > first.n else None)
         if self.sketches and layers[0].n <= _MOST_WAITING_ROWS:
@@ -164,19 +182,25 @@ class State(NamedTuple):
         return self._replace(totals=ON_DISK.totals(self._row_pass, layers, earlier=self.totals))
 
     def _fitted(self, batch: Sequence[Layer] | None = None) -> State:
-        """With sketches that suit this batch, or else the first rows."""
+        """With sketches that suit this batch, or else the first rows. If none would pay, it does without."""
         schema, first = self.schema, self.compressor.first_rows
         assert schema.kind.tolerance is not None
 
         def of_batch(i: int) -> Layer:
             assert batch is not None
             batch[i].require_finite()
-            return batch[i].first_rows(core.stream_pilot_rows(batch[i].width)) if batch[i].lazy else batch[i]
+            return (
+                batch[i].first_rows(schema.plan.first_rows if schema.plan else ENOUGH_ROWS)
+                if batch[i].lazy
+                else batch[i]
+            )
 
         rows = first.of if batch is None else of_batch
-        return self._replace(
-            compressor=self.compressor.fitted(rows, schema.used_widths, schema.blocks, schema.kind.tolerance)
-        )
+        compressor = self.compressor.fitted(rows, schema.used_widths, schema.blocks, schema.kind.tolerance)
+        if compressor.sketches:
+            return self._replace(compressor=compressor)
+        whole = self._replace(schema=schema.unsketched(), compressor=Compressor())
+        return whole._with_rows(list(self._titled(map(first.of, range(len(self.columns)))))) if first.n else whole
 
     def with_less_waiting(self) -> State:
         """Of one that has its sketches: compresses a batch of its first rows or, if none is left, sums some."""
@@ -244,10 +268,14 @@ class State(NamedTuple):
         if not self.inbox or not self.waiting:
             return self
         if self.schema.is_sketched:
-            return self._with_rows(list(self._titled(self.inbox.layers())))._replace(inbox=self.inbox.emptied())
-        return self._replace(
-            totals=of_part(self._row_pass, self.inbox.layers(), self.totals), inbox=self.inbox.emptied()
+            after = self._with_rows(list(self._titled(self.inbox.layers())))
+        else:
+            after = self._replace(totals=of_part(self._row_pass, self.inbox.layers(), self.totals))
+        # One that has given up its sketches needs a larger inbox.
+        suits = not self.schema.kind.tolerance or self.inbox.capacity >= after.schema.inbox_rows(
+            4 if self.narrow else 8
         )
+        return after._replace(inbox=self.inbox.emptied() if suits else None)
 
     def with_sketches(self) -> State:
         """Of a drained one: it stops waiting for more rows to fit them to."""
@@ -264,14 +292,13 @@ class State(NamedTuple):
     def with_rows_held(self) -> State:
         """Of one that can hold its rows: a copy of them, as its totals."""
         first, waiting = self.compressor.first_rows, self.inbox.layers() if self.inbox and self.waiting else ()
-        parts = [([first.of(i)] if first.n else []) + list(waiting[i : i + 1]) for i in range(len(self.columns))]
-        rows = [np.ascontiguousarray(np.concatenate(each, dtype=np.float64)) for each in parts if each]
+        rows = [first.of(i, *waiting[i : i + 1]) for i in range(len(self.columns) if self.n else 0)]
         totals = Totals(0, [], self.schema.blocks, [], [], [], rows) if rows else None
         return self._replace(inbox=None, compressor=Compressor(), totals=totals)
 
     def with_held_rows(self, held: Sequence[Floats]) -> State:
         """With such a copy as one more batch."""
-        layers = list(self._titled(rows.astype(np.float32) if self.narrow else rows for rows in held))
+        layers = list(self._titled(rows.astype(np.float32, copy=False) if self.narrow else rows for rows in held))
         return (self if self.has_room(layers) else self.drained()).with_batch(layers)
 
     def resumed(self) -> State:

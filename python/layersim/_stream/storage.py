@@ -62,7 +62,7 @@ def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
                 arrays[f"directions_{i}"] = sketch.directions
         if totals and not (kind.only_cka or state.sketches):
             held = totals.held or [np.empty((0, width)) for width in state.schema.used_widths]
-            arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
+            arrays |= {f"held_{i}": np.ascontiguousarray(rows, np.float64) for i, rows in enumerate(held)}
         if totals and totals.summed:
             for i, (exponent, exponents, *margin) in enumerate(totals.columns):
                 arrays[f"exponents_{i}"] = np.concatenate([exponents, [exponent]], dtype=np.int32)

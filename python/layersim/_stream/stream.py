@@ -16,6 +16,7 @@ from layersim._inputs.columns import UNKNOWN
 from layersim._measures.options import check_tolerance
 from layersim._measures.scorer import Scorer, scorers_for
 from layersim._measures.table import measure_named
+from layersim._memory import planned_limit
 from layersim._passes.totals import Sketch
 from layersim._scoring import score_grid
 from layersim._stream import storage
@@ -137,7 +138,7 @@ class Stream:
         rows, columns = tuple(sides[0]), tuple(sides[1]) if len(sides) > 1 else None
         widths = tuple([layer.width for side in sides for layer in side.values()])
         if isinstance(self._pairs, str):
-            schema = schema_for(rows, columns, self._pairs, widths, self._kind)
+            schema = schema_for(rows, columns, self._pairs, widths, self._kind, planned_limit())
         else:
             schema = Schema(lay_out(rows, columns, self._pairs), widths, self._kind)
         schema.admit()
@@ -189,13 +190,14 @@ class Stream:
         With a tolerance, a stream chooses how to compress its layers from its first rows, and only streams that share
         that choice can be added. So give one stream a fair sample of a few thousand rows, and spawn the others.
         """
-        if not self._kind.tolerance or (self._state and not self._state.schema.is_sketched):
+        if not self._kind.tolerance:
             return self._holding(None)
         with self._lock:
-            if self._closed() is None or not (self.n or (self._state and self._state.sketches)):
+            if (state := self._closed()) is None or (state.awaits_sketches and not state.n):
                 raise ValueError(
                     "a stream with a tolerance learns its compression from its first rows: call update first"
                 )
+            del state
             state = self._summed()
         return self._holding(State(state.schema, state.columns, compressor=Compressor(state.sketches)))
 

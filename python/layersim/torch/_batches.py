@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.data import Dataset, IterableDataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from layersim._progress import progress
+from layersim._progress import BatchBar, progress
 
 Result = TypeVar("Result")
 _LABEL_KEYS = ("label", "labels")
@@ -54,14 +54,16 @@ def count_of(batches: Iterable[Any]) -> int | None:
         return None
 
 
-def results[Result](run: Callable[[Any], Result | None], batches: Iterable[Any]) -> Iterator[tuple[Result, int]]:
+def results[Result](
+    run: Callable[[Any], Result | None], batches: Iterable[Any], bar: BatchBar | None = None
+) -> Iterator[tuple[Result, int]]:
     """Each batch's result, if it has one, and how many such batches to plan for from that one on.
 
     Only the first batch looks ahead, which is enough to refuse a job early. Later ones vary in length, and should not
     end a job that would have fitted.
     """
     total, first = count_of(batches), True
-    for batch in progress(batches, total=total, description="batches"):
+    for batch in bar.counted(batches) if bar else progress(batches, total=total, description="batches"):
         if (result := run(batch)) is not None:
             yield result, (total or 1) if first else 1
             first = False

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -17,6 +17,7 @@ from layersim._inputs import Cells, Layout, lay_out
 from layersim._measures.options import Tolerance
 from layersim._measures.scorer import Scorer, UnknownOption, scorers_for
 from layersim._measures.table import GRADIENTS, MEASURES
+from layersim._progress import BatchBar
 from layersim.torch import _batches, _minibatch, _running
 from layersim.torch._choices import Choices, Loss, OfBatch
 from layersim.torch._exact import ExactScores, Numbered, Plan, title
@@ -132,9 +133,10 @@ def compare_models(
     with ExitStack() as cleanup:
         for recorder in recorders:
             cleanup.enter_context(_running.evaluating(recorder.model))
+        bar = cleanup.enter_context(closing(BatchBar(_batches.count_of(batches))))
         layout = exact = minibatch = None
         dropped, pooled = 0, np.zeros(2, int)
-        for sides, batches_ahead in _batches.results(run, batches):
+        for sides, batches_ahead in _batches.results(run, batches, bar):
             if layout is None:
                 layout = lay_out(sides[0], None if model_b is None else sides[1], pairs)
                 judged = any(rows.outliers is not None for side in sides for rows in side.values())
@@ -151,12 +153,14 @@ def compare_models(
             dropped, pooled = dropped + left_out, pooled + [_pooled_outliers(sides[i]) for i in (0, -1)]
             if exact:
                 exact.add(numbered, batches_ahead)
+                bar.scoring_seconds = exact.scoring_seconds
             if exact and not minibatch and (projections := exact.projections()):
                 _project_on_devices(recorders, layout, projections)
             if minibatch:
                 minibatch.add({i: rows for i, rows in numbered.items() if i >= 0})
             del sides, numbered  # or they would be held through the next batch
-        grids = (exact.grids() if exact else {}) | ({_minibatch.NAME: minibatch.grid()} if minibatch else {})
+        with bar.scoring():
+            grids = (exact.grids() if exact else {}) | ({_minibatch.NAME: minibatch.grid()} if minibatch else {})
     dropped += int(pooled.max()) + next(iter(grids.values())).dropped
     grids = annotated(grids, dropped, _model_names(recorders))
     several = isinstance(measure, list | tuple) or any(scorer.varied for scorer in scorers)

@@ -11,7 +11,7 @@ import numpy as np
 
 from layersim._compare import annotated, layers_to_compare
 from layersim._config import config, settings
-from layersim._cost import announce_spill, announce_time
+from layersim._cost import Forecast, announce_spill, announce_time
 from layersim._grid import Grid
 from layersim._inputs import Layout
 from layersim._measures.scorer import Scorer
@@ -20,7 +20,7 @@ from layersim._memory import TooLarge, planned_limit, within_budget, workspace
 from layersim._native import core
 from layersim._passes.totals import block_bytes
 from layersim._scoring import forecast, score_grid
-from layersim._stream.compressor import USUAL_TOLERANCE, sketch_widths
+from layersim._stream.compressor import most_exact_bytes, plan_for
 from layersim._stream.stream import Stream, leave_projection_to_caller
 from layersim._system import format_size
 from layersim.torch._projection import Projection
@@ -58,6 +58,7 @@ class ExactScores:
         self._kept: MemoryStore[int] | FileStore[int] | Stream = MemoryStore()
         self._is_projected = self._told_of_spill = False
         self._seen = self._rows = 0  # in bytes, and of the longest layer
+        self._forecast = Forecast(0)
 
     def add(self, layers: Numbered, batches_ahead: int) -> None:
         ahead, rows = size_of(layers) * batches_ahead, max(map(len, layers.values()))
@@ -75,6 +76,11 @@ class ExactScores:
         if is_first and rows * batches_ahead > 1:
             self._announce_time(layers, rows * batches_ahead)
         self._keep(layers, ahead)
+
+    @property
+    def scoring_seconds(self) -> float:
+        """Roughly, after the last batch. A stream does its work as they come."""
+        return 0 if isinstance(self._kept, Stream) else self._forecast.seconds
 
     def projections(self) -> dict[int, Projection]:
         """Those that later batches must have gone through. They come once, when a stream has chosen its sketches."""
@@ -129,33 +135,39 @@ class ExactScores:
         if self._tolerance and (size := self._sketched_bytes(layers, self._tolerance.tolerance)):
             # Rows that are held can be read again, until the tolerance is sure to be met.
             return Stream(pairs=self._cells(), **self._tolerance._asdict()) if pays(size) and not can_hold else None
-        only_cka = all(each.takes_quick_totals for each in self._scorers)
-        size = block_bytes(self._widths(layers), core.blocks_of(self._layout.pairs))
-        return Stream("cka" if only_cka else None, pairs=self._cells()) if pays(size) else None
+        if not pays(block_bytes(self._widths(layers), core.blocks_of(self._layout.pairs))):
+            return None
+        if all(each.takes_quick_totals for each in self._scorers):
+            return Stream("cka", pairs=self._cells())
+        rough = self._tolerance._asdict() if self._tolerance and self._are_linear() else {}
+        return Stream(pairs=self._cells(), **rough)
+
+    def _are_linear(self) -> bool:
+        return all(each.query.serves_sketches for each in self._scorers)
 
     def _widths(self, layers: Numbered) -> list[int]:
         return [layers[i].width if i in layers else 0 for i in range(len(self._layout.names))]
 
     def _sketched_bytes(self, layers: Numbered, tolerance: float) -> int:
         """Of the totals and the directions of a stream with this tolerance, or 0 if it would be of no use."""
-        widths = self._widths(layers)
-        sketched = sketch_widths(widths, tolerance)
-        if not sketched or not all(each.query.serves_sketches for each in self._scorers):
+        widths, blocks = self._widths(layers), core.blocks_of(self._layout.pairs)
+        if not (self._are_linear() and (plan := plan_for(widths, blocks, tolerance, most_exact_bytes()))):
             return 0
-        directions = sum(4 * ours * theirs for ours, theirs in zip(sketched, widths, strict=True) if ours < theirs)
-        return block_bytes(sketched, core.blocks_of(self._layout.pairs)) + directions
+        directions = sum(4 * ours * theirs for ours, theirs in zip(plan.widths, widths, strict=True) if ours < theirs)
+        return block_bytes(plan.widths, blocks) + directions
 
     def _announce_spill(self, layers: Numbered, total: int) -> bool:
         could_stream = not (self._tolerance or self._plan.screens)
-        size = _STREAM_COPIES * self._sketched_bytes(layers, USUAL_TOLERANCE) if could_stream else 0
-        other_way = f"with tolerance={USUAL_TOLERANCE} they need no disk, and about {format_size(size)} of memory"
+        size = _STREAM_COPIES * self._sketched_bytes(layers, core.usual_tolerance) if could_stream else 0
+        other_way = f"with tolerance={core.usual_tolerance} they need no disk, and about {format_size(size)} of memory"
         folder = self._spill_dir or tempfile.gettempdir()
         return announce_spill(total, "the activations", folder, other_way if 0 < size <= self._limit else "")
 
     def _announce_time(self, layers: Numbered, rows: int) -> None:
         widths = [layers[i].width for i in self._layout.used]
         narrow = all(each.values.itemsize <= 4 for each in layers.values())
-        announce_time(forecast(self._scorers, rows, widths, narrow, self._layout), "scoring the activations")
+        self._forecast = forecast(self._scorers, rows, widths, narrow, self._layout)
+        announce_time(self._forecast, "scoring the activations")
 
     def _files(self, layers: Numbered) -> FileStore[int]:
         # Windows cannot delete a file that is mapped, as it still is while an exception holds the arrays.
@@ -163,7 +175,7 @@ class ExactScores:
         path = Path(self._cleanup.enter_context(folder))
         return FileStore(
             {i: path / f"{i}.npy" for i in layers},
-            remedy="pass spill_dir= on a larger disk or, for linear CKA, tolerance=1e-3",
+            remedy=f"pass spill_dir= on a larger disk or, for linear CKA, tolerance={core.usual_tolerance}",
         )
 
     def _move_to(self, place: FileStore[int] | Stream, expected: int) -> None:

@@ -5,16 +5,17 @@ import errno
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from layersim._atomic import replacing
 from layersim._inputs import Layer, as_layer
 from layersim._system import format_size
 from layersim.torch._transfer import BFLOAT16, widened
 
-Key = TypeVar("Key")
+_CHUNK_BYTES = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,13 +54,15 @@ def size_of(layers: Mapping[Any, Part]) -> int:
     return sum(part.values.nbytes for part in layers.values())
 
 
+def _type_for(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
+    """One that holds the values of them all."""
+    return np.result_type(*(np.float32 if each == BFLOAT16 and len(dtypes) > 1 else each for each in dtypes))
+
+
 def joined(parts: Sequence[Part]) -> Part:
     if len(parts) == 1 and parts[0].kept is None:
         return parts[0]
-    dtypes = {part.values.dtype for part in parts}
-    if len(dtypes) > 1:
-        dtypes = {widened(part.values[:0]).dtype for part in parts}
-    whole = np.empty((sum(map(len, parts)), parts[0].width), np.result_type(*dtypes))
+    whole = np.empty((sum(map(len, parts)), parts[0].width), _type_for({part.values.dtype for part in parts}))
     start = 0
     for part in parts:
         start += len(part.array(whole.dtype, out=whole[start : start + len(part)]))
@@ -101,6 +104,8 @@ class FileStore[Key]:
                 "features='mean' and channel_axis=",
             )
         for key, rows in layers.items():
+            if key in self._headers:
+                self._widen(key, rows.values.dtype)
             with self._drafts[key].open("ab" if key in self._headers else "xb") as file:
                 descr = np.lib.format.dtype_to_descr(rows.values.dtype)
                 empty = {"descr": descr, "fortran_order": False, "shape": (0, rows.width)}
@@ -109,6 +114,20 @@ class FileStore[Key]:
                     _write_header(file, header)
                 file.write(rows.array(np.dtype(header["descr"])).data)
                 header["shape"] = (header["shape"][0] + len(rows), rows.width)
+
+    def _widen(self, key: Key, other: np.dtype[Any]) -> None:
+        """Write a layer's file again, if its type cannot hold the other."""
+        header, draft = self._headers[key], self._drafts[key]
+        old = np.dtype(header["descr"])
+        if (wide := _type_for({old, other})) == old:
+            return
+        header["descr"] = np.lib.format.dtype_to_descr(wide)
+        with replacing(draft) as target, draft.open("rb") as source:
+            np.lib.format.read_magic(source)
+            np.lib.format.read_array_header_1_0(source)
+            _write_header(target, header)
+            while chunk := source.read(_CHUNK_BYTES):
+                target.write(widened(np.frombuffer(chunk, old)).astype(wide).data)
 
     def finish(self) -> dict[Key, Part]:
         """Hand over whole layers, as read-only memory maps."""
@@ -124,6 +143,6 @@ class FileStore[Key]:
             self._drafts[key].unlink(missing_ok=True)
 
 
-def _write_header(file: BinaryIO, header: dict[str, Any]) -> None:
+def _write_header(file: IO[bytes], header: dict[str, Any]) -> None:
     # NumPy pads the header so that its length does not depend on the number of rows.
     np.lib.format.write_array_header_1_0(file, header)
