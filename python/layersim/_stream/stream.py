@@ -90,9 +90,10 @@ class Stream:
         with self._lock:
             state = self._closed()
             if not (state and state.takes_plainly(a, b)):
+                had_sketches = bool(state and state.sketches)
                 del state  # or its rows and totals would outlive it
                 self._update(a, b)
-                state = self._sum_compressed(ENOUGH_ROWS)
+                state = self._sum_compressed(ENOUGH_ROWS) if had_sketches else self._compress_first_rows()
             if state.inbox and state.schema.is_one_pair and not state.noise:
                 self._shapes, self._offer, state.inbox.open = state.shapes, state.inbox.offer, True
 
@@ -126,6 +127,13 @@ class Stream:
             self._state = noted.with_batch(layers)
         except Undefined as error:
             raise ValueError(f"the batch is refused, and the stream is unchanged: {error}") from None
+
+    def _compress_first_rows(self) -> State:
+        """If there are sketches by now. The totals wait for the next call, by when a large batch may be gone."""
+        assert self._state is not None
+        while self._state.sketches and self._state.compressor.first_rows.n:
+            self._state = self._state.with_less_waiting()
+        return self._state
 
     def _sum_compressed(self, least: int) -> State:
         """While so many wait. Each step is complete in itself, and frees what the one before held."""

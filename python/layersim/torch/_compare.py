@@ -154,11 +154,11 @@ def compare_models(
             if exact:
                 exact.add(numbered, batches_ahead)
                 bar.scoring_seconds = exact.scoring_seconds
-            if exact and not minibatch and (projections := exact.projections()):
-                _project_on_devices(recorders, layout, projections)
             if minibatch:
                 minibatch.add({i: rows for i, rows in numbered.items() if i >= 0})
             del sides, numbered  # or they would be held through the next batch
+            if exact and not minibatch and (projections := exact.projections()):
+                _project_on_devices(recorders, layout, projections)
         with bar.scoring():
             grids = (exact.grids() if exact else {}) | ({_minibatch.NAME: minibatch.grid()} if minibatch else {})
     dropped += int(pooled.max()) + next(iter(grids.values())).dropped
