@@ -187,7 +187,7 @@ void Panel::add_weighted_as(const double* weights, double* totals) const {
     if constexpr (Format::terms == 2) {
       for (Index k = 0; k + narrow_group <= 2 * steps; k += narrow_group) mix<narrow_group, false>(turned + k, n);
     } else if constexpr (std::is_same_v<Word, float>) {
-      Mirror(depth_.begin + run.begin, run.size()).reflect<1>(turned);
+      Mirror(depth_.begin + run.begin, run.size()).reflect_one(turned);
     }
     for (Index lane = 0; lane < operand_.lanes.size(); lane += n) {
       const Strips<Format> strip = place<Format>(lane, run.begin / Format::terms);

@@ -25,13 +25,21 @@ class Mirror {
   }
 
   // x − 2u⟨u, x⟩ / ‖u‖², for each lane x of the run.
-  template <int Lanes = width<float>>
   void reflect(float* run) const {
+    constexpr Index n = width<float>;
     const float* const normal = normal_;
-    const auto term = [run](Index k) { return load<float, Lanes>(run + k * Lanes); };
-    const Vec<float, Lanes> pull = gain_ * sum_of(steps_, [&](Index k) { return normal[k] * term(k); });
+    const Vec<float> pull = gain_ * sum_of(steps_, [&](Index k) { return normal[k] * load<float>(run + k * n); });
 #pragma GCC unroll 4
-    for (Index k = 0, steps = steps_; k < steps; ++k) store(run + k * Lanes, term(k) - normal[k] * pull);
+    for (Index k = 0, steps = steps_; k < steps; ++k) store(run + k * n, load<float>(run + k * n) - normal[k] * pull);
+  }
+
+  // The same for one lane, whose terms lie in a row, followed by zeros up to a whole vector.
+  void reflect_one(float* terms) const {
+    constexpr Index n = width<float>;
+    const Index vectors = divide_up(steps_, n);
+    const auto normal = [this](Index k) { return load<float>(normal_ + k * n); };
+    const float pull = gain_ * sum(sum_of(vectors, [&](Index k) { return normal(k) * load<float>(terms + k * n); }));
+    for (Index k = 0; k < vectors; ++k) store(terms + k * n, load<float>(terms + k * n) - normal(k) * pull);
   }
 
  private:
