@@ -9,9 +9,43 @@ namespace {
 
 bool all_zero(std::span<const double> values) { return std::ranges::max(values) == 0; }
 
+// The i-th row of the Gram matrix is the sample with index order[i].
+void order_by_distance(NeighborLists& lists, const Gram& gram, const std::vector<Index>& order, Team team) {
+  const Index n = lists.size();
+  const Index k = lists.k;
+  // Rows of unit length have a scale that means something.
+  const int exponent = gram.source().row_frame ? 2 * gram.source().frame->exponent : 0;
+  std::vector<Index> row_of(n);
+  for (Index row = 0; row < n; ++row) row_of[order[row]] = row;
+  lists.squares.resize(n * k);
+  for_each_sample(n, as_real(k) * distance_cycles(gram.source().columns()), team, [&](Index i) {
+    TiedDistances from(gram, row_of[i]);
+    auto nearest = each(lists.of(i), [&](std::int32_t j) {
+      const auto [tied, plain] = from.tied_and_plain(row_of[j]);
+      return std::tuple(tied, j, plain);
+    });
+    std::ranges::sort(nearest);
+    // Small cosines need the digits beyond those that decide a tie, so a tie takes the distance of its first member.
+    double last_tied = 0;
+    double last_square = 0;
+    for (Index place = 0; place < k; ++place) {
+      const auto [tied, j, plain] = nearest[place];
+      if (std::exchange(last_tied, tied) != tied) last_square = std::ldexp(plain, exponent);
+      lists.squares[i * k + place] = last_square;
+      lists.of(i)[place] = j;
+    }
+  });
+}
+
+std::vector<Index> search_order(const Layer& layer) {
+  // In random order, few of a sample's candidates are later displaced, however the data was sorted.
+  const Index n = layer.rows;
+  return shuffling_pays(n, layer.columns) ? fixed_shuffle(n) : each_below(n, [](Index i) { return i; });
+}
+
 // No `queries` stands for all the samples.
 NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order, Index queries,
-                     Call call, Constant constant) {
+                     Call call, Constant constant, bool ordered = false) {
   const Index n = layer.rows;
   const Index listed = queries > 0 ? queries : n;
   const GramOptions options{.extra_bytes = reserve_search(listed, k, call.budget)};
@@ -31,6 +65,7 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
         all_zero(column_stats(framed_here(layer, Geometry::euclidean, call.team), call.team).squares)) {
       throw Undefined(layer.number, "no_neighbors");
     }
+    if (ordered) order_by_distance(lists, grams.gram(0), order, call.team);
     return lists;
   });
 }
@@ -38,13 +73,22 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
 }  // namespace
 
 void NeighborLists::sort(Team team) {
-  constexpr Index samples_a_task = 64;
   constexpr double cycles_a_neighbor = 30;
-  const Range all{0, size()};
-  team.sized_for(cycles_a_neighbor * as_real(indices.size())).for_each(all.pieces(samples_a_task), [&](Index task) {
-    const Range samples = all.piece(task, samples_a_task);
-    for (Index i = samples.begin; i < samples.end; ++i) std::ranges::sort(of(i));
-  });
+  squares = {};
+  for_each_sample(size(), cycles_a_neighbor * as_real(k), team, [this](Index i) { std::ranges::sort(of(i)); });
+}
+
+NeighborLists NeighborLists::nearest(Index count) const {
+  if (count == k) return *this;
+  NeighborLists fewer{count};
+  fewer.indices.reserve(size() * count);
+  fewer.squares.reserve(size() * count);
+  for (Index first = 0; first < std::ssize(indices); first += k) {
+    fewer.indices.insert(fewer.indices.end(), &indices[first], &indices[first + count]);
+    fewer.squares.insert(fewer.squares.end(), &squares[first], &squares[first + count]);
+    if (squares[first + count - 1] == squares[first + count]) ++fewer.ties;
+  }
+  return fewer;
 }
 
 std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists& second) {
@@ -60,10 +104,11 @@ double reserve_search(Index n, Index k, Budget& budget) {
 }
 
 NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call, Constant constant) {
-  const Index n = layer.rows;
-  // In random order, few of a sample's candidates are later displaced, however the data was sorted.
-  const auto order = shuffling_pays(n, layer.columns) ? fixed_shuffle(n) : each_below(n, [](Index i) { return i; });
-  return search(layer, k, geometry, order, 0, call, constant);
+  return search(layer, k, geometry, search_order(layer), 0, call, constant);
+}
+
+NeighborLists ordered_search_here(const Layer& layer, Index k, Geometry geometry, Call call) {
+  return search(layer, k, geometry, search_order(layer), 0, call, Constant::undefined, true);
 }
 
 NeighborLists search_some(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order,
@@ -71,21 +116,19 @@ NeighborLists search_some(const Layer& layer, Index k, Geometry geometry, const 
   return search(layer, k, geometry, order, queries, call, Constant::undefined);
 }
 
-std::pair<NeighborLists, Values> nearest_candidates(std::span<const std::int32_t> indices, const Matrix& distances,
-                                                    Index k, Team team) {
+NeighborLists nearest_candidates(std::span<const std::int32_t> indices, const Matrix& distances, Index k, Team team) {
   NeighborLists lists{k};
-  Values kept;
   std::vector<std::pair<double, std::int32_t>> candidates(distances.columns);
   for (Index i = 0; i < distances.rows; ++i) {
     team.check();
     for (Index j = 0; j < distances.columns; ++j) candidates[j] = {distances(i, j), indices[i * distances.columns + j]};
     if (rank_candidates(std::span(candidates), k, std::identity())) ++lists.ties;
     for (const auto& [distance, index] : std::span(candidates).first(k)) {
-      kept.push_back(distance);
+      lists.squares.push_back(distance);
       lists.indices.push_back(index);
     }
   }
-  return {std::move(lists), std::move(kept)};
+  return lists;
 }
 
 Values tied_distances(const Layer& framed, std::span<const Index> rows, std::span<const Index> others, Team team) {

@@ -7,39 +7,12 @@
 #include <mutex>
 
 #include "kernels/select.hpp"
+#include "reductions/screening.hpp"
 
 namespace layersim {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr double double_unit = 0x1p-53, float_unit = 0x1p-24;  // the most that one rounding changes, relatively
-
-// |estimate − d²| ≤ cross · ‖x‖‖y‖ + own · (‖x‖² + ‖y‖²) + floor.
-struct ErrorBound {
-  double cross, own, floor;
-
-  explicit ErrorBound(const Gram& gram) {
-    const auto p = static_cast<double>(gram.source().columns());
-    if (gram.recipe().arithmetic == Arithmetic::float64) {
-      // A subtotal's roundings, more for adding the subtotals, and then the rounding that defines ties.
-      constexpr double subtotal_roundings = 1100, features_a_rounding = 128, tie_rounding = 0x1p-37;
-      constexpr double underflow = 0x1p-1000;
-      cross = 0;
-      own = (subtotal_roundings + p / features_a_rounding) * double_unit + tie_rounding;
-      floor = underflow;
-      return;
-    }
-    // Floats round once for each step of a run and 16 times besides. Folded, they round a few more times, and terms can
-    // be 3 times as large. Reflecting two runs costs one more rounding for each step, and 40 besides.
-    constexpr double run = 64, plain_extra = 16, folded_roundings = 320 + 2 * run, reflection_extra = 40;
-    constexpr double int16_reach = 4.05;       // twice a product of two rounded rows, with a margin
-    constexpr double floor_a_feature = 1e-28;  // underflow, and the least unit
-    own = ((gram.recipe().folded ? folded_roundings : 2 * std::min(p, run) + plain_extra) + reflection_extra) *
-          float_unit;
-    cross = 2 * own + int16_reach * gram.rounding();
-    floor = floor_a_feature * p;
-  }
-};
 
 struct Candidate {
   double lower;  // the distance lies between this and lower + spread
@@ -80,20 +53,13 @@ class Search {
         counts_(queries),
         limits_(padded(gram.size()), infinity),
         tied_at_(queries, -1),
-        locks_(divide_up(gram.size(), tile_side)) {
-    const Index n = gram.size();
-    std::fill(limits_.begin() + queries, limits_.begin() + n, -infinity);  // the others are offered nothing
-    // With more recomputed distances than these, a finer screen would be quicker.
-    constexpr Index entries_a_waste = 64, waste_a_sample = 16;
-    if (gram.recipe().arithmetic != Arithmetic::float64)
-      waste_limit_ = queries * n / entries_a_waste + queries * waste_a_sample;
+        locks_(divide_up(gram.size(), tile_side)),
+        waste_limit_(most_waste(gram, queries)) {
+    std::fill(limits_.begin() + queries, limits_.begin() + gram.size(), -infinity);  // the others are offered nothing
   }
 
   // The bound follows the bands as they are loaded.
-  void begin_round() {
-    bound_ = ErrorBound(gram_);
-    bound_.floor += TiedDistances::least_distance(gram_);
-  }
+  void begin_round() { bound_ = ErrorBound(gram_); }
 
   [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
 
@@ -168,9 +134,8 @@ class Search {
     alignas(64) double limits[tile_side];
 
     Side(Search& search, Range samples) : squares(search.gram_.squares().data() + samples.begin) {
-      constexpr double least_length = 1e-12;  // the root of the floor in `Gram::rounding`'s divisor
       for (Index i = 0; i < padded(samples.size()); ++i) {
-        lengths[i] = std::sqrt(squares[i]) + least_length;
+        lengths[i] = std::sqrt(squares[i]) + ErrorBound::least_length;
         lowered[i] = squares[i] * (1 - search.bound_.own);
       }
       const std::scoped_lock lock(search.locks_[samples.begin / tile_side]);
@@ -286,7 +251,7 @@ class Search {
   std::vector<double> limits_, tied_at_;
   std::vector<std::mutex> locks_;  // one for the samples of each row of tiles
   std::atomic<Index> wasted_ = 0;
-  Index waste_limit_ = std::numeric_limits<Index>::max();
+  Index waste_limit_;
 };
 
 }  // namespace
@@ -296,10 +261,26 @@ double TiedDistances::least_distance(const Gram& gram) {
   return gram.source().row_frame ? std::ldexp(same_direction, -2 * gram.source().frame->exponent) : 0;
 }
 
-double TiedDistances::to(Index sample) {
-  constexpr std::uint64_t dropped = (1U << 13U) - 1;  // which leaves 40 significant bits
-  const double exact = ruler_.exactly_to(sample);
-  return exact < zero_ ? 0 : std::bit_cast<double>((std::bit_cast<std::uint64_t>(exact) + dropped / 2 + 1) & ~dropped);
+TiedDistances::TiedDistances(const Gram& gram, Index origin) : ruler_(gram, origin), zero_(least_distance(gram)) {
+  // The ruler sums pieces of a row in at least 8 chains, and then adds up the pieces.
+  constexpr Index piece = 1024, fewest_chains = 8, other_roundings = 16;
+  const Index p = gram.source().columns();
+  const Index roundings = std::min(p, piece) / fewest_chains + p / piece + other_roundings;
+  plain_error_ = static_cast<double>(roundings) * double_unit;
+}
+
+std::pair<double, double> TiedDistances::tied_and_plain(Index sample) {
+  const auto tied = [this](double value) {
+    constexpr std::uint64_t dropped = (1U << 13U) - 1;  // which leaves 40 significant bits
+    return value < zero_ ? 0
+                         : std::bit_cast<double>((std::bit_cast<std::uint64_t>(value) + dropped / 2 + 1) & ~dropped);
+  };
+  // A plain sum nearly always rounds as the exact one does, unless its terms underflow.
+  constexpr double least_plain = 0x1p-600;
+  const double plain = ruler_.to(sample);
+  const double low = tied(plain * (1 - plain_error_));
+  const bool is_settled = low == tied(plain * (1 + plain_error_)) && (plain == 0 || plain > least_plain);
+  return {is_settled ? low : tied(ruler_.exactly_to(sample)), plain};
 }
 
 Index search_bytes(Index n, Index k) {

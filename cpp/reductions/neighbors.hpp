@@ -31,15 +31,17 @@ bool rank_candidates(std::span<Candidate> candidates, Index places, Key key) {
 // The squared distances from one sample, as they are compared: exact, and then rounded so that ties are equal.
 class TiedDistances {
  public:
-  TiedDistances(const Gram& gram, Index origin) : ruler_(gram, origin), zero_(least_distance(gram)) {}
-  [[nodiscard]] double to(Index sample);
+  TiedDistances(const Gram& gram, Index origin);
+  [[nodiscard]] double to(Index sample) { return tied_and_plain(sample).first; }
+  // The second has all its digits, and an error in the last few.
+  [[nodiscard]] std::pair<double, double> tied_and_plain(Index sample);
 
   // Rows of unit length that are parallel differ by rounding alone, so distances under this are zero.
   static double least_distance(const Gram& gram);
 
  private:
   Gram::Ruler ruler_;
-  double zero_;
+  double zero_, plain_error_;
 };
 
 // The bytes that a search takes for each sample.

@@ -2,6 +2,7 @@
 
 #include "plan/random.hpp"
 #include "solve/graph_spectrum.hpp"
+#include "summaries/by_layer.hpp"
 #include "summaries/forecast.hpp"
 
 namespace layersim {
@@ -15,32 +16,6 @@ double overlap_by_chance(const NeighborLists& first, const NeighborLists& second
   // Ties go to low indices in both layers alike, which adds up to the product of their shares of tied samples.
   const double bias = as_real(first.ties, second.ties) / as_real(n, n);
   return bias <= most_bias * level ? level : std::nan("");
-}
-
-// describe(layer, call) is called once for each layer, and cell_of(first, second) for each pair that is defined.
-template <class Describe, class CellOf>
-Summary by_layer(const Comparison& comparison, Index k, Call call, Describe describe, CellOf cell_of) {
-  constexpr double cycles_a_pair = 8, cycles_a_neighbor = 50;
-  std::vector<decltype(describe(comparison.layers[0], call))> found(comparison.layers.size());
-  std::vector<std::optional<Undefined>> failures(comparison.layers.size());
-  const double cycles =
-      as_real(comparison.n) * (cycles_a_pair * as_real(comparison.n) + cycles_a_neighbor * as_real(k));
-  for_each_layer(comparison.layers, cycles, call, [&](Index i, Call own) {
-    try {
-      found[i] = describe(comparison.layers[i], own);
-    } catch (const Undefined& failure) {
-      failures[i] = failure;
-    }
-  });
-  Summary summary;
-  for (const std::optional<Undefined>& failure : failures) {
-    if (failure) summary.notes.undefined.push_back(*failure);
-  }
-  summary.cells = each(comparison.pairs, [&](Pair pair) -> Cell {
-    if (failures[pair[0]] || failures[pair[1]]) return {};
-    return cell_of(found[pair[0]], found[pair[1]]);
-  });
-  return summary;
 }
 
 // How many of n samples give a mean with the variance that this many would if they were drawn with replacement.
@@ -102,7 +77,67 @@ std::optional<Summary> sampled_overlaps(const NeighborQuery& query, const Compar
   return {};
 }
 
+Values spectrum_of(NeighborLists lists, const NeighborQuery& query, Team team) {
+  lists.sort(team);
+  Values traces = chebyshev_traces(lists.indices.data(), lists.size(), query.k, query.degree, query.seed, team);
+  traces.resize(query.degree + 1);
+  return traces;
+}
+
+NeighborLists searched(const Layer& layer, Search search, Call call) {
+  if (search.k < 1 || search.k >= layer.rows) throw std::invalid_argument("expected 0 < k < n");
+  const Layer resident = call.passes.resident(layer);
+  return search.ordered ? call.passes.ordered_neighbors(resident, search.k, search.geometry, call)
+                        : call.passes.neighbors(resident, search.k, search.geometry, call);
+}
+
 }  // namespace
+
+std::optional<Search> search_of(const Query& query) {
+  if (const auto* lists = std::get_if<NeighborQuery>(&query.summary)) return Search{lists->k, lists->geometry};
+  const auto* links = std::get_if<LinkQuery>(&query.summary);
+  return links != nullptr ? std::optional(links->search()) : std::nullopt;
+}
+
+void share_searches(std::span<const Query> queries, Comparison& comparison) {
+  for (const Geometry geometry : {Geometry::euclidean, Geometry::cosine}) {
+    Search widest{0, geometry};
+    Index sharers = 0;
+    for (const Query& query : queries) {
+      const std::optional<Search> search = search_of(query);
+      if (!search || search->geometry != geometry) continue;
+      // Shorter lists are cut from ordered ones.
+      widest.ordered = widest.ordered || search->ordered || (sharers > 0 && search->k != widest.k);
+      widest.k = std::max(widest.k, search->k);
+      ++sharers;
+    }
+    if (sharers > 1) comparison.shared_searches.push_back({widest, std::vector<NeighborLists>(comparison.size())});
+  }
+}
+
+Searches::Searches(Search wanted, Comparison& comparison, Index held, Budget& budget) : wanted_(wanted) {
+  const auto bytes = [&](Search search) {
+    const Index entry = sizeof(std::int32_t) + (search.ordered ? sizeof(double) : 0);
+    return as_real(entry, comparison.n, std::min(search.k, comparison.n));
+  };
+  double total = bytes(wanted) * as_real(held);
+  for (SharedSearch& shared : comparison.shared_searches) {
+    const Search& done = shared.search;
+    total += bytes(done) * as_real(comparison.size());
+    const bool serves = done.ordered ? done.k >= wanted.k : done.k == wanted.k && !wanted.ordered;
+    if (serves && done.geometry == wanted.geometry) shared_ = &shared;
+  }
+  budget.reserve(total, {"neighbor_lists"}, comparison.pairs.size() > 1);
+}
+
+NeighborLists Searches::of(const Layer& layer, Call call) const {
+  if (shared_ == nullptr) return searched(layer, wanted_, call);
+  NeighborLists& kept = shared_->by_layer[layer.number];
+  if (kept.k == 0) kept = searched(layer, shared_->search, call);
+  NeighborLists lists = kept.nearest(wanted_.k);
+  if (!wanted_.ordered) lists.squares = Values();
+  return lists;
+}
 
 Index usual_queries(double allowed, Index n) {
   constexpr double usual_deviation = 0.17;  // of one sample's overlap
@@ -110,8 +145,11 @@ Index usual_queries(double allowed, Index n) {
 }
 
 NeighborLists neighbors_of(const Layer& layer, Index k, Geometry geometry, Call call) {
-  if (k < 1 || k >= layer.rows) throw std::invalid_argument("expected 0 < k < n");
-  return call.passes.neighbors(call.passes.resident(layer), k, geometry, call);
+  return searched(layer, {k, geometry}, call);
+}
+
+NeighborLists ordered_neighbors_of(const Layer& layer, Index k, Geometry geometry, Call call) {
+  return searched(layer, {k, geometry, true}, call);
 }
 
 SharedNeighbors shared_between(const NeighborLists& first, const NeighborLists& second, bool per_sample) {
@@ -121,27 +159,26 @@ SharedNeighbors shared_between(const NeighborLists& first, const NeighborLists& 
 }
 
 Values graph_spectrum(const Layer& layer, const NeighborQuery& query, Call call) {
-  NeighborLists lists = neighbors_of(layer, query.k, query.geometry, call);
-  lists.sort(call.team);
-  Values traces = chebyshev_traces(lists.indices.data(), layer.rows, query.k, query.degree, query.seed, call.team);
-  traces.resize(query.degree + 1);
-  return traces;
+  return spectrum_of(neighbors_of(layer, query.k, query.geometry, call), query, call.team);
 }
 
 std::vector<Summary> summarise(const NeighborQuery& query, Comparison& comparison, Call call) {
+  const Search search{query.k, query.geometry};
   if (query.degree > 0) {
+    const Searches searches(search, comparison, 0, call.budget);
     return only(by_layer(
-        comparison, query.k, call, [&](const Layer& layer, Call own) { return graph_spectrum(layer, query, own); },
+        comparison, query.k, call,
+        [&](const Layer& layer, Call own) { return spectrum_of(searches.of(layer, own), query, own.team); },
         [](const Values& first, const Values& second) { return GraphSpectra{first, second}; }));
   }
-  if (call.tolerance && !query.per_sample) {
+  // If another measure needs all the lists, the exact overlap costs nothing more.
+  const auto is_ours = [&](const SharedSearch& shared) { return shared.search.geometry == query.geometry; };
+  if (call.tolerance && !query.per_sample && std::ranges::none_of(comparison.shared_searches, is_ours)) {
     if (auto summary = sampled_overlaps(query, comparison, call)) return only(std::move(*summary));
   }
-  const double bytes = as_real(sizeof(std::int32_t), comparison.n, std::min(query.k, comparison.n), comparison.size());
-  call.budget.reserve(bytes, {"neighbor_lists"}, comparison.pairs.size() > 1);
+  const Searches searches(search, comparison, comparison.size(), call.budget);
   return only(by_layer(
-      comparison, query.k, call,
-      [&](const Layer& layer, Call own) { return neighbors_of(layer, query.k, query.geometry, own); },
+      comparison, query.k, call, [&](const Layer& layer, Call own) { return searches.of(layer, own); },
       [&](const NeighborLists& a, const NeighborLists& b) { return shared_between(a, b, query.per_sample); }));
 }
 
