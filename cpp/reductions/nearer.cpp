@@ -38,6 +38,7 @@ class Counter {
       for (std::int32_t place = 0; place < count_; ++place)
         targets_of(i)[place] = {given.squares[i * count_ + place], given.indices[i * count_ + place], place};
       std::ranges::sort(targets_of(i), {}, &Target::key);
+      farthest_.push_back(targets_of(i).back().square);
     }
   }
 
@@ -49,13 +50,24 @@ class Counter {
     const Side across(*this, rows);
     const Side down(*this, columns);
     const bool diagonal = rows == columns;
-    for (Index i = 0; i < rows.size(); ++i)
-      take_line(across, i, down, {diagonal ? i + 1 : 0, columns.size()}, tile.row(i));
+    // Between layers that are alike, few lines of a tile hold anything as near as their farthest target.
+    alignas(64) double column_least[tile_side];
+    std::fill_n(column_least, tile_side, diagonal ? -infinity : infinity);
+    for (Index i = 0; i < rows.size(); ++i) {
+      const double least =
+          diagonal ? -infinity : least_bound(across, i, down, columns.size(), tile.row(i), column_least);
+      if (least <= farthest_[rows.begin + i])
+        take_line(across, i, down, {diagonal ? i + 1 : 0, columns.size()}, tile.row(i));
+    }
+    const auto is_wanted = [&](Index j) { return column_least[j] <= farthest_[columns.begin + j]; };
 
     // A cache line's worth of columns at a time become lines too.
     constexpr Index strip = 8;
     alignas(64) double lines[strip][tile_side];
     for_each_piece({0, columns.size()}, strip, [&](Range some) {
+      bool any = false;
+      for (Index j = some.begin; j < some.end; ++j) any = any || is_wanted(j);
+      if (!any) return;
       for (Index i = 0; i < rows.size(); i += lanes) {
         for (Index j = some.begin; j < some.end; j += lanes) {
           Vec<double> block[lanes];
@@ -64,8 +76,9 @@ class Counter {
           unrolled<lanes>([&](int c) { store(lines[j - some.begin + c] + i, block[c]); });
         }
       }
-      for (Index j = some.begin; j < some.end; ++j)
-        take_line(down, j, across, {0, diagonal ? j : rows.size()}, lines[j - some.begin]);
+      for (Index j = some.begin; j < some.end; ++j) {
+        if (is_wanted(j)) take_line(down, j, across, {0, diagonal ? j : rows.size()}, lines[j - some.begin]);
+      }
     });
   }
 
@@ -101,22 +114,44 @@ class Counter {
 
   [[nodiscard]] std::span<Target> targets_of(Index i) const { return {&targets_[i * count_], std::size_t(count_)}; }
 
+  // Calls visit(j, lower, upper) for each vector of the bounds on one sample's distances to some of a side's.
+  template <class Visit>
+  LAYERSIM_INLINE void for_each_bound(const Side& own, Index i, const Side& others, Range some, const double* products,
+                                      Visit visit) const {
+    const double own_square = own.squares[i];
+    const double* const other_squares = others.squares;
+    const double cross = bound_.cross * own.lengths[i];
+    const ErrorBound bound = bound_;  // a copy stays in registers
+    for (Index j = some.begin; j < some.end; j += lanes) {
+      const Vec<double> squares = own_square + load<double>(other_squares + j);
+      const Vec<double> estimate = squares - 2 * load<double>(products + j);
+      const Vec<double> error = cross * load<double>(others.lengths + j) + (bound.own * squares + bound.floor);
+      visit(j, estimate - error, estimate + error);
+    }
+  }
+
+  // The least lower bound in a row of a tile. It also lowers that of each column.
+  double least_bound(const Side& own, Index i, const Side& others, Index count, const double* products,
+                     double* column_least) const {
+    Vec<double> least = splat(infinity);
+    for_each_bound(own, i, others, {0, count}, products, [&](Index j, Vec<double> lower, Vec<double> /*upper*/) {
+      least = smaller(lower, least);
+      store(column_least + j, smaller(lower, load<double>(column_least + j)));
+    });
+    return -greatest(-least);
+  }
+
   void take_line(const Side& own, Index i, const Side& others, Range wanted, const double* products) {
     if (wanted.size() <= 0) return;
     Line line;
     line.sample = own.first + i;
     line.first = others.first;
     line.size = round_up(wanted.end, lanes);
-    const double own_square = own.squares[i];
-    const double cross = bound_.cross * own.lengths[i];
-    const ErrorBound bound = bound_;  // a copy stays in registers
-    for (Index j = wanted.begin / lanes * lanes; j < line.size; j += lanes) {
-      const Vec<double> squares = own_square + load<double>(others.squares + j);
-      const Vec<double> estimate = squares - 2 * load<double>(products + j);
-      const Vec<double> error = cross * load<double>(others.lengths + j) + (bound.own * squares + bound.floor);
-      store(line.lower + j, estimate - error);
-      store(line.upper + j, estimate + error);
-    }
+    for_each_bound(own, i, others, {wanted.begin / lanes * lanes, line.size}, products,
+                   [&](Index j, Vec<double> lower, Vec<double> upper) {
+                     store(line.lower + j, lower);
+                     store(line.upper + j, upper);
+                   });
     for (double* bounds : {line.lower, line.upper}) {
       std::fill(bounds, bounds + wanted.begin, infinity);
       std::fill(bounds + wanted.end, bounds + line.size, infinity);
@@ -214,6 +249,7 @@ class Counter {
   ErrorBound bound_;
   Buffer<Target> targets_;                         // each sample's, nearest first
   std::vector<std::atomic<std::int32_t>> nearer_;  // than each target, and not than the one before
+  std::vector<double> farthest_;                   // the distance of each sample's last target
   std::atomic<Index> wasted_ = 0;
   Index waste_limit_;
 };

@@ -112,36 +112,39 @@ Summary ranks_between(const LinkQuery& query, Comparison& comparison, Call call)
 }  // namespace
 
 LinkKernel::LinkKernel(Index k, std::span<const std::int32_t> indices, std::span<const double> weights, Team team)
-    : k_(k), links_(each_below(std::ssize(indices), [&](Index e) { return Link{indices[e], weights[e]}; })) {
+    : k_(k),
+      links_(each_below(std::ssize(indices), [&](Index e) { return Link{.to = indices[e], .weight = weights[e]}; })) {
   constexpr double cycles_a_link = 30;
   for_each_sample(size(), cycles_a_link * as_real(k), team,
                   [&](Index i) { std::ranges::sort(std::span(links_).subspan(i * k, k), {}, &Link::to); });
+  for_each_sample(size(), cycles_a_link * as_real(k), team, [&](Index i) {
+    for (Link& link : std::span(links_).subspan(i * k, k)) {
+      const std::span<const Link> theirs = of(link.to);
+      const auto back = std::ranges::lower_bound(theirs, i, {}, &Link::to);
+      link.is_mutual = back != theirs.end() && back->to == i;
+      if (link.is_mutual) link.weight_back = back->weight;
+    }
+  });
 }
 
 double shared_product(const LinkKernel& first, const LinkKernel& second, bool debiased) {
   using Link = LinkKernel::Link;
   const Index n = first.size();
-  // The entry of the first layer's row that links to each sample, while that row is the current one.
-  std::vector<std::pair<Index, double>> marks(n, {-1, 0});
-  const auto links_to = [](std::span<const Link> links, Index sample) {
-    const auto link = std::ranges::lower_bound(links, sample, {}, &Link::to);
-    return link != links.end() && link->to == sample ? &*link : nullptr;
-  };
   std::array row_sums{Values(n), Values(n)};
   std::array column_sums{Values(n), Values(n)};
   double trace = 0;  // of PQ
   for (Index i = 0; i < n; ++i) {
-    for (const Link& link : first.of(i)) marks[link.to] = {i, link.weight};
     double diagonal = 0;
-    for (const auto [j, q] : second.of(i)) {
-      const auto [row, p] = marks[j];
-      if (row != i) continue;
-      row_sums[0][i] += p;
-      row_sums[1][i] += q;
-      column_sums[0][j] += p;
-      column_sums[1][j] += q;
-      const Link* back = links_to(second.of(j), i);
-      if (back != nullptr && links_to(first.of(j), i) != nullptr) diagonal += p * back->weight;
+    const std::span<const Link> theirs = second.of(i);
+    auto q = theirs.begin();
+    for (const Link& p : first.of(i)) {
+      while (q != theirs.end() && q->to < p.to) ++q;
+      if (q == theirs.end() || q->to != p.to) continue;
+      row_sums[0][i] += p.weight;
+      row_sums[1][i] += q->weight;
+      column_sums[0][p.to] += p.weight;
+      column_sums[1][p.to] += q->weight;
+      if (p.is_mutual) diagonal += p.weight * q->weight_back;
     }
     trace += diagonal;
   }
@@ -153,8 +156,8 @@ double shared_product(const LinkKernel& first, const LinkKernel& second, bool de
 
 std::vector<Summary> summarise(const LinkQuery& query, Comparison& comparison, Call call) {
   if (query.figure == Figure::ranks) return only(ranks_between(query, comparison, call));
-  // A kernel takes a third more than the ordered lists that it is made of.
-  const Index held = query.figure == Figure::cosines ? comparison.size() * 4 / 3 + 2 : comparison.size();
+  // A kernel takes twice as much as the ordered lists that it is made of.
+  const Index held = query.figure == Figure::cosines ? 2 * (comparison.size() + 1) : comparison.size();
   const Searches searches(query.search(), comparison, held, call.budget);
   if (query.figure == Figure::cosines) {
     return only(by_layer(

@@ -10,7 +10,8 @@ class LinkKernel {
  public:
   struct Link {
     std::int32_t to;
-    double weight;
+    bool is_mutual = false;
+    double weight, weight_back = 0;
   };
 
   // There are k indices and weights for each sample, in any order.

@@ -81,6 +81,11 @@ def test_imbalance_of_a_layer_with_itself():
     assert grid.values == pytest.approx(np.full((2, 2), 4 / 200), abs=1e-15)
 
 
+def test_cknna_of_a_layer_with_itself_or_its_rotation():
+    assert ls.cknna(X, X.copy()) == 1
+    assert ls.cknna(X, X @ rotation(12)) == pytest.approx(1, abs=1e-10)
+
+
 @pytest.mark.parametrize("offset", [0, 1e3])
 def test_cknna_of_all_the_neighbours_is_debiased_cka(offset):
     x, y = (layer[:80] + offset for layer in (X, Y))
