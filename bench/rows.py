@@ -169,6 +169,12 @@ _TARGETS = [
           operations=2 * SAMPLES**2 * WIDTH, speedup=5),
     _pair("14", "IMD, 10,000 × 768", Layers(10_000), "imd", others=[Contender("xgfs/imd", peers.xgfs_imd, "msid.slq")],
           operations=2 * 10_000**2 * WIDTH, speedup=12, rival="xgfs/imd"),
+    Row("23", "CKNNA grid, 13 × 7 layers of 4,096 × 768", Layers(4096, depths=ALL_DEPTHS),
+        [Contender(OURS, lambda a, b: lambda: ls.compare(a, b, measure="cknna").values),
+         Contender(NUMPY, lambda a, b: lambda: baselines.compare(a, b, "cknna"))],
+        _float64("cknna"), 20 * 4096**2 * WIDTH, speedup=5),
+    _pair("24", "information imbalance, 20,480 × 768", Layers(), "information_imbalance",
+          operations=2 * SAMPLES**2 * WIDTH, speedup=4),
 ]  # fmt: skip
 
 # A language model's few huge values strain the guards of reduced precision, as the sweep's synthetic layers do not.

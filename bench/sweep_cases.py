@@ -8,7 +8,8 @@ import numpy as np
 
 CORRELATIONS = ("cca", "svcca", "pwcca", "regression_r2")
 STREAMED = ("cka", "hsic", "procrustes", *CORRELATIONS)
-SAMPLE_PAIRS = ("gradient_cka", "neighborhood_overlap", "imd", "distance_correlation", "rsa")
+LINKS = ("cknna", "neighborhood_jaccard", "rank_similarity", "information_imbalance")
+SAMPLE_PAIRS = ("gradient_cka", "neighborhood_overlap", *LINKS, "imd", "distance_correlation", "rsa")
 # Repeats make the commonest uses the likeliest draws.
 MEASURES = {
     "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *SAMPLE_PAIRS),
@@ -78,7 +79,7 @@ def _options(rng: np.random.Generator, interface: str, measure: str, shape: str)
         options["debiased"] = True
     if measure == "svcca" and shape in ("wide", "language model"):
         options["components"] = 20
-    if measure == "neighborhood_overlap":
+    if measure in ("neighborhood_overlap", "neighborhood_jaccard", "rank_similarity"):
         options |= {"k": int(rng.choice([5, 10, 30])), "metric": str(rng.choice(["euclidean", "euclidean", "cosine"]))}
     if measure == "rsa":
         options["method"] = str(rng.choice(["spearman", "pearson"]))
@@ -93,7 +94,7 @@ def _is_defined(case: Case) -> bool:
     widths = [width for side in case.widths for width in side]
     if case.like in CORRELATIONS and "components" not in case.options:
         return case.n >= 4 * max(widths)
-    if case.like == "rsa" or case.options.get("metric") == "cosine":  # rows must differ in more than length
+    if case.like in ("rsa", "cknna") or case.options.get("metric") == "cosine":  # rows must differ in more than length
         return min(widths) >= (64 if case.dtype == "bool" else 8)
     return not (_uses_sample_pairs(case) and case.dtype == "bool") or min(widths) >= 64
 

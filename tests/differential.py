@@ -175,6 +175,12 @@ def draw_measure(source, n, size):
         lambda: Measure(source.choice(["cka", "hsic"]), {"kernel": "rbf", "bandwidth": bandwidth, **kernel_options()}),
         lambda: Measure("gradient_cka", kernel_options()),
         lambda: Measure("neighborhood_overlap", {"k": k, "metric": source.choice(["euclidean", "cosine"])}),
+        lambda: Measure(
+            source.choice(["neighborhood_jaccard", "rank_similarity"]),
+            {"k": k, "metric": source.choice(["euclidean", "cosine"])},
+        ),
+        lambda: Measure("cknna", {"k": k}),
+        lambda: Measure("information_imbalance", {"k": source.choice([1, k])}),
         lambda: Measure("imd", {"k": min(n - 1, source.choice([5, 5, 2, 10]))}),
         lambda: Measure("distance_correlation"),
         lambda: Measure(
@@ -372,7 +378,7 @@ def evaluate(case):
             return Outcome("no promise", tolerance, detail=reason)
         return Outcome("failed", tolerance, math.nan, failure)
     error = case.measure.error(value, x, y, expected)
-    if case.measure.name in ("hsic", "imd") or abs(value) <= 1:
+    if case.measure.name in ("hsic", "imd", "cknna", "information_imbalance") or abs(value) <= 1:
         if error <= tolerance:
             return Outcome("scored", tolerance, error)
         for excuse in excuses(case, x, y):

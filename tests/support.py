@@ -63,7 +63,7 @@ class Measure:
         """The promised accuracy, in the units of `error`."""
         if self.name == "imd":
             return 1.0
-        if self.name == "neighborhood_overlap":
+        if self.name in ("neighborhood_overlap", "neighborhood_jaccard", "rank_similarity", "information_imbalance"):
             return 1e-14  # The neighbours are exact, so only the final mean is rounded.
         if is_narrow(x) or is_narrow(y):
             return 5e-6
@@ -122,6 +122,10 @@ SAMPLE_PAIR_MEASURES = [
     Measure("gradient_cka", {"debiased": True}),
     OVERLAP,
     Measure("neighborhood_overlap", {"k": 5, "metric": "cosine"}),
+    Measure("neighborhood_jaccard", {"k": 5}),
+    Measure("rank_similarity", {"k": 5, "metric": "euclidean"}),
+    Measure("cknna", {"k": 5}),
+    Measure("information_imbalance", {"k": 2}),
     Measure("imd"),
     Measure("distance_correlation"),
     Measure("rsa"),

@@ -36,18 +36,25 @@ def score(x: np.ndarray, y: np.ndarray, measure: str = "cka", **options) -> floa
 
 def float64_grid(a: Layers, b: Layers, measure: str = "cka", **options) -> np.ndarray:
     """The values that errors are measured against, at sizes that `layersim.reference` would take minutes over."""
-    if measure in ("neighborhood_overlap", "imd"):
+    if measure in _OF_NEIGHBORS:
         options["exact"] = True
     if measure == "gradient_cka":
         options |= {name: [g.astype(np.float64) for g in options[name]] for name in ("grad_x", "grad_y")}
     return compare([x.astype(np.float64) for x in a], [y.astype(np.float64) for y in b], measure, **options)
 
 
+_OF_NEIGHBORS = {
+    "cknna": graphs.cknna,
+    "imd": graphs.imd,
+    "information_imbalance": graphs.information_imbalance,
+    "neighborhood_jaccard": graphs.neighborhood_jaccard,
+    "neighborhood_overlap": graphs.neighborhood_overlap,
+    "rank_similarity": graphs.rank_similarity,
+}
 _OTHERS = {
     "cosine": moments.cosine,
     "distance_correlation": kernels.distance_correlation,
     "gradient_cka": kernels.gradient_cka,
-    "imd": graphs.imd,
-    "neighborhood_overlap": graphs.neighborhood_overlap,
+    **_OF_NEIGHBORS,
     "rsa": kernels.rsa,
 }

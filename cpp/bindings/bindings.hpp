@@ -143,5 +143,6 @@ void bind_sketches(py::module_& module);
 void bind_queries(py::module_& module);
 void bind_summaries(py::module_& module);
 void bind_matrices(py::module_& module);
+void bind_links(py::module_& module);
 
 }  // namespace layersim

@@ -144,9 +144,23 @@ class ForeignPasses final : public Passes {
 
   NeighborLists neighbors(const Layer& layer, Index k, Geometry geometry, Call call) override {
     if (layer.in_memory()) return Passes::neighbors(layer, k, geometry, call);
+    NeighborLists lists = ordered_neighbors(layer, k, geometry, call);
+    lists.squares = Values();
+    return lists;
+  }
+
+  NeighborLists ordered_neighbors(const Layer& layer, Index k, Geometry geometry, Call call) override {
+    if (layer.in_memory()) return Passes::ordered_neighbors(layer, k, geometry, call);
     const WithGil gil;
     const py::tuple lists = passes_.attr("neighbors")(handle_of(layer), k, name_of(geometry, geometry_names));
-    return {k, vector_of<std::int32_t>(lists[0]), lists[1].cast<Index>()};
+    return {k, vector_of<std::int32_t>(lists[0]), lists[1].cast<Index>(), 0, vector_of<double>(lists[2])};
+  }
+
+  std::vector<std::int32_t> ranks(const Layer& layer, const NeighborLists& targets, Call call) override {
+    if (layer.in_memory()) return Passes::ranks(layer, targets, call);
+    const WithGil gil;
+    const py::array indices = to_numpy(targets.indices).reshape({layer.rows, targets.k});
+    return vector_of<std::int32_t>(passes_.attr("ranks")(handle_of(layer), indices));
   }
 
   Layer resident(const Layer& layer) override { return layer.in_memory() ? layer : fetched("resident", layer); }
@@ -290,9 +304,9 @@ py::tuple joined_neighbors(const Contiguous<std::int32_t>& indices, py::handle s
   require(indices.size() == distances.rows * distances.columns && k >= 0 && k <= distances.columns,
           "expected an index for each distance, and at least k of them");
   const std::span all(indices.data(), indices.size());
-  const auto [lists, kept] = run(1, [&](Team team) { return nearest_candidates(all, distances, k, team); });
+  const NeighborLists lists = run(1, [&](Team team) { return nearest_candidates(all, distances, k, team); });
   const std::vector shape{distances.rows, k};
-  return py::make_tuple(to_numpy(lists.indices).reshape(shape), to_numpy(kept).reshape(shape), lists.ties);
+  return py::make_tuple(to_numpy(lists.indices).reshape(shape), to_numpy(lists.squares).reshape(shape), lists.ties);
 }
 
 }  // namespace

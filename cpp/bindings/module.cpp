@@ -37,6 +37,7 @@ void bind(py::module_& module) {
   bind_queries(module);
   bind_summaries(module);
   bind_matrices(module);
+  bind_links(module);
 }
 
 }  // namespace

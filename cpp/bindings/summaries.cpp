@@ -3,6 +3,7 @@
 #include "resampling/resampling.hpp"
 #include "summaries/caveats.hpp"
 #include "summaries/forecast.hpp"
+#include "summaries/neighbors.hpp"
 #include "summaries/subspaces.hpp"
 
 namespace layersim {
@@ -51,6 +52,9 @@ py::object to_python(Cell& cell) {
   }
   if (const auto* c = std::get_if<SharedNeighbors>(&cell))
     return record<SharedNeighbors>(c->n, c->k, c->shared, array_or_none(c->counts), c->chance);
+  if (const auto* c = std::get_if<SharedLinks>(&cell))
+    return record<SharedLinks>(c->n, c->k, to_numpy(c->samples), array_or_none(c->agreement));
+  if (const auto* c = std::get_if<LinkRanks>(&cell)) return record<LinkRanks>(c->n, c->mean);
   if (const auto* c = std::get_if<GraphSpectra>(&cell))
     return record<GraphSpectra>(to_numpy(c->first), to_numpy(c->second));
   if (auto* c = std::get_if<CrossMoments>(&cell))
@@ -132,6 +136,7 @@ BoundComparison of_layers(const py::sequence& layers, const py::sequence& gradie
                         py::make_tuple(layers, gradients)};
   bound.comparison.gradients = layers_from(gradients, std::ssize(layers));
   bound.comparison.shared = shared_needs(queries);
+  share_searches(queries, bound.comparison);
   return bound;
 }
 
@@ -209,6 +214,8 @@ void bind_summaries(py::module_& module) {
       module, "BasisProduct",
       {"n", "rank", "first_trace", "second_trace", "squared_norm", "nuclear_norm", "values", "weights", "chance"});
   bind_record<SharedNeighbors>(module, "SharedNeighbors", {"n", "k", "shared", "counts", "chance"});
+  bind_record<SharedLinks>(module, "SharedLinks", {"n", "k", "samples", "agreement"});
+  bind_record<LinkRanks>(module, "LinkRanks", {"n", "mean"});
   bind_record<GraphSpectra>(module, "GraphSpectra", {"first", "second"});
   bind_record<Summary>(module, "Summary",
                        {"cells", "undefined", "ranks", "conditions", "misleads", "linear_chance", "effective_rows",

@@ -4,6 +4,7 @@
 
 #include "passes/grams.hpp"
 #include "passes/neighbor_lists.hpp"
+#include "passes/neighbor_ranks.hpp"
 #include "passes/totals.hpp"
 #include "reductions/outliers.hpp"
 
@@ -22,8 +23,14 @@ class Passes {
   virtual NeighborLists neighbors(const Layer& layer, Index k, Geometry geometry, Call call) {
     return search_here(layer, k, geometry, call);
   }
+  virtual NeighborLists ordered_neighbors(const Layer& layer, Index k, Geometry geometry, Call call) {
+    return ordered_search_here(layer, k, geometry, call);
+  }
+  virtual std::vector<std::int32_t> ranks(const Layer& layer, const NeighborLists& targets, Call call) {
+    return ranks_here(layer, targets, call);
+  }
 
-  // The layer where the last two can read any row at any time, which need not be in memory.
+  // The layer where all but the first can read any row at any time, which need not be in memory.
   virtual Layer resident(const Layer& layer) { return layer; }
   // At least some of its rows in memory: all if they are there already, and otherwise up to so many.
   virtual Layer sample(const Layer& layer, Index /*count*/) { return layer; }

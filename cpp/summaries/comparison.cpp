@@ -34,7 +34,7 @@ Needs needs_of(const Query& query) {
   using Kind = AlignmentQuery::Kind;
   if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary))
     return kernels->kind == Kind::linear || kernels->kind == Kind::features ? Needs::norms : Needs::samples;
-  return std::holds_alternative<NeighborQuery>(query.summary) ? Needs::samples : Needs::blocks;
+  return search_of(query) ? Needs::samples : Needs::blocks;
 }
 
 Comparison Comparison::of_stream(std::shared_ptr<const Totals> totals, std::vector<Pair> pairs, bool in_double) {
@@ -138,6 +138,8 @@ void admit(const Query& query, Index n, Pair widths, bool at_least, Call call) {
     reserve_decompositions(std::max(decomposed_size(n, widths[0]), decomposed_size(n, widths[1])), 2, 1, true, call);
   } else if (const auto* lists = std::get_if<NeighborQuery>(&query.summary)) {
     reserve_search(query.tolerance ? usual_queries(query.tolerance.allowed, n) : n, lists->k, call.budget);
+  } else if (const auto* links = std::get_if<LinkQuery>(&query.summary)) {
+    reserve_search(n, links->k, call.budget);
   } else if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary); kernels != nullptr && kernels->ranked) {
     if (!query.tolerance) reserve_ranks(n, 2, false, call.budget);
   }

@@ -10,6 +10,12 @@ namespace layersim {
 struct Alignments;
 class Subspaces;
 
+// A search that serves several queries. A layer's lists are empty until the first of them asks.
+struct SharedSearch {
+  Search search;
+  std::vector<NeighborLists> by_layer;
+};
+
 struct Comparison {
   Comparison(std::vector<Layer> all_layers, std::vector<Pair> all_pairs, bool precision_is_double)
       : layers(std::move(all_layers)),
@@ -38,6 +44,7 @@ struct Comparison {
   std::shared_ptr<const Moments> kept_moments;
   std::vector<std::pair<AlignmentQuery, std::shared_ptr<const std::vector<Alignments>>>> kept_alignments;
   std::vector<std::shared_ptr<const Subspaces>> kept_subspaces;
+  std::vector<SharedSearch> shared_searches;
   Values dimensions;  // tr(K)² / ‖K‖² of each layer's linear kernel, or 0 where it is not known
 
   [[nodiscard]] Index size() const { return std::ssize(layers); }
@@ -86,6 +93,7 @@ std::vector<Summary> summarise(const MomentQuery& query, Comparison& comparison,
 std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const NeighborQuery& query, Comparison& comparison, Call call);
+std::vector<Summary> summarise(const LinkQuery& query, Comparison& comparison, Call call);
 
 inline std::vector<Summary> only(Summary summary) {
   std::vector<Summary> summaries;

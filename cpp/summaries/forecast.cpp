@@ -101,7 +101,7 @@ Forecast forecast(const Query& query, const Shape& shape, Team team) {
   // A core of about 3 GHz, at the share of its peak that large products reach.
   constexpr double cycles_a_second = 2.5e9;
   const auto seconds = [&](Work work) { return work.cycles / cycles_a_second / team.size(); };
-  const bool of_neighbors = std::holds_alternative<NeighborQuery>(query.summary);
+  const bool of_neighbors = search_of(query).has_value();
   const auto* kernels = std::get_if<AlignmentQuery>(&query.summary);
   const Work exact = kernels != nullptr ? exact_work(*kernels, shape)
                      : of_neighbors     ? search_work(shape, shape.n)

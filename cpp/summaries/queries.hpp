@@ -107,11 +107,49 @@ struct GraphSpectra {
   Values first, second;
 };
 
+// The lists to find of each layer.
+struct Search {
+  Index k = 0;
+  Geometry geometry = Geometry::euclidean;
+  bool ordered = false;  // nearest first, with their distances
+};
+
+// More of the links from each sample to its neighbours than how many two layers share. It is a query of its own, so
+// that no shortcut for that number can answer it.
+struct LinkQuery {
+  enum class Figure : std::uint8_t {
+    counts,   // SharedLinks
+    places,   // SharedLinks, with their agreement
+    cosines,  // the Alignment of the layers' cosines on the links that they share
+    ranks,    // LinkRanks
+  };
+
+  Figure figure = Figure::counts;
+  Index k = 0;
+  Geometry geometry = Geometry::euclidean;
+
+  [[nodiscard]] Search search() const { return {k, geometry, figure == Figure::places || figure == Figure::cosines}; }
+};
+
+// Each array has an entry for the samples that share 0, 1, ..., k neighbours.
+struct SharedLinks {
+  Index n, k;
+  Values samples;    // how many there are
+  Values agreement;  // Σ 2 / ((1 + |r − r′|)(r + r′)) over their shared neighbours, at places r and r′ from 1
+};
+
+// Of the first layer's neighbours, among all of a sample's neighbours in the second layer.
+struct LinkRanks {
+  Index n;
+  double mean;  // from 1
+};
+
 // It is empty for a pair with an undefined layer.
-using Cell = std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra>;
+using Cell = std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra,
+                          SharedLinks, LinkRanks>;
 
 struct Query {
-  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery> summary;
+  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery, LinkQuery> summary;
   // What could make the measure mislead, and so is to be checked.
   bool own_chance = false;        // its chance level is that of its cells
   bool inflates = false;          // where it is not, many features raise its score as they do linear CKA's

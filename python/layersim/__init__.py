@@ -34,6 +34,13 @@ if TYPE_CHECKING:
         svcca,
     )
     from layersim._grid import Grid
+    from layersim._neighborhoods import (
+        cknna,
+        information_imbalance,
+        intrinsic_dimension,
+        neighborhood_jaccard,
+        rank_similarity,
+    )
     from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
@@ -47,6 +54,13 @@ else:
         "_errors": ("InterpretationWarning", "UndefinedScoreWarning"),
         "_features": ("features",),
         "_grid": ("Grid",),
+        "_neighborhoods": (
+            "cknna",
+            "information_imbalance",
+            "intrinsic_dimension",
+            "neighborhood_jaccard",
+            "rank_similarity",
+        ),
         "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
@@ -78,6 +92,7 @@ __all__ = [
     "bootstrap",
     "cca",
     "cka",
+    "cknna",
     "compare",
     "config",
     "cosine",
@@ -89,13 +104,17 @@ __all__ = [
     "heat_trace",
     "hsic",
     "imd",
+    "information_imbalance",
+    "intrinsic_dimension",
     "label_overlap",
+    "neighborhood_jaccard",
     "neighborhood_overlap",
     "neighbors",
     "permutation_test",
     "plot",
     "procrustes",
     "pwcca",
+    "rank_similarity",
     "reference",
     "regression_r2",
     "rsa",

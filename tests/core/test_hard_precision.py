@@ -125,7 +125,10 @@ def test_a_stream_for_cka_alone(kind):
     CKA.check(x, y, streamed(x, y, 256, measure="cka").compare("cka")[0, 0])
 
 
-@each([measure for measure in ALL_MEASURES if measure.name not in ("hsic", "imd") and "ridge" not in measure.options])
+NOT_AT_MOST_ONE = ("hsic", "imd", "cknna", "information_imbalance")
+
+
+@each([measure for measure in ALL_MEASURES if measure.name not in NOT_AT_MOST_ONE and "ridge" not in measure.options])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_layer_against_itself_or_its_rotation(measure, dtype):
     x = related(4000 if measure.streams else 100, 20)[0]

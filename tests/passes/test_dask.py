@@ -54,6 +54,14 @@ def on_cluster(measure, x, y):
     return measure.pair(a, b)
 
 
+@pytest.mark.usefixtures("client")
+def test_ranks_and_distances_of_repeated_rows():
+    x, y = (layer[np.random.default_rng(0).integers(300, size=ROWS)] for layer in related(300, 6))
+    measure = Measure("information_imbalance", {"k": 3})
+    measure.check(x, y.round(), on_cluster(measure, x, y.round()))
+    assert ls.intrinsic_dimension(spread(x)) == pytest.approx(reference.intrinsic_dimension(x), rel=1e-10)
+
+
 @each(ALL_MEASURES)
 def test_every_measure(client, measure):
     x, y = related(ROWS, 20)

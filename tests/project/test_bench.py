@@ -27,6 +27,10 @@ CALLS = [
     ("svcca", {"components": 5}),
     ("rsa", {"method": "pearson"}),
     ("neighborhood_overlap", {"k": 7, "metric": "cosine"}),
+    ("neighborhood_jaccard", {}),
+    ("rank_similarity", {"metric": "euclidean"}),
+    ("cknna", {}),
+    ("information_imbalance", {"k": 2}),
 ]  # fmt: skip
 
 

@@ -25,6 +25,10 @@ _CAUSES = {
         "pass sigma instead, or drop the repeated rows"
     ),
     "no_neighbors": "is constant, so its samples have no nearest neighbours: check that it is alive",
+    "unaligned_links": (
+        "has no positive HSIC with itself on its {0} nearest neighbours, as with orthogonal rows or rows of one "
+        "direction, so the score is undefined: use neighborhood_overlap"
+    ),
     "only_noise": (
         "varies no more than its own rounding does, so it has no direction to correlate: compute it in float32"
     ),

@@ -96,6 +96,10 @@ def check_overlap(k: Any, metric: Any) -> dict[str, Any]:
     return {"k": integer("k", k, 1), "metric": choice("metric", metric, ("euclidean", "cosine"))}
 
 
+def check_k(k: Any) -> dict[str, Any]:
+    return {"k": integer("k", k, 1)}
+
+
 def check_imd(k: Any, seed: Any) -> dict[str, Any]:
     return {"k": integer("k", k, 1), "seed": integer("seed", seed, 0)}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from layersim._errors import unknown
-from layersim._measures import formulas, options
+from layersim._measures import formulas, links, options
 from layersim._native import core
 
 
@@ -32,6 +32,7 @@ class Measure(NamedTuple):
     bounds: tuple[float, float | None] = (0.0, 1.0)
     symmetric: bool = True  # whether swapping the layers leaves the score, given the same options for both
     own_score: float | None = 1.0  # of any layer with itself, unless there is a ridge
+    lower_is_alike: bool = False  # as for a distance
     normalised: bool = True  # if not, its error is relative to the layers' scores with themselves
     has_chance: bool = False  # whether its chance level is that of its cells
     double_tolerance: float = 1e-10
@@ -96,6 +97,7 @@ _Svcca = functools.partial(
     weighs_by_length=True,
     no_interval=lambda _: "its components jump between samples, so 95% intervals cover anywhere from 83% to 100%",
 )
+_Links = functools.partial(Measure, options={"k": 10, "metric": "cosine"}, check=options.check_overlap, inflates=False)
 
 # fmt: off
 MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
@@ -129,6 +131,16 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
                has_chance=True, no_interval=_covers_if_debiased),
     Measure("neighborhood_overlap", "share of nearest neighbours in common", core.neighbors, formulas.overlap,
             {"k": 30, "metric": "euclidean"}, options.check_overlap, has_chance=True, no_interval=_covers),
+    _Links("neighborhood_jaccard", "Jaccard index of the nearest neighbours", functools.partial(core.links, "counts"),
+           links.jaccard),
+    _Links("rank_similarity", "agreement in the order of shared neighbours", functools.partial(core.links, "places"),
+           links.rank_agreement),
+    _Links("cknna", "CKA of the cosines of shared neighbours",
+           functools.partial(core.links, "cosines", metric="cosine"), links.local_alignment, options={"k": 10},
+           check=options.check_k, least_rows=4, symmetric=False),
+    _Links("information_imbalance", "rank in the second layer of the first's neighbours",
+           functools.partial(core.links, "ranks"), links.imbalance, options={"k": 1}, check=options.check_k,
+           bounds=(0.0, 2.0), symmetric=False, own_score=None, lower_is_alike=True),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", formulas.ask_spectra,
             formulas.heat_distance, {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None),
             own_score=0.0, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),

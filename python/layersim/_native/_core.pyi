@@ -70,6 +70,7 @@ def subspaces(
     components: int | None = ...,
 ) -> Query: ...
 def neighbors(*, k: int, metric: str = ..., per_sample: bool = ..., degree: int = ..., seed: int = ...) -> Query: ...
+def links(figure: str, *, k: int, metric: str = ...) -> Query: ...
 
 # Their cells
 
@@ -106,6 +107,16 @@ class SharedNeighbors(NamedTuple):
     shared: float
     counts: _Floats
     chance: float
+
+class SharedLinks(NamedTuple):
+    n: int
+    k: int
+    samples: _Floats
+    agreement: _Floats
+
+class LinkRanks(NamedTuple):
+    n: int
+    mean: float
 
 class GraphSpectra(NamedTuple):
     first: _Floats
@@ -175,6 +186,10 @@ def gram(
     /,
 ) -> _Floats: ...
 def neighbor_lists(layers: Sequence[Any], query: Query, passes: Any, settings: _Settings, /) -> NDArray[np.int32]: ...
+def ordered_neighbors(
+    layers: Sequence[Any], k: int, metric: str, passes: Any, settings: _Settings, /
+) -> tuple[NDArray[np.int32], _Floats]: ...
+def link_products(sides: Sequence[tuple[Any, _Floats]], debiased: bool, threads: int, /) -> list[float]: ...
 def graph_spectrum(layers: Sequence[Any], query: Query, passes: Any, settings: _Settings, /) -> _Floats: ...
 def eigenpairs(matrices: Sequence[_Floats], threads: int, /) -> list[tuple[_Floats, _Floats]]: ...
 def centre_matrix(matrix: _Floats, debiased: bool, threads: int, /) -> None: ...
@@ -219,6 +234,10 @@ def joined_counts(parts: Sequence[tuple[Any, ...]], capacity: int, /) -> tuple[A
 def neighbors_of_part(
     layer: Any, k: int, transform: Any, split: int, settings: _Settings, /
 ) -> tuple[NDArray[np.int32], _Floats]: ...
+def distances_in_part(layer: Any, transform: Any, rows: Any, others: Any, settings: _Settings, /) -> _Floats: ...
+def nearer_in_part(
+    layer: Any, transform: Any, samples: Any, split: int, targets: Any, squares: Any, settings: _Settings, /
+) -> NDArray[np.int32]: ...
 def joined_neighbors(
     indices: NDArray[np.int32], squares: _Floats, k: int, /
 ) -> tuple[NDArray[np.int32], _Floats, int]: ...

@@ -148,7 +148,8 @@ def permutation_test(
     # Rounding must not decide between scores that tie, as those of discrete data do.
     with config(precision="double", progress=False):
         scores = np.fromiter(shuffled(scorer, layers, orders, count), np.float64, count + 1)
-    reached = np.count_nonzero(scores >= scores[0] - _TIE * np.abs(scores).max())
+    alike = -scores if scorer.measure.lower_is_alike else scores
+    reached = np.count_nonzero(alike >= alike[0] - _TIE * np.abs(scores).max())
     return PermutationTest(scorer.measure.name, score, int(reached) / (count + 1), scores[1:])
 
 

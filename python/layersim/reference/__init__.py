@@ -10,6 +10,13 @@ The functions take `tolerance` and `seed` where the core's do, and stay exact, w
 from layersim.reference._dissimilarities import distance_correlation, rsa
 from layersim.reference._graphs import heat_trace, imd, label_overlap, neighborhood_overlap, neighbors
 from layersim.reference._kernels import cka, gradient_cka, gram, hsic
+from layersim.reference._links import (
+    cknna,
+    information_imbalance,
+    intrinsic_dimension,
+    neighborhood_jaccard,
+    rank_similarity,
+)
 from layersim.reference._moments import cosine, covariance, procrustes
 from layersim.reference._subspaces import Correlations, cca, pwcca, regression_r2, svcca
 
@@ -17,6 +24,7 @@ __all__ = [
     "Correlations",
     "cca",
     "cka",
+    "cknna",
     "cosine",
     "covariance",
     "distance_correlation",
@@ -25,11 +33,15 @@ __all__ = [
     "heat_trace",
     "hsic",
     "imd",
+    "information_imbalance",
+    "intrinsic_dimension",
     "label_overlap",
+    "neighborhood_jaccard",
     "neighborhood_overlap",
     "neighbors",
     "procrustes",
     "pwcca",
+    "rank_similarity",
     "regression_r2",
     "rsa",
     "svcca",

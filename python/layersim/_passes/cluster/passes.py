@@ -57,12 +57,18 @@ class ClusterPasses(DiskPasses):
         workers.reserve_for_bands(layer.n, layer.width)
         return layer
 
-    def neighbors(self, layer: Layer, k: int, geometry: str) -> tuple[Any, int]:
-        rows = neighbors.admitted_rows(layer, k)
+    def neighbors(self, layer: Layer, k: int, geometry: str) -> tuple[Any, int, Any]:
+        return neighbors.find(layer, k, neighbors.admitted_rows(layer, k), self._transform(layer, geometry))
+
+    def ranks(self, layer: Layer, targets: Any) -> Any:
+        rows = neighbors.admitted_rows(layer, targets.shape[1])
+        return neighbors.ranks(layer, targets, rows, self._transform(layer, "euclidean"))
+
+    def _transform(self, layer: Layer, geometry: str) -> tuple[Any, ...]:
         (stats,) = self.totals(RowPass("column_stats", geometry=geometry), [layer]).columns
         if geometry == "euclidean" and not ColumnStats(*stats).squares.any():
             raise layer.undefined("no_neighbors", 0, 0)
-        return neighbors.find(layer, k, rows, (geometry, stats, None, None))
+        return geometry, stats, None, None
 
     def of_first_rows[T](self, layer: Layer, count: int, function: Callable[[Layer], T]) -> T:
         if not layer.distributed:
