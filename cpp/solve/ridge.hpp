@@ -1,0 +1,52 @@
+// Ridge regression with an intercept from the moments of one fold's training rows.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/recipe.hpp"
+#include "solve/held_out.hpp"
+
+namespace layersim {
+
+struct RidgeTarget {
+  SplitRows rows;
+  View cross;  // X̄ᵀȲ of the training rows
+};
+
+// The predictors in their principal axes: X̄ = U √Λ Vᵀ on the training rows. This one decomposition serves every α and
+// every target, since a fit is U F L for the factors F = Λ / (Λ + α) and the target's loadings L = UᵀȲ.
+class Ridge {
+ public:
+  // From X̄ᵀX̄ of the training rows.
+  Ridge(const View& moments, SplitRows predictors, Team team);
+
+  // Of alphas that tie, the first is chosen.
+  [[nodiscard]] std::vector<FoldScores> scores(std::span<const RidgeTarget> targets, const Values& alphas,
+                                               Team team) const;
+
+  // Rows are taken in blocks of this many, if each has so many values.
+  static Index block_rows(Index width);
+
+ private:
+  struct Search;
+
+  [[nodiscard]] Index size() const { return std::ssize(squares_); }
+  [[nodiscard]] Index block_rows(std::span<const Search> searches) const;
+  // Some rows of U, or their like among the held-out rows.
+  [[nodiscard]] Matrix coordinates(const Source& predictors, Range rows, Team team) const;
+  // A row of F for each α, which is at least this share of the largest eigenvalue.
+  [[nodiscard]] Matrix factors_of(const Values& alphas, double least_share) const;
+  [[nodiscard]] Matrix row_weights(const Matrix& basis, const Matrix& factors, Team team) const;
+
+  void screen(std::span<Search> searches, const Matrix& factors, Arithmetic arithmetic, Team team) const;
+  void settle(std::span<Search> searches, const Matrix& factors, Team team) const;
+  [[nodiscard]] std::vector<FoldScores> predict(std::span<const Search> searches, const Matrix& factors,
+                                                Team team) const;
+
+  SplitRows rows_;
+  Values squares_;  // Λ, without what is lost in rounding
+  Matrix axes_;     // (V / √Λ)ᵀ
+};
+
+}  // namespace layersim
