@@ -13,7 +13,7 @@ def detached(tensor: Any, title: str) -> Any:
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled() and _is_first_in_call():
         warn(
             f"{title} needs a gradient, but the score carries no gradient, so adding it to a loss trains nothing: "
-            "if the number is all you want, call .detach() on each tensor"
+            "to train, use layersim.torch.cka, and if the number is all you want, call .detach() on each tensor"
         )
     return tensor.detach()
 

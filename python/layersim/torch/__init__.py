@@ -1,4 +1,4 @@
-"""Compare PyTorch models, or record their activations. Needs the extra `layersim[torch]`."""
+"""Compare PyTorch models, record their activations, or train with CKA. Needs the extra `layersim[torch]`."""
 
 from layersim._errors import require
 
@@ -7,5 +7,6 @@ require("torch", "torch")
 from layersim._activations import Activations  # noqa: E402
 from layersim.torch._capture import capture  # noqa: E402
 from layersim.torch._compare import compare_models  # noqa: E402
+from layersim.torch._loss import cka  # noqa: E402
 
-__all__ = ["Activations", "capture", "compare_models"]
+__all__ = ["Activations", "capture", "cka", "compare_models"]
