@@ -51,7 +51,7 @@ def _fold(target: np.ndarray, axes, train: np.ndarray, test: np.ndarray, alphas:
 def correlations(targets, predictors: np.ndarray, alphas: Sequence[float] | None = None, folds: int = 5) -> list:
     """For each target, its held-out correlations: folds × columns."""
     x, targets = centred(predictors, np.float64), [centred(y, np.float64) for y in targets]
-    alphas = np.vdot(x, x) * np.logspace(-10, 2, 13) if alphas is None else alphas
+    alphas = np.vdot(x, x) * np.logspace(-9, 2, 12) if alphas is None else alphas
     gram = x @ x.T if x.shape[1] >= len(x) else None
     by_fold = []
     for test in np.array_split(np.arange(len(x)), folds):

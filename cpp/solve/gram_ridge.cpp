@@ -24,17 +24,19 @@ class Inverse {
     for (Index i = 0; i < gram.rows; ++i) trace += gram(i, i);
   }
 
-  // An α that is too small for this matrix acts as the least that never is.
-  void find(double wanted, Team team) {
-    const double least = least_alpha_share * trace;
-    if (succeeds(std::min(wanted, most_alpha_share * trace), team) && (wanted >= least || least * norm <= 1)) return;
-    if (!succeeds(least, team)) throw std::logic_error("a Gram matrix is not positive");
+  void find(double wanted, double floor, Team team) {
+    const bool found = succeeds(std::min(wanted, most_alpha_share * trace), team);
+    // A direction under the floor adds over half the floor's inverse to the norm.
+    at_floor = wanted <= floor && (!found || 2 * floor * norm > 1);
+    if (found && !(at_floor && wanted < floor)) return;
+    if (!succeeds(floor, team)) throw std::logic_error("a Gram matrix is not positive");
   }
 
   const Matrix& gram;
   Matrix values;
   double trace = 0, alpha = 0;
   double norm = 0;  // the trace of the inverse, which bounds its eigenvalues
+  bool at_floor = false;
 
  private:
   // The constant vector gets an eigenvalue of its own, whose inverse is taken out again.
@@ -49,6 +51,7 @@ class Inverse {
     });
     if (!invert_factor(values, team)) return false;
     square_factor(values, team);
+    team.count(n * n * n / 2);
     for_each_row(n, n, team, [&, shift = 1 / rows / (constant + alpha)](Index i) {
       for (double& value : values[i]) value -= shift;
     });
@@ -130,12 +133,13 @@ class Elimination {
 }  // namespace
 
 std::vector<std::vector<FoldScores>> gram_ridge(const Matrix& gram, std::span<const std::vector<Index>> folds,
-                                                std::span<const GramTarget> targets, const Values& alphas, Team team) {
+                                                std::span<const GramTarget> targets, const Penalties& penalties,
+                                                Team team) {
   std::vector best(targets.size(), std::vector<FoldScores>(folds.size()));
   std::vector least_errors(targets.size(), Values(folds.size(), HUGE_VAL));
   Inverse inverse(gram);
-  for (Index a = 0; a < std::ssize(alphas); ++a) {
-    inverse.find(alphas[a], team);
+  for (Index a = 0; a < std::ssize(penalties.alphas); ++a) {
+    inverse.find(penalties.alphas[a], penalties.floor, team);
     std::vector<Matrix> coefficients;
     coefficients.reserve(targets.size());
     for (const GramTarget& target : targets)
@@ -147,6 +151,7 @@ std::vector<std::vector<FoldScores>> gram_ridge(const Matrix& gram, std::span<co
         if (a > 0 && !(fit.error < least_errors[t][f])) continue;
         least_errors[t][f] = fit.error;
         best[t][f] = elimination.scores(fit, targets[t].folds[f], a, team);
+        best[t][f].at_floor = inverse.at_floor;
       }
     }
   }

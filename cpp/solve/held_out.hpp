@@ -14,9 +14,18 @@ struct SplitRows {
   Source training, held_out;
 };
 
+// The alphas to choose from, in increasing order. Of those that tie, the first is chosen.
+struct Penalties {
+  Values alphas;
+  // Where the predictors have a direction whose sum of squares is under this, a lesser α would leave the fit to
+  // rounding, and acts as this one.
+  double floor = 0;
+};
+
 struct FoldScores {
   Index choice = 0;         // the place of the α with the least leave-one-out error
   Values correlations, r2;  // of each target, or NaN for one that is constant in the held-out rows
+  bool at_floor = false;
 };
 
 // Sums over held-out rows, each column about its running mean (Welford 1962).

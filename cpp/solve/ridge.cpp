@@ -69,6 +69,7 @@ Ridge::Ridge(const View& moments, SplitRows predictors, Team team) : rows_(std::
   for (const double square : spectrum.values()) {
     if (squares_.empty() || square > null_share * squares_[0]) squares_.push_back(square);
   }
+  weakest_ = spectrum.values().back();
   const Matrix vectors = spectrum.all_vectors(team);
   axes_ = Matrix::of(size(), vectors.rows,
                      [&](Index k, Index j) { return squares_[k] > 0 ? vectors(j, k) / std::sqrt(squares_[k]) : 0; });
@@ -90,10 +91,10 @@ Matrix Ridge::coordinates(const Source& predictors, Range rows, Team team) const
   return rows_times(predictors, rows, axes_, Arithmetic::float64, team);
 }
 
-Matrix Ridge::factors_of(const Values& alphas, double least_share) const {
-  const double scale = squares_[0] > 0 ? squares_[0] : 1;
+Matrix Ridge::factors_of(const Values& alphas, double least) const {
+  const double most = most_alpha_share * squares_[0];
   return Matrix::of(std::ssize(alphas), size(), [&](Index a, Index k) {
-    return squares_[k] / (squares_[k] + std::clamp(alphas[a], least_share * scale, most_alpha_share * scale));
+    return squares_[k] > 0 ? squares_[k] / (squares_[k] + std::min(std::max(alphas[a], least), most)) : 0;
   });
 }
 
@@ -244,7 +245,10 @@ std::vector<FoldScores> Ridge::predict(std::span<const Search> searches, const M
   return result;
 }
 
-std::vector<FoldScores> Ridge::scores(std::span<const RidgeTarget> targets, const Values& alphas, Team team) const {
+std::vector<FoldScores> Ridge::scores(std::span<const RidgeTarget> targets, const Penalties& penalties,
+                                      Team team) const {
+  const Values& alphas = penalties.alphas;
+  const double floor = weakest_ < penalties.floor ? penalties.floor : 0;
   std::vector<Index> all(alphas.size());
   std::iota(all.begin(), all.end(), 0);
   std::vector<Search> searches;
@@ -253,10 +257,12 @@ std::vector<FoldScores> Ridge::scores(std::span<const RidgeTarget> targets, cons
     searches.push_back({&target.rows, product(transposed(view_of(axes_)), target.cross, team),
                         column_squares(target.rows.training, team), all});
   }
-  const Matrix factors = factors_of(alphas, least_judged_share);
+  const Matrix factors = factors_of(alphas, std::max(floor, least_judged_share * squares_[0]));
   for (const Arithmetic rung : {Arithmetic::float32, Arithmetic::float64}) screen(searches, factors, rung, team);
   settle(searches, factors, team);
-  return predict(searches, factors_of(alphas, 1 / most_alpha_share), team);
+  std::vector<FoldScores> result = predict(searches, factors_of(alphas, floor), team);
+  for (FoldScores& each : result) each.at_floor = floor > 0 && alphas[each.choice] <= floor;
+  return result;
 }
 
 }  // namespace layersim

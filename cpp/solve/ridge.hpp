@@ -21,8 +21,7 @@ class Ridge {
   // From X̄ᵀX̄ of the training rows.
   Ridge(const View& moments, SplitRows predictors, Team team);
 
-  // Of alphas that tie, the first is chosen.
-  [[nodiscard]] std::vector<FoldScores> scores(std::span<const RidgeTarget> targets, const Values& alphas,
+  [[nodiscard]] std::vector<FoldScores> scores(std::span<const RidgeTarget> targets, const Penalties& penalties,
                                                Team team) const;
 
   // Rows are taken in blocks of this many, if each has so many values.
@@ -35,8 +34,8 @@ class Ridge {
   [[nodiscard]] Index block_rows(std::span<const Search> searches) const;
   // Some rows of U, or their like among the held-out rows.
   [[nodiscard]] Matrix coordinates(const Source& predictors, Range rows, Team team) const;
-  // A row of F for each α, which is at least this share of the largest eigenvalue.
-  [[nodiscard]] Matrix factors_of(const Values& alphas, double least_share) const;
+  // A row of F for each α, which acts as at least `least`.
+  [[nodiscard]] Matrix factors_of(const Values& alphas, double least) const;
   [[nodiscard]] Matrix row_weights(const Matrix& basis, const Matrix& factors, Team team) const;
 
   void screen(std::span<Search> searches, const Matrix& factors, Arithmetic arithmetic, Team team) const;
@@ -46,6 +45,7 @@ class Ridge {
 
   SplitRows rows_;
   Values squares_;  // Λ, without what is lost in rounding
+  double weakest_;  // with that
   Matrix axes_;     // (V / √Λ)ᵀ
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 // The default alphas are the predictors' sum of squares times these powers of ten. Above them a fit no longer changes
 // direction, and below them its moments have too few digits.
-constexpr int least_power = -10, greatest_power = 2;
+constexpr int least_power = -9, greatest_power = 2;
 // Any two rows correlate perfectly.
 constexpr Index least_fold_rows = 3;
 
@@ -75,7 +75,7 @@ struct Regressions {
   std::vector<Layer> layers;       // with the predictors last
   std::vector<ColumnStats> stats;  // of all their rows, whose units every fold takes
   const Folds& folds;
-  Values alphas;  // in those units
+  Penalties penalties;  // in those units
 
   using Scores = std::vector<std::vector<FoldScores>>;  // of each target in each fold
 
@@ -107,6 +107,10 @@ Regressions::Scores Regressions::from_gram(Call call) {
   const double a_fold = as_real(held_out, held_out + 2 * n()) + as_real(n() + 3 * held_out, widest);
   reserve(as_real(n(), 2 * n() + columns()) + a_fold + as_real(folds.size()) * splits, n(), call);
 
+  const double an_alpha = as_real(n()) / 2 + as_real(held_out + 2 * columns());
+  const double terms = as_real(layers.back().columns) / 2 + as_real(penalties.alphas.size()) * an_alpha;
+  const Progress progress(call.budget, as_real(n(), n()) * terms, "regressions");
+
   const Layer points = framed(layers.back(), Geometry::euclidean, call);
   const Matrix gram = call.passes.grams({&points, 1}, Arithmetic::float64, {}, call)->matrix({}, 0, call);
   centre_matrix(gram.row(0), n(), false, call.team);
@@ -128,7 +132,7 @@ Regressions::Scores Regressions::from_gram(Call call) {
     }
   }
   return gram_ridge(gram, each_below(folds.size(), [&](Index f) { return folds[f].held_out; }), problems,
-                    each(alphas, in_its_units), call.team);
+                    {each(penalties.alphas, in_its_units), in_its_units(penalties.floor)}, call.team);
 }
 
 Regressions::Scores Regressions::from_moments(Call call) {
@@ -151,6 +155,11 @@ Regressions::Scores Regressions::from_moments(Call call) {
   const Index kept = folds.size() * rows_a_join <= n() && fits(1, folds.size()) ? folds.size() : 0;
   Index together = 1;
   while (together < std::min<Index>(call.team.size(), folds.size()) && fits(together + 1, kept)) ++together;
+
+  const double tried = as_real(penalties.alphas.size());
+  const double a_value =
+      as_real(p) + std::min(tried * as_real(p) / 2, (tried - 1) * as_real(columns())) + as_real(columns());
+  const Progress progress(call.budget, as_real(folds.size(), n(), p) * a_value, "regressions");
 
   for (Layer& layer : layers) layer = call.passes.gathered(layer);
   const auto moments_of = [&](const std::vector<Index>& rows) {
@@ -182,7 +191,7 @@ Regressions::Scores Regressions::from_moments(Call call) {
     });
     for (const Training& fold : batch) {
       const auto target = [&](Index t) { return RidgeTarget{fold.splits[t].rows(), fold.moments.block(last, t)}; };
-      std::vector<FoldScores> of_fold = fold.ridge->scores(each_below(last, target), alphas, call.team);
+      std::vector<FoldScores> of_fold = fold.ridge->scores(each_below(last, target), penalties, call.team);
       for (Index t = 0; t < last; ++t) scores[t].push_back(std::move(of_fold[t]));
     }
   });
@@ -192,9 +201,16 @@ Regressions::Scores Regressions::from_moments(Call call) {
 std::vector<Predictions> predictions_of(Regressions regressions, const Values& given_alphas, Call call) {
   const ColumnStats& predictors = regressions.stats.back();
   const int exponent = 2 * predictors.exponent;
-  Values& alphas = regressions.alphas = each(given_alphas, [&](double alpha) { return std::ldexp(alpha, -exponent); });
+  const auto at_power = [&](int power) { return predictors.trace() * std::pow(10., power); };
+  Values alphas = each(given_alphas, [&](double alpha) { return std::ldexp(alpha, -exponent); });
   for (int power = least_power; power <= greatest_power && given_alphas.empty(); ++power)
-    alphas.push_back(predictors.trace() * std::pow(10., power));
+    alphas.push_back(at_power(power));
+  const double floor = at_power(least_power);
+  regressions.penalties = {alphas, floor};
+  const auto alpha_of = [&](const FoldScores& fold) {
+    if (fold.at_floor) return std::ldexp(floor, exponent);
+    return given_alphas.empty() ? std::ldexp(alphas[fold.choice], exponent) : given_alphas[fold.choice];
+  };
 
   // With as many features as training rows every leverage tends to 1, and moments lose what is left of it.
   const bool wide = predictors.width() >= regressions.n() - regressions.folds.largest() - 1;
@@ -203,9 +219,8 @@ std::vector<Predictions> predictions_of(Regressions regressions, const Values& g
       return Matrix::of(std::ssize(folds), std::ssize(folds[0].r2),
                         [&](Index f, Index j) { return (folds[f].*field)[j]; });
     };
-    return Predictions{table(&FoldScores::correlations), table(&FoldScores::r2), each(folds, [&](const FoldScores& f) {
-                         return given_alphas.empty() ? std::ldexp(alphas[f.choice], exponent) : given_alphas[f.choice];
-                       })};
+    return Predictions{table(&FoldScores::correlations), table(&FoldScores::r2), each(folds, alpha_of),
+                       std::ranges::any_of(folds, &FoldScores::at_floor)};
   });
 }
 

@@ -1,16 +1,18 @@
 """How well one layer accounts for each unit of another: by its best single unit, or by a regression on them all."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from layersim._compare import checked_pair, screen
+from layersim._compare import checked_pair, score_pair, screen
 from layersim._comparison import Comparison
-from layersim._inputs import Layer, check_same_rows
+from layersim._inputs import check_same_rows
 from layersim._measures import prediction
 from layersim._measures.scorer import Scorer, scorer_for
+from layersim._native import core
 from layersim._scoring import ONE_PAIR, pair_summaries
 from layersim._types import Floats
 
@@ -63,11 +65,41 @@ class Predictivity:
         return f"Predictivity(score={self.score:.4f}, {folds} folds, {targets:,} targets, alpha {alphas})"
 
 
-def _cell(scorer: Scorer, layers: list[Layer], outliers: str | None) -> Any:
-    if outliers is not None:
+def _matches(units: core.UnitCorrelations) -> UnitMatches:
+    indices, correlations = prediction.matches(units)
+    return UnitMatches(indices, correlations, prediction.mean_of_matched(correlations))
+
+
+def _predictivity(fits: core.Predictions) -> Predictivity:
+    return Predictivity(prediction.median_correlation(fits), fits.correlations, fits.r2, fits.alphas)
+
+
+def _result[T: (UnitMatches, Predictivity)](
+    of_cell: Callable[[Any], T],
+    scorer: Scorer,
+    pair: tuple[Any, Any],
+    titles: tuple[str, str],
+    outliers: str | None,
+    **per_row: Any,
+) -> T:
+    """Scores the pair as any other, with a formula that keeps all that it finds."""
+    results: list[T] = []
+
+    def formula(cell: Any) -> float:
+        if not results:
+            results.append(of_cell(cell))
+        return results[0].score
+
+    scorer = scorer._replace(measure=scorer.measure._replace(formula=formula))
+    if outliers is None and prediction.RowLabels not in map(type, scorer.options.values()):
+        score_pair(scorer, *pair, titles=titles)
+    else:
+        layers = checked_pair(scorer, *pair, titles=titles)
+        check_same_rows(layers, **per_row)
         layers, kept, _ = screen([scorer], layers, [None, None], [0, 1], outliers)
         scorer = scorer.for_rows(kept)
-    return pair_summaries(Comparison(layers, ONE_PAIR, [scorer]), scorer, screened=outliers == "drop")[0].cells[0]
+        pair_summaries(Comparison(layers, ONE_PAIR, [scorer]), scorer, screened=outliers == "drop")
+    return results[0]
 
 
 def match_units(x: Any, y: Any, /, *, one_to_one: bool = False, outliers: str | None = None) -> UnitMatches:
@@ -93,9 +125,7 @@ def match_units(x: Any, y: Any, /, *, one_to_one: bool = False, outliers: str | 
     >>> match_units(x, x[:, ::-1]).indices
     array([2, 1, 0])
     """
-    scorer = scorer_for("match_units", one_to_one=one_to_one)
-    indices, correlations = prediction.matches(_cell(scorer, checked_pair(scorer, x, y), outliers))
-    return UnitMatches(indices, correlations, prediction.mean_of_matched(correlations))
+    return _result(_matches, scorer_for("match_units", one_to_one=one_to_one), (x, y), ("x", "y"), outliers)
 
 
 def predictivity(
@@ -133,7 +163,5 @@ def predictivity(
     >>> predictivity(voxels, layer, groups=run_of_scan).score
     """
     scorer = scorer_for("predictivity", alphas=alphas, folds=folds, groups=groups)
-    layers = checked_pair(scorer, target, predictors, titles=("target", "predictors"))
-    check_same_rows(layers, folds=folds, groups=groups)
-    fits = _cell(scorer, layers, outliers)
-    return Predictivity(prediction.median_correlation(fits), fits.correlations, fits.r2, fits.alphas)
+    titles = "target", "predictors"
+    return _result(_predictivity, scorer, (target, predictors), titles, outliers, folds=folds, groups=groups)

@@ -131,9 +131,20 @@ class TestPredictivity:
         y, x = related(100, 4, width)
         x = np.hstack([x, x[:, :3]])[np.arange(100) % 70]
         check_predictions(y, x)
-        assert ls.predictivity(y, x, alphas=1e-30).score == pytest.approx(
-            reference.predictivity(y, x, alphas=1e-30).score, abs=5e-6
-        )
+        with pytest.warns(ls.InterpretationWarning, match="least alpha that rounding allows"):
+            raised = ls.predictivity(y, x, alphas=1e-30)
+        np.testing.assert_allclose(raised.alphas, 1e-9 * np.sum((x - x.mean(0)) ** 2))
+        assert raised.score == pytest.approx(reference.predictivity(y, x, alphas=raised.alphas[0]).score, abs=5e-6)
+
+    @pytest.mark.filterwarnings("error::layersim.InterpretationWarning")
+    @pytest.mark.parametrize("width", [12, 300])
+    def test_predictors_beyond_the_reach_of_the_alphas(self, width):
+        y, x = related(200, 4, width)
+        x[:, 0] *= 1e3
+        check_predictions(y, x)
+        x[:, 0] *= 1e3
+        with pytest.warns(ls.InterpretationWarning, match="standardise them"):
+            ls.compare(y, x, measure="predictivity")
 
     @pytest.mark.parametrize("width", [12, 300])
     def test_unrelated_layers_score_nothing(self, width):

@@ -68,6 +68,17 @@ def test_autocast_changes_nothing(options, shape, dtype):
         assert torch.equal(cast, expected)
 
 
+@pytest.mark.parametrize("debiased", [False, True])
+@pytest.mark.parametrize(("kernel", "n"), [("linear", 6), ("linear", 100_000), ("rbf", 100)])
+def test_a_backward_pass_inside_autocast(kernel, n, debiased):
+    options = {"kernel": kernel, "debiased": debiased}
+    x, y = tensors(*(np.tanh(3 * (each - 1)) for each in related(n, 3)))
+    expected = with_gradients(x, y, **options)[1]
+    with torch.autocast("cpu", torch.float16):
+        gradient = with_gradients(x, y, **options)[1]
+    assert torch.dist(gradient, expected) <= 0.05 * expected.norm()
+
+
 @each_form
 @each_shape
 @pytest.mark.parametrize(("value", "spread"), [(0, 0), (0.1, 0), (0, 1e-6)])

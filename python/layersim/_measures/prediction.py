@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layersim._errors import require
+from layersim._errors import require, warn
 from layersim._inputs.arrays import loaded
 from layersim._inputs.classes import class_numbers
 from layersim._measures import options
@@ -46,6 +46,12 @@ def mean_match(units: core.UnitCorrelations) -> float:
 
 
 # Predictivity
+
+_AS_GOOD_AS_EXACT = 0.999
+_AT_FLOOR = (
+    "predictivity took the least alpha that rounding allows for nearly singular predictors, 1e-9 of their sum of "
+    "squares, so it ignores any weaker directions: if the predictors differ greatly in scale, standardise them"
+)
 
 
 class RowLabels(tuple[int, ...]):
@@ -112,4 +118,7 @@ def median_correlation(fits: core.Predictions) -> float:
     ordered = np.sort(fits.correlations)  # NaN goes last
     counts = (~np.isnan(ordered)).sum(axis=1).tolist()
     middles = (row[(count - 1) // 2] + row[count // 2] for row, count in zip(ordered, counts, strict=True))
-    return math.fsum(middles) / (2 * len(counts))
+    score = math.fsum(middles) / (2 * len(counts))
+    if fits.at_floor and score < _AS_GOOD_AS_EXACT:
+        warn(_AT_FLOOR)
+    return score

@@ -18,7 +18,7 @@ from layersim.reference._arrays import (
 )
 
 _TIE = 1e-13  # between two correlations
-_POWERS = np.arange(-10, 3)  # of ten, which times the predictors' sum of squares are the default alphas
+_POWERS = np.arange(-9, 3)  # of ten, which times the predictors' sum of squares are the default alphas
 _NULL = 1e-13  # a singular value under this share of the largest is only rounding
 _LEAST_FOLD_ROWS = 3
 _LEAST_SPREAD = 1e-10  # of predictions that are not constant, over the most that they could have

@@ -148,6 +148,8 @@ def _of_features(x: Tensor, y: Tensor, debiased: bool) -> tuple[Tensor, Tensor, 
     if debiased and x.device.type != "mps":
         x, y = x.double(), y.double()
     x, y = x - x.mean(0), y - y.mean(0)
+    # A backward pass that is run inside autocast takes the products to float16, which holds no long sum.
+    x, y = x / n**0.5, y / n**0.5
 
     def product(a: Tensor, b: Tensor) -> Tensor:
         whole = (a.T @ b).square().sum()
