@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import layersim as ls
-from bench import baselines, models, peers
+from bench import baselines, models, peers, prediction
 from bench.baselines import kernels, published
 from bench.inputs import SAMPLES, WIDTH, Layers, resnet_stages
 from bench.row import NUMPY, OURS, Contender, Row, calling
@@ -212,5 +212,6 @@ _MODELS = [
 ]
 
 _LISTS = {"targets": _TARGETS, "outliers": _OUTLIERS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}
+_TARGETS += prediction.ROWS
 GROUPS = {name: [row.key for row in rows] for name, rows in _LISTS.items()}
 ROWS = {row.key: row for rows in _LISTS.values() for row in rows}

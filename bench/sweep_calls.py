@@ -12,7 +12,7 @@ import numpy as np
 import layersim as ls
 from bench import baselines
 from bench.baselines import kernels, published
-from bench.sweep_cases import CORRELATIONS, Case
+from bench.sweep_cases import CORRELATIONS, PREDICTIONS, Case
 from bench.worker import Call
 
 LATENT_FEATURES = 8
@@ -125,6 +125,8 @@ def ours(case: Case, folder: Path) -> Call:
     gradients = [options.pop(name)[0] for name in ("grad_x", "grad_y") if name in options]
     data = [x] if case.measure == "gram" else [x, y, *gradients]
     call = partial(getattr(ls, case.measure), *data, **options)
+    if case.measure in PREDICTIONS:
+        return lambda: call().score
     return (lambda: call().mean) if case.measure in ("cca", "svcca") else call
 
 
@@ -163,7 +165,7 @@ def error_and_tolerance(case: Case, folder: Path, value: np.ndarray, numpy_value
     """How far `value` is from float64 NumPy, and how far layersim promises that it can be."""
     a, b, options = _load(case, folder)
     is_double = case.dtype in ("float64", "int32", "int64")
-    tolerance = 5e-6 if not is_double else 1e-8 if case.like in CORRELATIONS else 1e-10
+    tolerance = 5e-6 if not is_double else 1e-8 if case.like in (*CORRELATIONS, "predictivity") else 1e-10
     if case.measure in _FLOAT64 or case.like in CORRELATIONS:
         expected = numpy_value
     else:

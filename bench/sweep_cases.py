@@ -9,10 +9,11 @@ import numpy as np
 CORRELATIONS = ("cca", "svcca", "pwcca", "regression_r2")
 STREAMED = ("cka", "hsic", "procrustes", *CORRELATIONS)
 SAMPLE_PAIRS = ("gradient_cka", "neighborhood_overlap", "imd", "distance_correlation", "rsa")
+PREDICTIONS = ("match_units", "predictivity")
 # Repeats make the commonest uses the likeliest draws.
 MEASURES = {
-    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *SAMPLE_PAIRS),
-    "grid": ("cka", "cka", "cka", "cca", "neighborhood_overlap", "cosine", *STREAMED, *SAMPLE_PAIRS),
+    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *SAMPLE_PAIRS, *PREDICTIONS),
+    "grid": ("cka", "cka", "cka", "cca", "neighborhood_overlap", "cosine", *STREAMED, *SAMPLE_PAIRS, *PREDICTIONS),
     "stream": ("cka", "cka", *STREAMED),
     "drop-in": ("feature_space_linear_cka", "gram_rbf", "get_cca_similarity", "cov", "corrcoef", "msid_score"),
     "command": ("cka", "cka", "cca", "procrustes", "neighborhood_overlap"),
@@ -93,6 +94,8 @@ def _is_defined(case: Case) -> bool:
     widths = [width for side in case.widths for width in side]
     if case.like in CORRELATIONS and "components" not in case.options:
         return case.n >= 4 * max(widths)
+    if case.like == "predictivity":  # NumPy takes no target that is constant in a fold
+        return case.dtype != "bool" or case.n >= 200
     if case.like == "rsa" or case.options.get("metric") == "cosine":  # rows must differ in more than length
         return min(widths) >= (64 if case.dtype == "bool" else 8)
     return not (_uses_sample_pairs(case) and case.dtype == "bool") or min(widths) >= 64
@@ -114,6 +117,14 @@ def numpy_seconds(case: Case) -> float:
         seconds += min(over_features, over_samples) if case.like in ("svcca", "procrustes") else over_features
         sizes = widths if case.batch else [min(width, n) for width in widths]
         seconds += max(sizes) ** 3 * (len(widths) + cells) * (4e-10 if case.interface == "drop-in" else 1.2e-10)
+    elif case.like == "match_units":
+        seconds += sum(p) * sum(q) * (2 * n / rate + 3e-9) + n * cells * max(widths) * 3e-9
+    elif case.like == "predictivity":  # 5 folds and 12 alphas, in float64
+        ranks = [min(width, n) for width in q]
+        seconds += sum(
+            n * r * (2 * width + 120 * sum(p)) / 1.6e11 + r**3 * 1e-9 for r, width in zip(ranks, q, strict=True)
+        )
+        seconds += n * (len(q) * (sum(p) + 4 * len(p)) + len(p) * sum(ranks) / 4) * 2e-7
     elif case.like != "cosine":
         seconds += over_features if case.batch or case.like == "covariance" else min(over_features, over_samples)
     return seconds + (n / case.batch * 1e-5 if case.batch else 0)

@@ -167,6 +167,8 @@ def draw_measure(source, n, size):
         lambda: Measure("regression_r2"),
         lambda: Measure("procrustes"),
         lambda: Measure("cosine"),
+        lambda: Measure("match_units", source.choice([{}, {}, {"one_to_one": True}] if size == "small" else [{}])),
+        lambda: Measure("predictivity", source.choice([{}, {}, {"folds": 2}, {"folds": 7}])),
     ]
     bandwidth = source.choice([0.5, 0.5, 0.02, 0.1, 0.2, 2.0, 1000.0])
     k = source.randint(1, min(n - 1, 40))

@@ -34,7 +34,7 @@ class Measure:
     @property
     def streams(self):
         linear = self.name in ("cka", "hsic") and self.options.get("kernel", "linear") == "linear"
-        return linear or self.whitens or self.name in ("cosine", "procrustes")
+        return linear or self.whitens or self.name in ("cosine", "procrustes", "match_units")
 
     def pair(self, x, y, module=ls):
         if self.name in ("cca_r2", "svcca_r2"):
@@ -42,6 +42,8 @@ class Measure:
         if self.needs_gradients:
             return module.gradient_cka(x, y, gradient_of(x), gradient_of(y), **self.options)
         result = getattr(module, self.name)(x, y, **self.options)
+        if self.name in ("match_units", "predictivity"):
+            return result.score
         return result.mean if self.name in ("cca", "svcca") else result
 
     def grid(self, x, y):
@@ -65,7 +67,7 @@ class Measure:
             return 1.0
         if self.name == "neighborhood_overlap":
             return 1e-14  # The neighbours are exact, so only the final mean is rounded.
-        if is_narrow(x) or is_narrow(y):
+        if is_narrow(x) or is_narrow(y) or self.name == "predictivity":
             return 5e-6
         return 1e-8 if self.whitens else 1e-10
 
@@ -112,6 +114,8 @@ SECOND_MOMENT_MEASURES = [
     Measure("regression_r2"),
     Measure("procrustes"),
     Measure("cosine"),
+    Measure("match_units"),
+    Measure("match_units", {"one_to_one": True}),
 ]
 SAMPLE_PAIR_MEASURES = [
     RBF_CKA,
@@ -123,6 +127,7 @@ SAMPLE_PAIR_MEASURES = [
     OVERLAP,
     Measure("neighborhood_overlap", {"k": 5, "metric": "cosine"}),
     Measure("imd"),
+    Measure("predictivity"),
     Measure("distance_correlation"),
     Measure("rsa"),
     Measure("rsa", {"method": "pearson", "metric": "euclidean"}),

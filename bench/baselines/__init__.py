@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.baselines import graphs, kernels, moments
+from bench.baselines import graphs, kernels, moments, prediction
 from bench.baselines.moments import covariance, stream
 
 __all__ = ["compare", "covariance", "float64_grid", "score", "stream"]
@@ -48,6 +48,8 @@ _OTHERS = {
     "distance_correlation": kernels.distance_correlation,
     "gradient_cka": kernels.gradient_cka,
     "imd": graphs.imd,
+    "match_units": prediction.match_units,
+    "predictivity": prediction.predictivity,
     "neighborhood_overlap": graphs.neighborhood_overlap,
     "rsa": kernels.rsa,
 }

@@ -150,6 +150,7 @@ class ForeignPasses final : public Passes {
   }
 
   Layer resident(const Layer& layer) override { return layer.in_memory() ? layer : fetched("resident", layer); }
+  Layer gathered(const Layer& layer) override { return layer.in_memory() ? layer : fetched("gathered", layer); }
   Layer sample(const Layer& layer, Index count) override {
     return layer.in_memory() ? layer : fetched("sample", layer, count);
   }

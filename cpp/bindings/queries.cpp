@@ -9,6 +9,12 @@ namespace {
 
 using namespace py::literals;
 
+Query ask_predictions(const Values& alphas, Index folds, const std::vector<Index>& fold_of_row) {
+  require(folds > 1 && within(fold_of_row, folds), "expected at least 2 folds, and one of them for each row");
+  require(std::ranges::is_sorted(alphas), "expected the alphas in increasing order");
+  return {PredictionQuery{alphas, folds, fold_of_row}};
+}
+
 Query ask_alignments(std::string_view kernel, bool debiased, const Values& bandwidths, bool relative,
                      const std::array<std::string, 2>& metrics, bool ranked, bool normalised, bool rooted) {
   using Kind = AlignmentQuery::Kind;
@@ -65,6 +71,8 @@ void bind_queries(py::module_& module) {
       });
 
   module.def("moments", [] { return Query{MomentQuery{}}; });
+  module.def("unit_correlations", [](bool whole) { return Query{MatchQuery{whole}}; }, py::kw_only(), "whole"_a);
+  module.def("predictions", ask_predictions, "alphas"_a, "folds"_a, "fold_of_row"_a);
   module.def("alignments", ask_alignments, "kernel"_a, py::kw_only(), "debiased"_a = false, "bandwidths"_a = Values(),
              "relative"_a = true, "metrics"_a = std::array<std::string, 2>{"euclidean", "euclidean"},
              "ranked"_a = false, "normalised"_a = true, "rooted"_a = false);

@@ -53,6 +53,13 @@ py::object to_python(Cell& cell) {
     return record<SharedNeighbors>(c->n, c->k, c->shared, array_or_none(c->counts), c->chance);
   if (const auto* c = std::get_if<GraphSpectra>(&cell))
     return record<GraphSpectra>(to_numpy(c->first), to_numpy(c->second));
+  if (auto* c = std::get_if<UnitCorrelations>(&cell)) {
+    return record<UnitCorrelations>(to_numpy(c->indices), to_numpy(c->best),
+                                    c->all.empty() ? py::none() : py::object(to_numpy(std::move(c->all))));
+  }
+  if (auto* c = std::get_if<Predictions>(&cell))
+    return record<Predictions>(to_numpy(std::move(c->correlations)), to_numpy(std::move(c->r2)), to_numpy(c->alphas),
+                               c->at_floor);
   if (auto* c = std::get_if<CrossMoments>(&cell))
     return record<CrossMoments>(c->n, to_numpy(std::move(c->cross)), to_numpy(c->first_squares),
                                 to_numpy(c->second_squares));
@@ -204,6 +211,8 @@ py::cpp_function resamples(const py::object& bound, const Query& query, py::hand
 
 void bind_summaries(py::module_& module) {
   bind_record<CrossMoments>(module, "CrossMoments", {"n", "cross", "first_squares", "second_squares"});
+  bind_record<UnitCorrelations>(module, "UnitCorrelations", {"indices", "best", "all"});
+  bind_record<Predictions>(module, "Predictions", {"correlations", "r2", "alphas", "at_floor"});
   bind_record<Alignment>(module, "Alignment", {"n", "cross", "first", "second", "log_scale", "debiased", "chance"});
   bind_record<BasisProduct>(
       module, "BasisProduct",

@@ -25,6 +25,8 @@ class Passes {
 
   // The layer where the last two can read any row at any time, which need not be in memory.
   virtual Layer resident(const Layer& layer) { return layer; }
+  // The same in memory or in a mapped file, even if its rows must come from a cluster.
+  virtual Layer gathered(const Layer& layer) { return layer; }
   // At least some of its rows in memory: all if they are there already, and otherwise up to so many.
   virtual Layer sample(const Layer& layer, Index /*count*/) { return layer; }
   // `dominant_outliers` of such a sample, given the layer's effective rows as a share of all, or NaN.

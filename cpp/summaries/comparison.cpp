@@ -32,6 +32,7 @@ bool serves_sketches(const Query& query) {
 
 Needs needs_of(const Query& query) {
   using Kind = AlignmentQuery::Kind;
+  if (std::holds_alternative<PredictionQuery>(query.summary)) return Needs::samples;
   if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary))
     return kernels->kind == Kind::linear || kernels->kind == Kind::features ? Needs::norms : Needs::samples;
   return std::holds_alternative<NeighborQuery>(query.summary) ? Needs::samples : Needs::blocks;

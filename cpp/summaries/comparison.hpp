@@ -83,6 +83,8 @@ std::vector<Summary> summarise(const Query& query, Comparison& comparison, Call 
 
 // The same for each kind, without caveats.
 std::vector<Summary> summarise(const MomentQuery& query, Comparison& comparison, Call call);
+std::vector<Summary> summarise(const MatchQuery& query, Comparison& comparison, Call call);
+std::vector<Summary> summarise(const PredictionQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const NeighborQuery& query, Comparison& comparison, Call call);

@@ -20,6 +20,30 @@ struct CrossMoments {
   Values first_squares, second_squares;  // each column's Σ x̄²
 };
 
+// The correlations between the units of two layers, from their moments. A constant unit's are 0.
+struct MatchQuery {
+  bool whole = false;  // all of them, and not only each unit's best
+};
+
+struct UnitCorrelations {
+  std::vector<Index> indices;  // of the second layer's best unit for each of the first, or −1 for a constant one
+  Values best;
+  Matrix all;  // in place of those
+};
+
+// Ridge regressions of the first layer on the second, each scored on the fold that it left out.
+struct PredictionQuery {
+  Values alphas;  // in increasing order, or none for those that follow the predictors' scale
+  Index folds = 0;
+  std::vector<Index> fold_of_row;  // if the folds are not consecutive and even
+};
+
+struct Predictions {
+  Matrix correlations, r2;  // folds × targets, with NaN where a target is constant in a fold
+  Values alphas;            // that each fold chose
+  bool at_floor = false;    // whether one is the least α that the rounding of nearly singular predictors allows
+};
+
 // Either σ itself, or σ over the median distance.
 struct Bandwidths {
   Values values;
@@ -108,10 +132,11 @@ struct GraphSpectra {
 };
 
 // It is empty for a pair with an undefined layer.
-using Cell = std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra>;
+using Cell = std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra,
+                          UnitCorrelations, Predictions>;
 
 struct Query {
-  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery> summary;
+  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery, MatchQuery, PredictionQuery> summary;
   // What could make the measure mislead, and so is to be checked.
   bool own_chance = false;        // its chance level is that of its cells
   bool inflates = false;          // where it is not, many features raise its score as they do linear CKA's

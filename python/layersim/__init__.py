@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         svcca,
     )
     from layersim._grid import Grid
+    from layersim._prediction import Predictivity, UnitMatches, match_units, predictivity
     from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
@@ -47,6 +48,7 @@ else:
         "_errors": ("InterpretationWarning", "UndefinedScoreWarning"),
         "_features": ("features",),
         "_grid": ("Grid",),
+        "_prediction": ("Predictivity", "UnitMatches", "match_units", "predictivity"),
         "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
@@ -72,8 +74,10 @@ __all__ = [
     "Grid",
     "InterpretationWarning",
     "PermutationTest",
+    "Predictivity",
     "Stream",
     "UndefinedScoreWarning",
+    "UnitMatches",
     "Verification",
     "bootstrap",
     "cca",
@@ -90,10 +94,12 @@ __all__ = [
     "hsic",
     "imd",
     "label_overlap",
+    "match_units",
     "neighborhood_overlap",
     "neighbors",
     "permutation_test",
     "plot",
+    "predictivity",
     "procrustes",
     "pwcca",
     "reference",

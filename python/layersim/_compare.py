@@ -190,6 +190,7 @@ def compare(
     scorers = scorers_for(measure, options)
     a, b = opened(a), opened(b)
     layout, rest = layers_to_compare(scorers, a, b, pairs, outliers, options)
+    scorers = [scorer.for_rows(rest.kept) for scorer in scorers]
     several = isinstance(measure, (list, tuple))
     grids = score_grid(scorers, rest.layers, layout, several=several, screened=rest.dropped is not None)
     return annotated(grids, rest.dropped or 0, (model_of(a), model_of(a if b is None else b)))

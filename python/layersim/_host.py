@@ -14,6 +14,7 @@ _FEWER_NEIGHBORS = "use a smaller k or, for an overlap, tolerance=5e-3"
 NEEDS = {
     "covariance": ("the covariance of layers with up to {:,} features", "pool the features"),
     "decomposition": ("decomposing layers of up to {:,} dimensions", "pool the features"),
+    "regression": ("predicting {:,} targets from {:,} dimensions", "use fewer samples, features or targets"),
     "sketches": ("sketching these layers", "raise the tolerance"),
     "weights": ("the weights of a layer with {:,} features", ""),
     "pairs_of_samples": ("comparing all pairs of {:,} samples", "pass a tolerance, or use fewer samples"),

@@ -71,6 +71,7 @@ def _admit(x: Any, y: Any, measure: str, options: dict[str, Any]) -> None:
     layers = prepared([scorer], pair_layers(x, y, gradients_in(options)), ONE_PAIR)
     n, width = max(layer.n for layer in layers), sum(layer.width for layer in layers)
     side = n if scorer.needs_samples and ("k" not in scorer.options or not scorer.measure.paired) else min(n, width)
+    side = min(n, width) if "folds" in scorer.options else side
     reserve(8 * (3 * n * width + 6 * side**2), f"the reference for {n:,} samples", "verify a subset of the rows")
 
 

@@ -95,7 +95,12 @@ def test_help_names_every_option(run, capsys):
     with pytest.raises(SystemExit, match="0"):
         run("compare --help")
     text = capsys.readouterr().out
-    assert all(f"--{option.replace('_', '-')}" in text for measure in MEASURES.values() for option in measure.options)
+    assert all(
+        f"--{option.replace('_', '-')}" in text
+        for measure in MEASURES.values()
+        for option in measure.options
+        if option != "groups"
+    )
 
 
 class TestLayers:

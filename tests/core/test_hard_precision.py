@@ -129,7 +129,7 @@ def test_a_stream_for_cka_alone(kind):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_layer_against_itself_or_its_rotation(measure, dtype):
     x = related(4000 if measure.streams else 100, 20)[0]
-    turns = measure.name not in ("cosine", "gradient_cka", "rsa")
+    turns = measure.name not in ("cosine", "gradient_cka", "rsa", "match_units")
     for other in [x, x @ rotation(20)] if turns else [x]:
         pair = x.astype(dtype), other.astype(dtype)
         for score in interfaces(measure):

@@ -50,7 +50,7 @@ def test_every_call_that_warns_takes_the_remedy(name):
 
     def pair(**options):
         result = getattr(ls, name.removesuffix("_r2") if name == "svcca_r2" else name)(x, y, **options)
-        return getattr(result, {"svcca": "mean", "svcca_r2": "r2"}.get(name, "real"))
+        return getattr(result, {"svcca": "mean", "svcca_r2": "r2"}.get(name, "score"), result)
 
     for score in (pair, lambda **options: ls.compare(x, y, measure=name, **options)[0, 0]):
         with pytest.warns(ls.InterpretationWarning, match='outliers="drop"'):

@@ -24,6 +24,8 @@ CALLS = [
     *((measure, {"kernel": kernel, "debiased": debiased})
       for measure in ("cka", "hsic") for kernel in ("linear", "rbf") for debiased in (False, True)),
     *((measure, {}) for measure in ("cka", "cosine", "procrustes", "distance_correlation", "imd", "rsa")),
+    ("match_units", {}),
+    ("predictivity", {}),
     ("svcca", {"components": 5}),
     ("rsa", {"method": "pearson"}),
     ("neighborhood_overlap", {"k": 7, "metric": "cosine"}),
@@ -38,7 +40,7 @@ def layers(n, p, count=2):
 
 def expected(measure, *data, **options):
     result = getattr(reference, measure)(*data, **options)
-    return result.mean if measure in ("cca", "svcca") else result
+    return result.mean if measure in ("cca", "svcca") else getattr(result, "score", result)
 
 
 @pytest.mark.parametrize("shape", [(90, 12), (40, 150)])

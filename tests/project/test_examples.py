@@ -40,6 +40,12 @@ def test_across_training(tmp_path):
     assert epochs[0] < epochs[-1]  # the first layer settles first
 
 
+def test_distillation(tmp_path):
+    with_cka, without = numbers_after("labels and CKA|labels alone", output_of("distillation", tmp_path))
+    assert with_cka[0] > without[0] + 0.1
+    assert with_cka[1] >= without[1]
+
+
 def test_pruning(tmp_path):
     scores = numbers_after(r"\d+% +[\d.]+%", output_of("pruning", tmp_path))
     assert (scores[0] == 1).all()

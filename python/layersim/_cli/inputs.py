@@ -15,7 +15,9 @@ from layersim._files import LABEL_COLUMNS, TableHints, files_of, holds_tables, r
 from layersim._measures.options import dissimilarity_sides
 from layersim._measures.table import GRADIENTS, MEASURES
 
-MEASURE_OPTIONS = tuple(dict.fromkeys(option for measure in MEASURES.values() for option in measure.options))
+MEASURE_OPTIONS = tuple(
+    dict.fromkeys(option for measure in MEASURES.values() for option in measure.options if option != "groups")
+)
 _RECIPE = ("channel_axis", "mask", "segments", "size")
 _TABLES = ("header", "index_column", "no_index", "no_totals", "by_position", "decimal")
 _SIDED = ("layers", "split", "features", *_RECIPE, *_TABLES)

@@ -6,6 +6,11 @@ _FEWER = "svcca(components=...) of at most {fewer}"
 _CAUSES = {
     "constant": "is constant, so the score is undefined: check that the layer is alive and that its samples differ",
     "constant_with_gradients": "has a constant kernel: its values or gradients do not vary",
+    "constant_targets": (
+        "is constant in {0} of its columns, first in column {1}, and a constant target has no correlation with its "
+        "prediction: leave those columns out"
+    ),
+    "constant_in_fold": "is constant in fold {0}, so that fold has no correlation: use fewer folds, or other ones",
     "nearly_constant": "is as good as constant",
     "zeros": "is all zeros, so it has no direction",
     "uniform": "has the same dissimilarity between all its samples, so its correlation with another's is undefined",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from layersim._errors import unknown
 from layersim._inputs import Layer
 from layersim._measures.options import Tolerance, check_tolerance, dissimilarity_sides
+from layersim._measures.prediction import RowLabels
 from layersim._measures.table import Measure, measure_named
 from layersim._native import core
 
@@ -58,6 +59,13 @@ class Scorer(NamedTuple):
     def takes_quick_totals(self) -> bool:
         is_finer = self.tolerance is not None and self.tolerance.tolerance < self.measure.promise(in_double=False)
         return self.measure.takes_quick_totals and not self.options.get("debiased") and not is_finer
+
+    def for_rows(self, kept: Any) -> Scorer:
+        """The same once only the rows with these marks are left, or all if there are none."""
+        given = self.variants[0][1]
+        if kept is None or not (labels := {k: v.among(kept) for k, v in given.items() if isinstance(v, RowLabels)}):
+            return self
+        return Scorer.of(self.measure, given | labels)
 
     def check_rows(self, layers: Sequence[Layer]) -> None:
         debiased = self.options.get("debiased")

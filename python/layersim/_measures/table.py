@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from layersim._errors import unknown
-from layersim._measures import formulas, options
+from layersim._measures import formulas, options, prediction
 from layersim._native import core
 
 
@@ -124,6 +124,14 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("procrustes", "cosine between the layers after the best rotation", _ask_bases("singular_values", "neither"),
             formulas.rotated_cosine, weighs_by_length=True,
             no_interval=lambda _: "95% intervals cover only 91% when features outnumber samples"),
+    Measure("match_units", "mean correlation of each unit of the first layer with its best match",
+            prediction.ask_matches, prediction.mean_match, {"one_to_one": False}, prediction.check_match,
+            in_reference="match_units.score", bounds=(-1.0, 1.0), symmetric=False, own_score=None,
+            weighs_by_length=True),
+    Measure("predictivity", "held-out correlation of the first layer with its ridge regression on the second",
+            prediction.ask_predictions, prediction.median_correlation, {"alphas": None, "folds": 5, "groups": None},
+            prediction.check_predictivity, in_reference="predictivity.score", bounds=(-1.0, 1.0), symmetric=False,
+            own_score=None, double_tolerance=5e-6, inflates=False, weighs_by_length=True),
     _Alignment("gradient_cka", "CKA of the products of feature and gradient kernels", _ask_of("gradient"),
                formulas.cosine, {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka,
                has_chance=True, no_interval=_covers_if_debiased),

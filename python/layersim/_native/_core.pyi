@@ -49,6 +49,8 @@ class Query:
     def with_caveats(self, own_chance: bool, inflates: bool, weighs_by_length: bool) -> Query: ...
 
 def moments() -> Query: ...
+def unit_correlations(*, whole: bool) -> Query: ...
+def predictions(alphas: Sequence[float], folds: int, fold_of_row: Sequence[int]) -> Query: ...
 def alignments(
     kernel: str,
     *,
@@ -78,6 +80,17 @@ class CrossMoments(NamedTuple):
     cross: _Floats
     first_squares: _Floats
     second_squares: _Floats
+
+class UnitCorrelations(NamedTuple):
+    indices: NDArray[np.intp]
+    best: _Floats
+    all: _Floats | None
+
+class Predictions(NamedTuple):
+    correlations: _Floats
+    r2: _Floats
+    alphas: _Floats
+    at_floor: bool
 
 class Alignment:
     n: int

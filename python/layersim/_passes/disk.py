@@ -35,6 +35,9 @@ class DiskPasses:
     def resident(self, layer: Layer) -> Layer:
         return layer.resident()
 
+    def gathered(self, layer: Layer) -> Layer:
+        return layer.resident()
+
     def of_first_rows[T](self, layer: Layer, count: int, function: Callable[[Layer], T]) -> T:
         """The function of up to so many rows, in memory."""
         return function(layer.first_rows(min(count, block_rows([layer]))))

@@ -11,6 +11,7 @@ from layersim.reference._dissimilarities import distance_correlation, rsa
 from layersim.reference._graphs import heat_trace, imd, label_overlap, neighborhood_overlap, neighbors
 from layersim.reference._kernels import cka, gradient_cka, gram, hsic
 from layersim.reference._moments import cosine, covariance, procrustes
+from layersim.reference._prediction import match_units, predictivity
 from layersim.reference._subspaces import Correlations, cca, pwcca, regression_r2, svcca
 
 __all__ = [
@@ -26,8 +27,10 @@ __all__ = [
     "hsic",
     "imd",
     "label_overlap",
+    "match_units",
     "neighborhood_overlap",
     "neighbors",
+    "predictivity",
     "procrustes",
     "pwcca",
     "regression_r2",
