@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         neighborhood_jaccard,
         rank_similarity,
     )
+    from layersim._prediction import Predictivity, UnitMatches, match_units, predictivity
     from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
@@ -61,6 +62,7 @@ else:
             "neighborhood_jaccard",
             "rank_similarity",
         ),
+        "_prediction": ("Predictivity", "UnitMatches", "match_units", "predictivity"),
         "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
@@ -86,8 +88,10 @@ __all__ = [
     "Grid",
     "InterpretationWarning",
     "PermutationTest",
+    "Predictivity",
     "Stream",
     "UndefinedScoreWarning",
+    "UnitMatches",
     "Verification",
     "bootstrap",
     "cca",
@@ -107,11 +111,13 @@ __all__ = [
     "information_imbalance",
     "intrinsic_dimension",
     "label_overlap",
+    "match_units",
     "neighborhood_jaccard",
     "neighborhood_overlap",
     "neighbors",
     "permutation_test",
     "plot",
+    "predictivity",
     "procrustes",
     "pwcca",
     "rank_similarity",

@@ -18,6 +18,7 @@ from layersim.reference._links import (
     rank_similarity,
 )
 from layersim.reference._moments import cosine, covariance, procrustes
+from layersim.reference._prediction import match_units, predictivity
 from layersim.reference._subspaces import Correlations, cca, pwcca, regression_r2, svcca
 
 __all__ = [
@@ -36,9 +37,11 @@ __all__ = [
     "information_imbalance",
     "intrinsic_dimension",
     "label_overlap",
+    "match_units",
     "neighborhood_jaccard",
     "neighborhood_overlap",
     "neighbors",
+    "predictivity",
     "procrustes",
     "pwcca",
     "rank_similarity",
