@@ -1,15 +1,21 @@
-// The inner product of two kernels under shuffles of one's samples.
+// The inner products of two sets of kernels under shuffles of one set's samples.
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "engine/team.hpp"
 
 namespace layersim {
 
-// For each of `count` permutations of n samples, the sum of k[i, j] · l[order[i], order[j]]. Both are symmetric.
-std::vector<double> permuted_products(const double* k, const double* l, const std::int32_t* orders, Index count,
-                                      Index n, Team team);
+// Contiguous, symmetric n × n matrices.
+using KernelValues = std::span<const double* const>;
+
+// The sum of k[i, j] · l[order[i], order[j]] for each of some permutations of n samples, which follow each other. The
+// result runs through the orders, within each through every k of `first`, and within that through every l of `second`.
+Values permuted_products(KernelValues first, KernelValues second, std::span<const std::int32_t> orders, Index n,
+                         Team team);
+
+// About how long that takes, for each order and each of the n² entries.
+double permuted_cycles(Index kernels, Index products);
 
 }  // namespace layersim

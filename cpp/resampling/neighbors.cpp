@@ -72,23 +72,69 @@ class ReorderedLists {
   bool searches_ = false;
 };
 
-// The chance that one of a layer's neighbours from about the k-th place is among the other layer's.
-double chance_of_sharing(const Layer& layer, const NeighborQuery& query, const NeighborLists& others, Call call) {
-  const Index reach = std::max<Index>(query.k / 3, 1);
-  const Range places{query.k - reach, std::min(query.k + reach, layer.rows - 1)};
-  const auto shared = [&](Index k) {
-    return k > 0 ? shared_between(neighbors_of(layer, k, query.geometry, call), others, false).shared : 0;
-  };
-  return (shared(places.end) - shared(places.begin)) / as_real(layer.rows, places.size());
+void reserve_lists(const Comparison& comparison, Index neighbors_a_row, Call call) {
+  call.budget.reserve(as_real(sizeof(std::int32_t), comparison.n, neighbors_a_row, comparison.size()),
+                      {"neighbor_lists"}, comparison.pairs.size() > 1);
 }
+
+// A layer's neighbours, sorted, and those of about the k-th place.
+struct ListsAroundK {
+  NeighborLists lists, fewer, more;
+
+  ListsAroundK(const Layer& layer, const NeighborQuery& query, Call call) {
+    const Index reach = std::max<Index>(query.k / 3, 1);
+    lists = neighbors_of(layer, query.k, query.geometry, call);
+    lists.sort(call.team);
+    if (query.k > reach) fewer = neighbors_of(layer, query.k - reach, query.geometry, call);
+    more = neighbors_of(layer, std::min(query.k + reach, layer.rows - 1), query.geometry, call);
+  }
+
+  // The chance that one from about the k-th place is among another layer's neighbours.
+  [[nodiscard]] double chance_of_sharing(const NeighborLists& others) const {
+    const auto shared = [&](const NeighborLists& own) {
+      return own.k > 0 ? shared_between(own, others, false).shared : 0;
+    };
+    return (shared(more) - shared(fewer)) / as_real(lists.size(), more.k - fewer.k);
+  }
+};
+
+// What a pair of layers shares, by blocks of samples.
+struct SharedLinks {
+  Matrix surplus;  // the shared links from each block to each block, less those that their replacements would share
+  double chance;   // that the replacement of a link is shared, summed over the two layers
+
+  static SharedLinks of(const ListsAroundK& first, const ListsAroundK& second, const SampleBlocks& blocks) {
+    const std::array chances{first.chance_of_sharing(second.lists), second.chance_of_sharing(first.lists)};
+    Matrix surplus = Matrix::zeros(blocks.count(), blocks.count());
+    for (Index i = 0; i < first.lists.size(); ++i) {
+      double* links = surplus.row(blocks.of_row[i]);
+      for (const std::int32_t j : first.lists.of(i))
+        links[blocks.of_row[j]] += (std::ranges::binary_search(second.lists.of(i), j) ? 1 : 0) - chances[0];
+      for (const std::int32_t j : second.lists.of(i)) links[blocks.of_row[j]] -= chances[1];
+    }
+    return {std::move(surplus), chances[0] + chances[1]};
+  }
+};
 
 }  // namespace
 
 Shuffles shuffled_neighbors(const NeighborQuery& query, const Comparison& comparison, Call call) {
-  const auto first = std::make_shared<NeighborLists>(neighbors_of(comparison.layers[0], query.k, query.geometry, call));
-  const auto second = std::make_shared<ReorderedLists>(comparison.layers[1], query, call);
-  return one_by_one(comparison.n, [=](const std::vector<Index>& order, Call own) {
-    return shared_between(*first, second->in_order(order, own), false);
+  constexpr double cycles_a_neighbor = 4;
+  reserve_lists(comparison, 2 * query.k, call);
+  const Index second = second_side(comparison);
+  const auto fixed = std::make_shared<const std::vector<NeighborLists>>(
+      each_below(second, [&](Index i) { return neighbors_of(comparison.layers[i], query.k, query.geometry, call); }));
+  const auto moved = std::make_shared<const std::vector<ReorderedLists>>(
+      each(Layers(comparison.layers).subspan(second),
+           [&](const Layer& layer) { return ReorderedLists(layer, query, call); }));
+  const double cycles = cycles_a_neighbor * as_real(comparison.n, query.k, comparison.pairs.size());
+  return one_by_one(comparison, [=, &pairs = comparison.pairs](const std::vector<Index>& order, Call own) {
+    const auto lists = each(*moved, [&](const ReorderedLists& layer) { return layer.in_order(order, own); });
+    std::vector<Cell> cells(pairs.size());
+    own.team.sized_for(cycles).for_each(std::ssize(pairs), [&](Index k) {
+      cells[k] = shared_between((*fixed)[pairs[k][0]], lists[pairs[k][1] - second], query.per_sample);
+    });
+    return cells;
   });
 }
 
@@ -96,27 +142,24 @@ Shuffles shuffled_neighbors(const NeighborQuery& query, const Comparison& compar
 // add noise that the score on a fresh sample does not have.
 Resamples resampled_neighbors(const NeighborQuery& query, const Comparison& comparison, SampleBlocks blocks,
                               Call call) {
-  auto lists =
-      each(comparison.layers, [&](const Layer& layer) { return neighbors_of(layer, query.k, query.geometry, call); });
-  for (NeighborLists& each : lists) each.sort(call.team);
-  const std::array chances{chance_of_sharing(comparison.layers[0], query, lists[1], call),
-                           chance_of_sharing(comparison.layers[1], query, lists[0], call)};
-
-  // The shared links from each block to each block, less those that their replacements would share.
-  const auto surplus = std::make_shared<const Matrix>(Matrix::zeros(blocks.count(), blocks.count()));
-  for (Index i = 0; i < comparison.n; ++i) {
-    double* links = surplus->row(blocks.of_row[i]);
-    for (const std::int32_t j : lists[0].of(i))
-      links[blocks.of_row[j]] += (std::ranges::binary_search(lists[1].of(i), j) ? 1 : 0) - chances[0];
-    for (const std::int32_t j : lists[1].of(i)) links[blocks.of_row[j]] -= chances[1];
-  }
-  return [surplus, k = query.k, chance = chances[0] + chances[1], blocks = std::move(blocks)](const Matrix& kept,
-                                                                                              Call own) {
-    const Values sums = sums_over_kept(*surplus, kept, own.team);
-    return each_below(kept.rows, [&](Index r) -> Cell {
-      const Index n = blocks.rows_in(kept[r]);
-      return SharedNeighbors{n, k, sums[r] + chance * as_real(n, k), {}, std::nan("")};
-    });
+  reserve_lists(comparison, 3 * query.k, call);
+  const auto lists = each(comparison.layers, [&](const Layer& layer) { return ListsAroundK(layer, query, call); });
+  const Blocks places(comparison.pairs);
+  const auto links = std::make_shared<const std::vector<SharedLinks>>(each(places.list(), [&](Pair pair) {
+    call.team.check();
+    return SharedLinks::of(lists[pair[0]], lists[pair[1]], blocks);
+  }));
+  return [=, k = query.k, blocks = std::move(blocks)](const Matrix& kept, std::span<const Pair> pairs, Call own) {
+    std::vector<Cell> cells(kept.rows * pairs.size());
+    for (std::size_t c = 0; c < pairs.size(); ++c) {
+      const SharedLinks& shared = (*links)[places.place(pairs[c][0], pairs[c][1])];
+      const Values sums = sums_over_kept(shared.surplus, kept, own.team);
+      for (Index r = 0; r < kept.rows; ++r) {
+        const Index n = blocks.rows_in(kept[r]);
+        cells[r * pairs.size() + c] = SharedNeighbors{n, k, sums[r] + shared.chance * as_real(n, k), {}, std::nan("")};
+      }
+    }
+    return cells;
   };
 }
 

@@ -113,10 +113,13 @@ class Grid(ScoreTable):
         return _grid_formats.as_html(self, limit=40)
 
     def plot(self, *, ax: Axes | None = None, **options: Any) -> Axes:
-        """Draw a labelled heat map and return its axes. The options are those of `layersim.plot.heatmap`."""
-        from layersim import plot
+        """Draw a labelled heat map, or a line for matched or adjacent layers, and return the axes.
 
-        return plot.heatmap(self, ax=ax, **options)
+        The options are those of `layersim.plot.heatmap` or `layersim.plot.lines`.
+        """
+        from layersim.plot._panels import draw
+
+        return draw(self, ax=ax, **options)
 
     def to_pandas(self) -> pandas.DataFrame:
         """The scores as a DataFrame labelled with the layers' names."""
@@ -147,7 +150,7 @@ class Grid(ScoreTable):
         Parameters
         ----------
         path : str or path
-            With .csv, the scores for a spreadsheet; with .png, .svg, .pdf, .jpg and the like, the heat map; with .json
+            With .csv, the scores for a spreadsheet; with .png, .svg, .pdf, .jpg and the like, its picture; with .json
             or a suffix of your own, the whole grid as JSON, which `Grid.load` reads back exactly.
 
         Raises

@@ -61,7 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=compare.run)
     command.add_argument("a", metavar="A", type=Path, help=f"a file ({', '.join(INPUT_SUFFIXES)}) or a folder of them")
     command.add_argument("b", metavar="B", type=Path, nargs="?", help="the same; without it, A against itself")
-    for add_group in (_add_measures, _add_output, _add_layers, _add_tables, _add_resources):
+    for add_group in (_add_measures, _add_uncertainty, _add_output, _add_layers, _add_tables, _add_resources):
         add_group(command)
 
     command = commands.add_parser("info", help="show the instruction set, threads, versions and measures")
@@ -96,6 +96,19 @@ def _add_measures(parser: argparse.ArgumentParser) -> None:
             add(flag(option), action="store_true", default=None, help=about)
         else:
             add(flag(option), type=_literal, help=f"{about} (default: {' or '.join(values)})" if values else about)
+
+
+def _add_uncertainty(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("uncertainty", "--seed seeds the shuffles and the resamples.").add_argument
+    add("--permutations", type=int, metavar="N", help="test the scores against so many shuffles of B's rows, as in 999")
+    add("--confidence", type=float, metavar="LEVEL", help="give each score a confidence interval, as in 0.95")
+    add(
+        "--groups",
+        type=Path,
+        metavar="FILE",
+        help="a label for each row, such as its text or run, to keep groups whole (default: those of a capture)",
+    )
+    add("--strata", type=Path, metavar="FILE", help="a label for each row: shuffles stay within each stratum")
 
 
 def _add_output(parser: argparse.ArgumentParser) -> None:
@@ -139,7 +152,11 @@ def _add_layers(parser: argparse.ArgumentParser) -> None:
         help="rows over 3 times the median length (default: drop a capture's outlier tokens, and keep any others)",
     )
     cells = group.add_mutually_exclusive_group()
-    cells.add_argument("--pairs", choices=("all", "matched"), help="matched: each layer with its counterpart only")
+    cells.add_argument(
+        "--pairs",
+        choices=("all", "matched", "adjacent"),
+        help="matched: each layer with its counterpart only; adjacent: with the next",
+    )
     cells.add_argument("--pair", nargs=2, action="append", metavar=("ROW", "COLUMN"), help="one cell; may be repeated")
 
 

@@ -72,6 +72,17 @@ def _check_index_columns(names: list[str] | None, layers: Iterable[Any]) -> None
             raise unknown("index column", name, dict.fromkeys(each for each in columns if each and type(each) is str))
 
 
+def resamples(arguments: Namespace) -> bool:
+    return arguments.permutations is not None or arguments.confidence is not None
+
+
+def check_labels_are_used(arguments: Namespace) -> None:
+    if arguments.strata and arguments.permutations is None:
+        raise ValueError("--strata serves only --permutations")
+    if arguments.groups and not resamples(arguments):
+        raise ValueError("--groups serves only --permutations and --confidence")
+
+
 def measure_options(arguments: Namespace, measures: list[str]) -> dict[str, Any]:
     """The options that were given, refusing any that would have no effect."""
     options = {} if arguments.tolerance is None else {"tolerance": arguments.tolerance, "seed": arguments.seed or 0}
@@ -80,6 +91,8 @@ def measure_options(arguments: Namespace, measures: list[str]) -> dict[str, Any]
             continue
         takers = [name for name, measure in MEASURES.items() if option in measure.options]
         if not set(takers) & set(measures):
+            if option == "seed" and resamples(arguments):
+                continue
             raise ValueError(f"{flag(option)} is not an option of {' or '.join(measures)}, but of {', '.join(takers)}")
         options[option] = value
     return options

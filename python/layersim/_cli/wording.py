@@ -12,7 +12,12 @@ _KEYWORD = re.compile(
         (?: = (?P<quote>['"]?) (?P<value>\.\.\.|[\w.+-]*\w) (?P=quote) )? (?(call)\)) (?=[,.:;]?(\s|$))""",
     re.VERBOSE,
 )
-_PHRASES = {"drop the labels with numpy.asarray": "pass --by-position"}
+_PHRASES = {
+    "drop the labels with numpy.asarray": "pass --by-position",
+    "Use permutation_test": "Use --permutations",
+    "bootstrap refuses": "--confidence refuses",
+    "bootstrap needs": "--confidence needs",
+}
 
 
 def with_flags(message: str, arguments: Namespace) -> str:

@@ -13,7 +13,10 @@ from layersim._inputs.layer import Layer, as_layer
 from layersim._names import counterparts, natural_if_alphabetical, position_of
 from layersim._types import Floats, Pair
 
-type Cells = Literal["all", "matched"] | Iterable[tuple[str | int, str | int]]
+type Cells = Literal["all", "matched", "adjacent"] | Iterable[tuple[str | int, str | int]]
+
+# How many layers after its counterpart each layer's partner comes.
+_OFFSETS = {"matched": 0, "adjacent": 1}
 
 
 class Layout(NamedTuple):
@@ -120,14 +123,16 @@ def _cells(rows: Sequence[str], columns: Sequence[str], pairs: Cells) -> list[Pa
         if not cells:
             raise ValueError("pairs is empty: it needs at least 1 (row, column)")
         return list(dict.fromkeys(cells))
-    if pairs != "matched":
-        raise unknown("pairs", pairs, ("all", "matched"))
+    if pairs not in _OFFSETS:
+        raise unknown("pairs", pairs, ("all", *_OFFSETS))
     if len(rows) != len(columns):
         raise ValueError(
-            f"pairs='matched' needs the same number of layers on both sides, but a has {len(rows)} "
+            f"pairs={pairs!r} needs the same number of layers on both sides, but a has {len(rows)} "
             f"and b has {len(columns)}: list the pairs instead"
         )
-    return counterparts(rows, columns)
+    if len(rows) <= _OFFSETS[pairs]:
+        raise ValueError(f"pairs={pairs!r} needs at least 2 layers, but a has {len(rows)}")
+    return counterparts(rows, columns, _OFFSETS[pairs])
 
 
 def _position(key: Any, names: Sequence[str], side: str) -> int:

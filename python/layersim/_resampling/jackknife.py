@@ -5,6 +5,7 @@ with variance V₂. The second is all there is between unrelated layers, and mat
 out one block at a time, as the jackknife does, estimates V₁ + 2V₂. Leaving out two estimates V₂, to be subtracted.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from statistics import NormalDist
@@ -39,15 +40,25 @@ class Blocks:
         np.put_along_axis(kept, dropped, False, axis=1)
         return kept
 
+    @functools.cached_property
+    def pairs(self) -> Indices:
+        """The blocks are in random order, so each with its next few neighbours is a random sample of the pairs."""
+        step, first = np.divmod(np.arange(min(_PAIRS, self.count * (self.count - 1) // 2)), self.count)
+        return np.column_stack([first, (first + step + 1) % self.count])
 
-def margins(blocks: Blocks, scores: Callable[[Kept], Floats], confidence: float) -> tuple[float, float]:
-    """How far the interval reaches below and above the score."""
-    count, per_sample = blocks.count, blocks.per_sample
-    # The blocks are in random order, so each with its next few neighbours is a random sample of the pairs.
-    step, first = np.divmod(np.arange(min(_PAIRS, count * (count - 1) // 2)), count)
-    pairs = np.column_stack([first, (first + step + 1) % count])
-    singles, doubles = blocks.without(np.arange(count)[:, None]), blocks.without(pairs)
-    without_one, without_two = np.split(scores(np.vstack([singles, doubles])), [count])
+    @functools.cached_property
+    def resamples(self) -> Kept:
+        """Those that every interval needs: without each block, and then without each of those pairs."""
+        return np.vstack([self.without(np.arange(self.count)[:, None]), self.without(self.pairs)])
+
+
+def margins(
+    blocks: Blocks, resampled: Floats, scores: Callable[[Kept], Floats], confidence: float
+) -> tuple[float, float]:
+    """How far the interval reaches below and above a score, given its values in the blocks' resamples."""
+    count, per_sample, pairs = blocks.count, blocks.per_sample, blocks.pairs
+    singles, doubles = np.split(blocks.resamples, [count])
+    without_one, without_two = np.split(resampled, [count])
 
     # A biased score moves with the number of rows, which groups of unequal size would pass off as noise.
     per_row = _slope(singles @ blocks.sizes, without_one)
