@@ -18,8 +18,8 @@ def main() -> None:
         unsettled = [epoch for epoch, grid in grids.items() if grid[name, name] <= 0.95]
         print(f"  {name:8}{max(unsettled, default=0) + 1:3}")
 
-    ax = ls.plot.checkpoints(grids, label="epoch")
-    ax.set(title="Each layer against its final state", ylabel="linear CKA", ylim=(0.5, 1.01), xscale="log")
+    ax = ls.plot.checkpoints(grids, label="epoch", log=True)
+    ax.set(title="Each layer against its final state", ylabel="linear CKA", ylim=(0.5, 1.01))
     ax.set_xticks(TICKS, map(str, TICKS))
     ax.figure.savefig(picture, dpi=150)
     print(f"Picture: {picture}")

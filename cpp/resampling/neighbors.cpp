@@ -99,11 +99,11 @@ struct ListsAroundK {
 };
 
 // What a pair of layers shares, by blocks of samples.
-struct SharedLinks {
+struct LinksByBlocks {
   Matrix surplus;  // the shared links from each block to each block, less those that their replacements would share
   double chance;   // that the replacement of a link is shared, summed over the two layers
 
-  static SharedLinks of(const ListsAroundK& first, const ListsAroundK& second, const SampleBlocks& blocks) {
+  static LinksByBlocks of(const ListsAroundK& first, const ListsAroundK& second, const SampleBlocks& blocks) {
     const std::array chances{first.chance_of_sharing(second.lists), second.chance_of_sharing(first.lists)};
     Matrix surplus = Matrix::zeros(blocks.count(), blocks.count());
     for (Index i = 0; i < first.lists.size(); ++i) {
@@ -145,14 +145,14 @@ Resamples resampled_neighbors(const NeighborQuery& query, const Comparison& comp
   reserve_lists(comparison, 3 * query.k, call);
   const auto lists = each(comparison.layers, [&](const Layer& layer) { return ListsAroundK(layer, query, call); });
   const Blocks places(comparison.pairs);
-  const auto links = std::make_shared<const std::vector<SharedLinks>>(each(places.list(), [&](Pair pair) {
+  const auto links = std::make_shared<const std::vector<LinksByBlocks>>(each(places.list(), [&](Pair pair) {
     call.team.check();
-    return SharedLinks::of(lists[pair[0]], lists[pair[1]], blocks);
+    return LinksByBlocks::of(lists[pair[0]], lists[pair[1]], blocks);
   }));
   return [=, k = query.k, blocks = std::move(blocks)](const Matrix& kept, std::span<const Pair> pairs, Call own) {
     std::vector<Cell> cells(kept.rows * pairs.size());
     for (std::size_t c = 0; c < pairs.size(); ++c) {
-      const SharedLinks& shared = (*links)[places.place(pairs[c][0], pairs[c][1])];
+      const LinksByBlocks& shared = (*links)[places.place(pairs[c][0], pairs[c][1])];
       const Values sums = sums_over_kept(shared.surplus, kept, own.team);
       for (Index r = 0; r < kept.rows; ++r) {
         const Index n = blocks.rows_in(kept[r]);

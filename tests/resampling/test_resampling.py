@@ -1,5 +1,7 @@
 """Permutation tests and confidence intervals."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import threadpoolctl
@@ -173,8 +175,9 @@ def resampled_and_expected(measure, x, y):
     (scorer,) = scorers_for(measure.name, measure.options)
     blocks = jackknife.Blocks(np.arange(len(x)), np.random.default_rng(0))
     kept = blocks.without(np.column_stack([np.arange(blocks.count), np.roll(np.arange(blocks.count), 1)]))
-    with ls.config(precision="double"):
-        found = scores.resampled(scorer, [as_layer(x, "x"), as_layer(y, "y")], blocks)(kept)
+    found = scores.Resampler(scorer, [as_layer(x, "x"), as_layer(y, "y")], [(0, 1)], blocks).scores(kept, [(0, 1)])[
+        :, 0
+    ]
     return found, np.array([measure.expected(x[rows], y[rows]) for rows in kept[:, blocks.of_row]])
 
 
@@ -315,10 +318,12 @@ def test_counts_and_levels_are_checked():
 
 
 def test_reprs():
-    test = ls.PermutationTest("cka", 0.5, 0.001, np.array([0.1, 0.3]))
-    assert (
-        repr(test)
-        == "PermutationTest(cka, score=0.5, pvalue=0.001, null=<2 shuffles, mean 0.2, standard deviation 0.1>)"
+    test = dataclasses.replace(
+        ls.permutation_test(*related(20, 2)), score=0.5, pvalue=0.001, null=np.array([0.1, 0.3]), calibrated=0.25
+    )
+    assert repr(test) == (
+        "PermutationTest(cka, score=0.5, pvalue=0.001, calibrated=0.25, "
+        "null=<2 shuffles, mean 0.2, standard deviation 0.1>)"
     )
     interval = ls.ConfidenceInterval("cka", 0.9990812, 0.9990123, 0.9991534, 0.95)
     assert repr(interval) == "ConfidenceInterval(cka, score=0.999081, low=0.999012, high=0.999153, confidence=0.95)"

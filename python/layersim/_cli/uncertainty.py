@@ -30,11 +30,14 @@ class Uncertainty:
             scorers, a, b, options, pairs=pairs, outliers=arguments.outliers, groups=groups, strata=strata, as_grid=True
         )
         self._scorers = {scorer.measure.name: scorer for scorer in scorers}
+        self._sample, self._options = sample, options
         self._shuffles = None if permutations is None else Shuffles(sample, permutations, seed)
         self._resamples = None if confidence is None else Resamples(sample, confidence, seed)
 
     def of(self, grid: Grid) -> Result:
-        scorer = self._scorers[grid.measure]
+        scorer = self._sample.grouped(self._scorers[grid.measure], self._options)
+        if scorer is not self._scorers[grid.measure]:
+            grid = self._sample.scored(scorer)
         test = self._shuffles.test(scorer, grid) if self._shuffles else None
         return Result(grid, test, self._resamples.intervals(scorer, grid) if self._resamples else None)
 

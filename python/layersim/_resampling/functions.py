@@ -89,6 +89,7 @@ def permutation_test(
     """
     scorer = _scorer(measure, options, intervals=False)
     sample = sample_of([scorer], a, b, options, pairs=pairs, outliers=outliers, groups=groups, strata=strata)
+    scorer = sample.grouped(scorer, options)
     return Shuffles(sample, permutations, seed).test(scorer, sample.scored(scorer))
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_LINES = 40  # of a repr
+_MOST_DIGITS = 8  # in a table, where an interval of rounding errors would widen every column
 
 
 def with_values(grid: Grid, values: Floats, **changes: Any) -> Grid:
@@ -134,7 +135,7 @@ class GridInterval:
         table = [["row", "column", "score", "low", "high"]]
         for i, j in cells[:limit]:
             figures = grid[i, j], self.low[i, j], self.high[i, j]
-            digits = max(4, _telling_digits(*figures[1:]))
+            digits = min(max(4, _telling_digits(*figures[1:])), _MOST_DIGITS)
             shown = ("-" if math.isnan(each) else f"{each:#.{digits}g}" for each in figures)
             table.append([label(grid.rows[i]), label(grid.columns[j]), *shown])
         rest = [f"... and {len(cells) - limit:,} more"] if limit is not None and len(cells) > limit else []

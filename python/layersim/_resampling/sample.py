@@ -37,6 +37,12 @@ class Sample(NamedTuple):
         """The layers of the rows and then those of the columns, even if they are the same."""
         return self.layers * 2 if self.layout.one_sided else self.layers
 
+    def grouped(self, scorer: Scorer, options: Mapping[str, Any]) -> Scorer:
+        """A measure that takes groups of its own, to hold rows out, gets those that are resampled."""
+        if self.groups is None or "groups" not in scorer.measure.options:
+            return scorer
+        return Scorer.of(scorer.measure, {**options, "groups": self.groups})
+
     def scored(self, scorer: Scorer) -> Grid:
         screened, name = self.dropped is not None, scorer.measure.name
         if self.is_pair:  # a layer without a score is then an error

@@ -172,7 +172,8 @@ def _name_places(ax: Axes, names: Mapping[int, str]) -> None:
     every = math.ceil(1.5 * LINE / step)
     places = [at for at in sorted(names) if (at - min(names)) % every == 0]
     labels = [names[at] for at in places]
-    slant = {} if text_width(labels) < 0.9 * every * step else _SLANTED if text_width(labels) < _LONG_NAME else _UPRIGHT
+    width = text_width(labels)
+    slant = {} if width < 0.9 * every * step else _SLANTED if every == 1 and width < _LONG_NAME else _UPRIGHT
     ax.set_xticks(places, labels, fontsize=FONT_SIZE, **slant, **LITERAL)
 
 
