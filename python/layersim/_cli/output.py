@@ -86,7 +86,7 @@ def write(results: Mapping[str, Result], path: Path, row_label: str, column_labe
 
 
 def _as_csv(results: Mapping[str, Result]) -> str:
-    grids = {}
+    grids: dict[str, Grid] = {}
     for key, result in results.items():
         grids |= {key: result.grid} | {f"{key} {name}": each for name, each in result.beside_the_scores().items()}
     return _grid_formats.as_csv(grids)

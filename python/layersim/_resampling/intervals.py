@@ -1,5 +1,6 @@
 """The confidence interval of each cell of a grid, from resamples that all the cells share."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -66,9 +67,8 @@ class Resamples:
             batches = progress(resampler.batches(blocks.resamples), description="resamples")
             shared = np.vstack([resampler.scores(kept, some) for kept in batches])
             for pair, scores in zip(progress(some, description="intervals"), shared.T, strict=True):
-                margins[pair] = jackknife.margins(
-                    blocks, scores, lambda kept, pair=pair: resampler.scores(kept, [pair])[:, 0], self._confidence
-                )
+                rescore = functools.partial(resampler.scores_of, pair)
+                margins[pair] = jackknife.margins(blocks, scores, rescore, self._confidence)
 
         while pairs := [pair for pair in pairs if pair not in margins]:
             try:

@@ -62,6 +62,9 @@ class Resampler:
         with _in_double():
             return _scores(self._scorer, self._comparison.explained(self._cells_of, kept, places), len(pairs))
 
+    def scores_of(self, pair: Pair, kept: Kept) -> Floats:
+        return self.scores(kept, [pair])[:, 0]
+
     @staticmethod
     def batches(kept: Kept) -> list[Kept]:
         return [kept[start : start + _MOST_RESAMPLES] for start in range(0, len(kept), _MOST_RESAMPLES)]

@@ -38,7 +38,7 @@ class Shown:
             return cls(result)
         if not isinstance(getattr(result, "grid", None), ScoreTable):
             raise TypeError(f"{what} must be a Grid, or a grid's test or intervals, not {type(result).__name__}")
-        return cls(*(getattr(result, field.name, None) for field in dataclasses.fields(cls)))
+        return cls(result.grid, *(getattr(result, field.name, None) for field in dataclasses.fields(cls)[1:]))
 
     @property
     def is_curve(self) -> bool:
