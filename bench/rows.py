@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import layersim as ls
-from bench import baselines, models, peers
+from bench import baselines, grid_shuffles, models, peers
 from bench.baselines import kernels, published
 from bench.inputs import SAMPLES, WIDTH, Layers, resnet_stages
 from bench.row import NUMPY, OURS, Contender, Row, calling
@@ -194,6 +194,7 @@ _INTERFACES = [
         [calling(OURS, lambda x, y: ls.permutation_test(x, y, permutations=SHUFFLES).score),
          calling(NUMPY, _numpy_shuffles, share=TIMED_SHUFFLES / SHUFFLES, reference=False)],
         _float64(), speedup=10),
+    grid_shuffles.ROW,
     Row("kornblith", "drop-in feature_space_linear_cka, 20,480 × 768", Layers(),
         [_drop_in("kornblith", lambda module, x, y: module.feature_space_linear_cka(x, y)),
          calling(NUMPY, published.feature_space_linear_cka)],

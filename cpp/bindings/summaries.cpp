@@ -166,37 +166,42 @@ py::cpp_function canonical_weights(BoundComparison& self, const Query& query, co
   }};
 }
 
-void require_resident_pair(const Comparison& comparison) {
-  require(comparison.size() == 2 && all_in_memory(comparison.layers) && all_in_memory(comparison.gradients),
-          "expected two layers in memory");
+void require_resident_sides(const Comparison& comparison) {
+  require(all_in_memory(comparison.layers) && all_in_memory(comparison.gradients), "expected layers in memory");
+  require(std::ranges::max(comparison.pairs)[0] < second_side(comparison), "expected one side's layers first");
 }
 
-// Gives a function of orders, one in each row, and of the settings.
-py::cpp_function shuffles(const py::object& bound, const Query& query, Index count, const py::tuple& settings) {
+// Gives a function of orders, one in each row, and of the settings; and how many orders it should get at a time.
+py::tuple shuffles(const py::object& bound, const Query& query, Index count, const py::tuple& settings) {
   auto& self = bound.cast<BoundComparison&>();
-  require_resident_pair(self.comparison);
-  Shuffles cells = self.run(settings, [&](Call call) { return plan_shuffles(query, self.comparison, count, call); });
-  return {[owner = bound, cells = std::move(cells), n = self.comparison.n](const Contiguous<std::int32_t>& array,
-                                                                           const py::tuple& now) {
+  require_resident_sides(self.comparison);
+  Shuffles plan = self.run(settings, [&](Call call) { return plan_shuffles(query, self.comparison, count, call); });
+  const py::cpp_function function([owner = bound, cells = std::move(plan.cells), n = self.comparison.n](
+                                      const Contiguous<std::int32_t>& array, const py::tuple& now) {
     const std::span orders(array.data(), static_cast<std::size_t>(array.size()));
     require(array.ndim() == 2 && array.shape(1) == n && within(orders, n), "expected an order in each row");
     return to_python(run(now, py::none(), [&](Call call) { return cells(orders, call); }));
-  }};
+  });
+  return py::make_tuple(function, plan.batch);
 }
 
-// Gives a function of resamples, each a row that marks the blocks that it keeps, and of the settings.
+// Gives a function of resamples, each a row that marks the blocks that it keeps, of some of the pairs, and of the
+// settings.
 py::cpp_function resamples(const py::object& bound, const Query& query, py::handle of_row, Index count,
                            const py::tuple& settings) {
   auto& self = bound.cast<BoundComparison&>();
-  require_resident_pair(self.comparison);
+  require_resident_sides(self.comparison);
   const std::vector<Index> blocks = vector_of<Index>(of_row);
   require(std::ssize(blocks) == self.comparison.n && within(blocks, count), "expected a block for each row");
   Resamples cells =
       self.run(settings, [&](Call call) { return plan_resamples(query, self.comparison, {blocks, count}, call); });
-  return {[owner = bound, cells = std::move(cells), count](const Contiguous<double>& array, const py::tuple& now) {
+  return {[owner = bound, cells = std::move(cells), count, all = Blocks(self.comparison.pairs)](
+              const Contiguous<double>& array, const std::vector<Pair>& pairs, const py::tuple& now) {
+    const auto is_known = [&](Pair pair) { return pair[0] < pair[1] && all.has(pair[0], pair[1]); };
+    require(!pairs.empty() && std::ranges::all_of(pairs, is_known), "a pair is out of range");
     const Matrix kept = borrowed(array);
     require(kept.rows > 0 && kept.columns == count, "expected a column for each block");
-    return to_python(run(now, py::none(), [&](Call call) { return cells(kept, call); }));
+    return to_python(run(now, py::none(), [&](Call call) { return cells(kept, pairs, call); }));
   }};
 }
 

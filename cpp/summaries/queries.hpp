@@ -75,6 +75,8 @@ struct SubspaceQuery {
 
   std::array<Reduction, 2> reductions;  // of a pair's first and second layer
   Figure figure = Figure::singular_values;
+
+  bool operator==(const SubspaceQuery&) const = default;
 };
 
 // Of the product of two layers' bases. Between orthonormal ones, its singular values are the canonical correlations.
@@ -93,6 +95,8 @@ struct NeighborQuery {
   bool per_sample = false;
   Index degree = 0;  // if set, the cells are the graphs' spectra up to this degree, and the rows need not be paired
   std::uint64_t seed = 0;
+
+  bool operator==(const NeighborQuery&) const = default;
 };
 
 struct SharedNeighbors {

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         svcca,
     )
     from layersim._grid import Grid
-    from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
+    from layersim._resampling import ConfidenceInterval, GridInterval, PermutationTest, bootstrap, permutation_test
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
 else:
@@ -47,7 +47,7 @@ else:
         "_errors": ("InterpretationWarning", "UndefinedScoreWarning"),
         "_features": ("features",),
         "_grid": ("Grid",),
-        "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
+        "_resampling": ("ConfidenceInterval", "GridInterval", "PermutationTest", "bootstrap", "permutation_test"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
     }
@@ -70,6 +70,7 @@ __all__ = [
     "Activations",
     "ConfidenceInterval",
     "Grid",
+    "GridInterval",
     "InterpretationWarning",
     "PermutationTest",
     "Stream",

@@ -168,8 +168,9 @@ def compare(
     measure : str or list of str
         The name of a function of this package. "cca" and "svcca" give the mean correlation, and "cca_r2" and
         "svcca_r2" the mean squared one. The measures of a list share their passes over the data.
-    pairs : "all", "matched" or list of (row, column)
+    pairs : "all", "matched", "adjacent" or list of (row, column)
         The cells to compute. "matched" pairs layers by name if both sides have the same names, and else by position.
+        "adjacent" pairs each layer with the next.
     outliers : {"drop", "keep"}, optional
         By default a capture's outlier tokens are left out, and plain arrays are scored as given. "drop" also leaves out
         their rows that are over 3 times the median length in any compared layer. `Grid.dropped` says how many.

@@ -56,10 +56,12 @@ def rounded_up(error: float) -> str:
 
 def as_text(grid: ScoreTable, limit: int | None = None) -> str:
     """An aligned table. With `limit`, only the first and last of so many rows and columns are shown."""
-    table = _cells(grid, limit)
+    return "\n".join([title(grid), *aligned(_cells(grid, limit)), *_notes(grid)])
+
+
+def aligned(table: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table)
-    return "\n".join([title(grid), *lines, *_notes(grid)])
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table]
 
 
 def as_html(grid: ScoreTable, limit: int | None = None) -> str:

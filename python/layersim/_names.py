@@ -47,11 +47,11 @@ def position_of(key: Any, names: Sequence[str], kind: str, owner: str = "the gri
     return int(key) % len(names)
 
 
-def counterparts(rows: Sequence[str], columns: Sequence[str]) -> list[Pair]:
-    """By name if both sides have the same names, and otherwise by position, as far as the shorter side goes."""
-    if rows != columns and set(rows) == set(columns):
-        return [(row, columns.index(name)) for row, name in enumerate(rows)]
-    return [(position, position) for position in range(min(len(rows), len(columns)))]
+def counterparts(rows: Sequence[str], columns: Sequence[str], offset: int = 0) -> list[Pair]:
+    """Each row with the column so many after its own: by name if both sides have the same names, else by position."""
+    by_name = rows != columns and set(rows) == set(columns)
+    cells = ((row, (columns.index(name) if by_name else row) + offset) for row, name in enumerate(rows))
+    return [(row, column) for row, column in cells if 0 <= column < len(columns)]
 
 
 def matching(pattern: str, names: Collection[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """What a grid holds, which is all that its tables and pictures need. `Grid` describes the fields."""
 
 import dataclasses
+import operator
 from typing import Any
 
 import numpy as np
@@ -47,9 +48,11 @@ class ScoreTable:
         """That of any cell. It is 0 if no tolerance was asked for."""
         return float(np.nanmax(self.error, initial=0))
 
-    def diagonal(self) -> NDArray[np.float64]:
+    def diagonal(self, offset: int = 0) -> NDArray[np.float64]:
         """The score of each row layer with its counterpart: the cells that ``pairs="matched"`` computes.
 
-        Layers are matched by name if both sides have the same names, and otherwise by position.
+        Layers are matched by name if both sides have the same names, and otherwise by position. With an `offset`, each
+        meets the layer so many after its counterpart, so 1 gives the cells of ``pairs="adjacent"``.
         """
-        return np.array([self.values[cell] for cell in counterparts(self.rows, self.columns)], np.float64)
+        cells = counterparts(self.rows, self.columns, operator.index(offset))
+        return np.array([self.values[cell] for cell in cells], np.float64)

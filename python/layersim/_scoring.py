@@ -48,6 +48,7 @@ def score_grid(
     *,
     several: bool,
     screened: bool = False,
+    of_chance: bool = True,
     opener: Opener = Comparison,
 ) -> Grid | dict[str, Grid]:
     used = [layers[i] for i in layout.used]
@@ -71,7 +72,7 @@ def score_grid(
     for scorer, variants in work:
         for (key, options), scores in zip(scorer.variants, variants, strict=True):
             results[key] = grid_of(scores, layout, n, scorer.measure.name, options)
-            concerns += advice.concerns(titles, n, key, scores, screened)
+            concerns += advice.concerns(titles, n, key, scores if of_chance else scores.without_chance(), screened)
             undefined += [f"{titles[i]} {cause}" for i, cause in sorted(scores.undefined.items())]
     if undefined:
         warn(f"some cells are NaN, because {'; and '.join(dict.fromkeys(undefined))}", UndefinedScoreWarning)
@@ -130,7 +131,7 @@ def _fill(
                 raise
             # What is too large for this measure is likely so for the rest, which can share their passes in each part.
             del comparison
-            for part in _halves(pairs):
+            for part in halves(pairs):
                 _fill(layers, part, work[done:], opener)
             return
         else:
@@ -149,7 +150,7 @@ def _causes(error: Undefined, layers: Sequence[Layer], used: Sequence[int]) -> d
     return causes
 
 
-def _halves(pairs: Sequence[Pair]) -> list[list[Pair]]:
+def halves(pairs: Sequence[Pair]) -> list[list[Pair]]:
     """Cuts across the longer side, so that each half has as few layers as it can."""
     side = max((0, 1), key=lambda axis: len({pair[axis] for pair in pairs}))
     values = sorted({pair[side] for pair in pairs})

@@ -112,11 +112,6 @@ CASES = {
         "Use permutation_test",
         lambda: ls.permutation_test(THIN, THIN_TOO, measure="pwcca", permutations=9),
     ),
-    "several layers": (
-        lambda: ls.bootstrap({"early": THIN, "late": THIN_TOO}, THIN),
-        r"with \[name\] of a plain dict",
-        lambda: ls.bootstrap(THIN_TOO, THIN),
-    ),
     "ill-conditioned stream": (
         lambda: streamed(ILL_CONDITIONED, THIN[:, 0] + THIN[:, 2], "cca", rtol=1e-7),
         "raise rtol, or pass whole arrays to compare",

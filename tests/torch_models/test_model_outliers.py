@@ -194,8 +194,7 @@ def test_resampling_takes_a_captures_groups_and_outliers(captures, call):
     a, b = (each if isinstance(each, dict) else ls.Activations.load(each) for each in captures)
     assert_array_equal(a.groups, GROUPS)
     assert_array_equal(a.outliers | b.outliers, ALL_SINKS)
-    with pytest.raises(ValueError, match=r"x holds 2 layers.*\.select\(name\)"):
-        call(*captures)
+    assert call(*captures).grid.dropped == ALL_SINKS.sum()
     expected = call(a["late"][~ALL_SINKS], b["embed"][~ALL_SINKS], groups=GROUPS[~ALL_SINKS])
     assert repr(call(a.select("late"), b.select("emb*"))) == repr(expected)
 

@@ -28,3 +28,7 @@ class Scores:
     linear_chance: dict[Pair, float] = dataclasses.field(default_factory=dict)  # in place of a chance level
     effective_rows: dict[int, float] = dataclasses.field(default_factory=dict)
     outliers: dict[int, FirstOutliers] = dataclasses.field(default_factory=dict)
+
+    def without_chance(self) -> Scores:
+        """For the warnings of a test or an interval, to which a high chance level is no concern."""
+        return dataclasses.replace(self, chance={}, linear_chance={})

@@ -32,6 +32,7 @@ class Measure(NamedTuple):
     bounds: tuple[float, float | None] = (0.0, 1.0)
     symmetric: bool = True  # whether swapping the layers leaves the score, given the same options for both
     own_score: float | None = 1.0  # of any layer with itself, unless there is a ridge
+    lower_is_alike: bool = False  # as for a distance
     normalised: bool = True  # if not, its error is relative to the layers' scores with themselves
     has_chance: bool = False  # whether its chance level is that of its cells
     double_tolerance: float = 1e-10
@@ -131,7 +132,7 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
             {"k": 30, "metric": "euclidean"}, options.check_overlap, has_chance=True, no_interval=_covers),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", formulas.ask_spectra,
             formulas.heat_distance, {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None),
-            own_score=0.0, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
+            own_score=0.0, lower_is_alike=True, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
     _Alignment("distance_correlation", "distance correlation", _ask_of("distance", rooted=True),
                formulas.root_cosine, weighs_by_length=True),
     _Alignment("rsa", "correlation between the dissimilarities of samples", formulas.ask_dissimilarities,

@@ -36,7 +36,7 @@ class Stream:
     measure : str, optional
         By default the stream serves every measure of second moments: cka and hsic with the linear kernel, debiased
         too, cosine, the CCA family, regression_r2 and procrustes. "cka" serves only biased CKA, several times faster.
-    pairs : "all", "matched" or list of (row, column)
+    pairs : "all", "matched", "adjacent" or list of (row, column)
         As in `compare`. Memory goes with the number of pairs.
     tolerance : float, optional
         Compress each wide layer to a few hundred features, chosen from the first rows. The stream then serves linear
@@ -62,7 +62,7 @@ class Stream:
         _check_served(self._kind, scorers)
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
-            lay_out(["0"], None, pairs)
+            lay_out(["0", "1"], None, pairs)
         self._start(None)
 
     def _start(self, state: State | None) -> None:

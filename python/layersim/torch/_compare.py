@@ -64,7 +64,7 @@ def compare_models(
     measure : str or list of str, optional
         By default, debiased CKA. Otherwise as in `layersim.compare`, or "minibatch_cka": the estimate of Nguyen, Raghu
         and Kornblith (2021), which averages debiased HSIC over the batches and keeps no activations.
-    pairs : "all", "matched" or list of (row, column)
+    pairs : "all", "matched", "adjacent" or list of (row, column)
         As in `layersim.compare`.
     outliers : {"drop", "keep"}, optional
         By default, a token that is over 3 times as long as its text's median one, in any layer of either model, is left
