@@ -42,7 +42,7 @@ if TYPE_CHECKING:
         rank_similarity,
     )
     from layersim._prediction import Predictivity, UnitMatches, match_units, predictivity
-    from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
+    from layersim._resampling import ConfidenceInterval, GridInterval, PermutationTest, bootstrap, permutation_test
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
 else:
@@ -63,7 +63,7 @@ else:
             "rank_similarity",
         ),
         "_prediction": ("Predictivity", "UnitMatches", "match_units", "predictivity"),
-        "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
+        "_resampling": ("ConfidenceInterval", "GridInterval", "PermutationTest", "bootstrap", "permutation_test"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
     }
@@ -86,6 +86,7 @@ __all__ = [
     "Activations",
     "ConfidenceInterval",
     "Grid",
+    "GridInterval",
     "InterpretationWarning",
     "PermutationTest",
     "Predictivity",

@@ -151,7 +151,7 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
            bounds=(0.0, 2.0), symmetric=False, own_score=None, lower_is_alike=True),
     Measure("imd", "intrinsic multi-scale distance between the neighbour graphs", formulas.ask_spectra,
             formulas.heat_distance, {"k": 5, "seed": 0}, options.check_imd, paired=False, bounds=(0.0, None),
-            own_score=0.0, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
+            own_score=0.0, lower_is_alike=True, own_tolerance=lambda exact: 0.1 + 0.02 * exact, inflates=False),
     _Alignment("distance_correlation", "distance correlation", _ask_of("distance", rooted=True),
                formulas.root_cosine, weighs_by_length=True),
     _Alignment("rsa", "correlation between the dissimilarities of samples", formulas.ask_dissimilarities,
