@@ -112,17 +112,30 @@ def _average_ranks(values: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def rsa(a, b, method: str = "spearman") -> np.ndarray:
+def _tau_a(u: np.ndarray, v: np.ndarray) -> float:
+    """Of ranks. NumPy has no count of inversions, and SciPy's gives τ-b."""
+    from scipy.stats import kendalltau
+
+    def untied_share(ranks: np.ndarray) -> float:
+        counts = np.bincount(ranks.astype(np.intp))
+        return 1 - counts @ (counts - 1) / (len(ranks) * (len(ranks) - 1))
+
+    return kendalltau(u, v).statistic * np.sqrt(untied_share(u) * untied_share(v))
+
+
+def rsa(a, b, method: str = "spearman", metric: str = "correlation") -> np.ndarray:
     triangle = np.tri(len(a[0]), k=-1, dtype=bool)
 
     def standardised(x: np.ndarray) -> np.ndarray:
         x = floating(x)
-        x = unit_rows(x - x.mean(1, keepdims=True))
+        x = unit_rows(x - x.mean(1, keepdims=True) if metric == "correlation" else x)
         values = 1 - (x @ x.T)[triangle]
-        values = _average_ranks(values) if method == "spearman" else values
+        values = values if method == "pearson" else _average_ranks(values)
+        if method == "kendall":
+            return values
         values -= values.mean()
         values /= np.linalg.norm(values)
         return values
 
     a, b = [standardised(x) for x in a], [standardised(y) for y in b]
-    return np.array([[u @ v for v in b] for u in a], np.float64)
+    return np.array([[_tau_a(u, v) if method == "kendall" else u @ v for v in b] for u in a], np.float64)

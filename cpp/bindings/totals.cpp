@@ -26,6 +26,11 @@ ColumnStats stats_from(py::handle object) {
   return stats;
 }
 
+AngleSums angles_from(py::handle object) {
+  auto [n, cosines, angles, zero_rows] = object.cast<std::tuple<Index, Values, Values, std::vector<Index>>>();
+  return {n, std::move(cosines), std::move(angles), std::move(zero_rows)};
+}
+
 void check_shapes(const Totals& totals) {
   const Moments& moments = totals.moments;
   const Index count = moments.n == 0 ? 0 : moments.blocks.size();
@@ -42,6 +47,11 @@ void check_shapes(const Totals& totals) {
     }
   }
   for (const Matrix& rows : totals.held) require(rows.rows == totals.held_rows(), "the layers hold different rows");
+  const AngleSums& sums = totals.angles;
+  require(sums.n == 0 ||
+              (moments.blocks.size() > 0 && std::ssize(sums.cosines) == moments.blocks.size() &&
+               sums.angles.size() == sums.cosines.size() && within(moments.blocks.list(), std::ssize(sums.zero_rows))),
+          "expected angles for each block");
 }
 
 }  // namespace
@@ -81,7 +91,8 @@ py::tuple to_python(Totals totals) {
       listed(moments.products, matrix), moments.quartics,
       listed(moments.cubics, [](const auto& both) { return py::make_tuple(to_numpy(both[0]), to_numpy(both[1])); }),
       listed(totals.held, matrix), totals.inner_products, totals.inner_exponents,
-      listed(totals.noise, [](const Values& squares) { return to_numpy(squares); }));
+      listed(totals.noise, [](const Values& squares) { return to_numpy(squares); }),
+      py::make_tuple(totals.angles.n, totals.angles.cosines, totals.angles.angles, totals.angles.zero_rows));
 }
 
 Totals totals_from(py::handle object) {
@@ -94,7 +105,8 @@ Totals totals_from(py::handle object) {
                 read_list(fields[6], borrowed),
                 fields[7].cast<Values>(),
                 fields[8].cast<std::vector<int>>(),
-                read_list(fields[9], vector_of<double>)};
+                read_list(fields[9], vector_of<double>),
+                angles_from(fields[10])};
   check_shapes(totals);
   return totals;
 }

@@ -88,10 +88,31 @@ void absorb_inner_products(Totals& ours, const Totals& theirs) {
   ours.inner_exponents = common;
 }
 
+Moments of_difference_and_sum(Layers layers, const Blocks& blocks, Team team) {
+  const auto combined = [&](double sign) {
+    const auto entry = [&](Index i, Index j) {
+      return row_of(layers[0].source.view, i)[j] + sign * row_of(layers[1].source.view, i)[j];
+    };
+    return Layer::owning(std::make_shared<Matrix>(Matrix::of(layers[0].rows, layers[0].columns, entry)), 0);
+  };
+  const Layer both[] = {combined(-1), combined(1)};
+  return exact_moments(both, blocks, Wanted::blocks, team);
+}
+
 Totals of_part(const RowPass& pass, Layers layers, Call call) {
   switch (pass.kind) {
     case Kind::debiasable:
       return with_rows_held(layers, pass.blocks, call.team);
+    case Kind::angles:
+    case Kind::streamed: {
+      Totals totals;
+      totals.moments.blocks = pass.blocks;
+      if (pass.kind == Kind::streamed) totals = with_rows_held(layers, pass.blocks, call.team);
+      totals.angles = angles_of(layers, pass.blocks, call.team);
+      return totals;
+    }
+    case Kind::differences:
+      return {of_difference_and_sum(layers, pass.blocks, call.team)};
     case Kind::inner_products:
       return inner_products_of(layers, pass.blocks, call);
     case Kind::column_stats:
@@ -115,6 +136,7 @@ Index part_rows(const RowPass& pass, Layers layers, Budget& budget) {
   double row_bytes = 0;
   for (const Layer& layer : layers) row_bytes += layer.transform ? 2 * double_bytes * as_real(layer.columns) : 0;
   for (const Sketch& sketch : pass.sketches) row_bytes += double_bytes * as_real(sketch.width());
+  if (pass.kind == Kind::differences) row_bytes *= 2;
   if (row_bytes == 0) return most_part_rows;
   const double bytes = std::max(transformed_part_bytes, pass.sketches.empty() ? 0 : sketched_part_rows * row_bytes);
   return std::clamp<Index>(std::lround(budget.buffer(bytes) / row_bytes), 1, most_part_rows);
@@ -123,13 +145,18 @@ Index part_rows(const RowPass& pass, Layers layers, Budget& budget) {
 }  // namespace
 
 Totals Totals::copy() const {
-  return {moments.copy(), each(held, [](const Matrix& rows) { return copy_of(view_of(rows)); }), inner_products,
-          inner_exponents, noise};
+  return {moments.copy(), each(held, [](const Matrix& rows) { return copy_of(view_of(rows)); }),
+          inner_products, inner_exponents,
+          noise,          angles};
 }
 
 void Totals::absorb(const Totals& earlier, Team team) {
+  // Holding fewer rows makes the totals anew.
+  AngleSums all_angles = std::move(angles);
+  all_angles.absorb(earlier.angles);
   moments.absorb(earlier.moments, team);
   if (earlier.held_rows() > 0) absorb_held_rows(*this, earlier.held, team);
+  angles = std::move(all_angles);
   if (!earlier.inner_products.empty()) absorb_inner_products(*this, earlier);
   for (std::size_t i = 0; i < earlier.noise.size(); ++i)
     std::ranges::transform(noise[i], earlier.noise[i], noise[i].begin(), std::plus());
@@ -157,6 +184,15 @@ Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call 
     }));
   });
   return totals;
+}
+
+AngleSums angles_of(Layers layers, const Blocks& blocks, Team team, double* each_cosine) {
+  try {
+    return sum_angles(each(layers, [](const Layer& layer) { return layer.source; }), blocks.list(), team, each_cosine);
+  } catch (const BadValue&) {
+    for (const Layer& layer : layers) layer.require_finite(team);
+    throw;
+  }
 }
 
 void reserve_moments(Layers layers, const Blocks& blocks, bool divisible, Call call) {

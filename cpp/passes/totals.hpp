@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/sketch.hpp"
+#include "reductions/row_angles.hpp"
 
 namespace layersim {
 
@@ -14,6 +15,9 @@ struct RowPass {
     inner_products,  // ⟨X, Y⟩, not centred
     noise,           // each column's squared rounding errors
     sketched,        // moments of the rows as `sketches` compress them
+    angles,          // between the rows of each block's layers
+    streamed,        // both `debiasable` and `angles`
+    differences,     // exact moments of X − Y and X + Y, for two transformed layers of one width
   };
 
   Kind kind = Kind::exact;
@@ -29,9 +33,10 @@ struct Totals {
   Values inner_products;     // for each block, with each layer in units of 2^exponent
   std::vector<int> inner_exponents;
   std::vector<Values> noise;
+  AngleSums angles;  // a stream that an earlier release saved lacks those of its first rows
 
   [[nodiscard]] Index held_rows() const { return held.empty() ? 0 : held[0].rows; }
-  [[nodiscard]] Index rows() const { return moments.n + held_rows(); }
+  [[nodiscard]] Index rows() const { return std::max(moments.n + held_rows(), angles.n); }
   [[nodiscard]] const Blocks& blocks() const { return moments.blocks; }
 
   [[nodiscard]] Totals copy() const;
@@ -41,6 +46,9 @@ struct Totals {
 
 // The totals of these rows, which are in memory, and of any earlier ones, whose totals are left as they were.
 Totals add_rows(const RowPass& pass, Layers layers, const Totals* earlier, Call call);
+
+// Of layers in memory. If `each_cosine` is set, it gets those of the first block.
+AngleSums angles_of(Layers layers, const Blocks& blocks, Team team, double* each_cosine = nullptr);
 
 // Refuses moments that are too large.
 void reserve_moments(Layers layers, const Blocks& blocks, bool divisible, Call call);

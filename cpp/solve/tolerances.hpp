@@ -17,6 +17,7 @@ struct Tolerances {
   double variables;     // the same, for PWCCA's canonical variables
   double correlations;  // their errors, summed
   double nuclear_norm;  // relative to the layers' norms
+  double distance;      // between two bases
 
   // Moments square a layer's condition number, so beyond this they cannot give its basis.
   [[nodiscard]] double most_condition() const { return std::sqrt(basis / double_rounding); }
@@ -26,7 +27,7 @@ struct Tolerances {
 
 // For float64 input and for narrower.
 constexpr Tolerances tolerances(bool in_double) {
-  return in_double ? Tolerances{1e-10, 1e-9, 3e-8, 2e-9, 2e-11} : Tolerances{5e-6, 2e-7, 6e-6, 5e-7, 1e-6};
+  return in_double ? Tolerances{1e-10, 1e-9, 3e-8, 2e-9, 2e-11, 5e-9} : Tolerances{5e-6, 2e-7, 6e-6, 5e-7, 1e-6, 3e-6};
 }
 
 // For projection weights that magnify the usual errors too much. A layer gets a second pass unless its condition number

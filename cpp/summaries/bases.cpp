@@ -30,6 +30,8 @@ double condition_of(const Values& squares, Index kept) {
   return std::sqrt(squares[0] / std::max(gap, square(double_rounding) * squares[0]));
 }
 
+double shrunk_condition(double most, double least, double ridge) { return std::sqrt((most + ridge) / (least + ridge)); }
+
 Index resolved(const Values& squares) {
   return std::ranges::count_if(squares, [&](double each) { return each > square(moment_resolution) * squares[0]; });
 }
@@ -39,6 +41,24 @@ Matrix whitening(const Matrix& vectors, const Values& squares, Index count, doub
   const Values factors = each_below(count, [&](Index k) { return 1 / std::sqrt(squares[k] + ridge); });
   return Matrix::of(vectors.rows, count,
                     [&](Index j, Index k) { return vectors(j, k) * factors[k] * (scales.empty() ? 1 : scales[j]); });
+}
+
+// The same statistics about the origin, and the mean. A column that its mean would take out of range gets new units.
+std::pair<ColumnStats, Values> about_origin(ColumnStats stats, Index n) {
+  constexpr int most_drift = 200;
+  Values mean(stats.width());
+  for (Index j = 0; j < stats.width(); ++j) {
+    mean[j] = std::exchange(stats.shift[j], 0) + std::exchange(stats.offset[j], 0);
+    const double size = std::max(std::abs(mean[j]), std::sqrt(stats.squares[j]));
+    if (size > 0 && std::abs(std::ilogb(size)) > most_drift) {
+      const int before = stats.exponents[j];
+      stats.exponents[j] = std::clamp(before + std::ilogb(size), -most_scale_exponent, most_scale_exponent);
+      mean[j] = std::ldexp(mean[j], before - stats.exponents[j]);
+      stats.squares[j] = std::ldexp(stats.squares[j], 2 * (before - stats.exponents[j]));
+    }
+    stats.squares[j] += as_real(n) * square(mean[j]);
+  }
+  return {std::move(stats), std::move(mean)};
 }
 
 // X̄ᵀ variables, in the units of the layer's statistics.
@@ -63,6 +83,34 @@ Matrix with_features(const Basis& basis, Matrix variables, Call call) {
 }
 
 }  // namespace
+
+std::vector<Values> move_to_origin(Moments& moments) {
+  const auto moved = each(moments.layers, [&](const ColumnStats& layer) { return about_origin(layer, moments.n); });
+  std::vector<ColumnStats> units = each(moved, [](const auto& both) { return both.first; });
+  std::vector<Values> means = each(moved, [](const auto& both) { return both.second; });
+  moments.rescale(units);
+  moments.layers = std::move(units);
+  for (Index b = 0; b < moments.blocks.size(); ++b) {
+    const Matrix& block = moments.products[b];
+    const Values& down = means[moments.blocks[b][0]];
+    const Values& across = means[moments.blocks[b][1]];
+    for (Index i = 0; i < block.rows; ++i) {
+      for (Index j = 0; j < block.columns; ++j) block(i, j) += as_real(moments.n) * (down[i] * across[j]);
+    }
+  }
+  return means;
+}
+
+Layer Basis::mixed(const Layer& rows, Matrix mixture, Team team) const {
+  if (!weights.empty()) mixture = times(weights, mixture, team);
+  if (stand_in && !scores) mixture = times(stand_in->transform->projection, mixture, team);
+  const Values zeros(mixture.rows);
+  const ColumnStats unchanged{0, std::vector<int>(mixture.rows), zeros, zeros, zeros};
+  Layer result = scores ? Layer::owning(scores, layer.number) : rows;
+  result.transform = std::make_shared<const Transform>(
+      Transform{.centre = scores ? unchanged : columns, .projection = std::move(mixture)});
+  return result;
+}
 
 Matrix Basis::in_features(const View& mixture, Call call) const {
   Matrix result = weights.empty() ? copy_of(mixture) : product(transposed(view_of(weights)), mixture, call.team);
@@ -94,15 +142,25 @@ BasisFinder::BasisFinder(const Layer& layer, Reduction reduction, const Moments*
 
 void BasisFinder::read(Call call) {
   const Kind kind = basis_.reduction.kind;
+  const bool centred = basis_.reduction.centred;
   if (moments_ != nullptr) {
     basis_.columns = moments_->layers[place_];
   } else {
     basis_.layer = call.passes.resident(basis_.layer);
     framed_ = framed(basis_.layer, Geometry::euclidean, call);
     basis_.columns = framed_.transform ? framed_.transform->centre : column_stats(framed_, call.team);
+    if (!centred) {
+      const Transform moved{.centre = basis_.columns = about_origin(basis_.columns, n()).first};
+      if (framed_.in_memory()) {
+        framed_ = framed_by(basis_.layer, moved, call.team);
+      } else {
+        framed_.transform = std::make_shared<const Transform>(Transform{.centre = moved.centre});
+      }
+    }
   }
-  if (basis_.columns.trace() == 0) basis_.undefined.emplace(basis_.layer.number, "constant");
+  if (basis_.columns.trace() == 0) basis_.undefined.emplace(basis_.layer.number, centred ? "constant" : "zeros");
   if (basis_.undefined || (moments_ != nullptr && kind == Kind::none)) return;
+  ridge_ = basis_.reduction.ridge * basis_.columns.trace() / as_real(kind == Kind::ridge ? basis_.layer.columns : 1);
   const bool unit_columns = kind == Kind::span || (kind == Kind::ridge && moments_ != nullptr);
   scales_ = unit_columns ? unit_scales(basis_.columns.squares) : Values(basis_.layer.columns, 1);
   if (moments_ != nullptr) return;
@@ -115,12 +173,23 @@ void BasisFinder::read(Call call) {
   gram_ = gram_of(framed_);
 }
 
+Values BasisFinder::rough_squares(Team team) const {
+  if (basis_.undefined) throw Undefined(*basis_.undefined);
+  Values squares = eigenvalues(Spectrum(moments_ != nullptr ? scaled_block() : copy_of(view_of(gram_)), team));
+  const Index varying = std::ranges::count_if(basis_.columns.squares, [](double each) { return each > 0; });
+  squares.resize(std::min({std::ssize(squares), varying, n() - 1}));
+  return squares;
+}
+
 void BasisFinder::decompose(Team team) {
   if (basis_.undefined) return;
   if (moments_ == nullptr) {
     decompose_gram(team);
   } else if (!basis_.reduction.whitens()) {
     basis_.rank = basis_.layer.columns;
+  } else if (basis_.reduction.kind == Kind::shrinkage) {
+    regularise(team);
+    if (basis_.condition > tolerances_.most_condition() && rereadable_) plan_refinement(team);
   } else {
     whiten_moments(team);
     const bool inexact =
@@ -132,8 +201,8 @@ void BasisFinder::decompose(Team team) {
 bool BasisFinder::read_again(Call call) {
   if (!reads_again_) return false;
   if (basis_.stand_in) {
-    const Moments moments =
-        totals_of({RowPass::Kind::exact, Blocks({{0, 0}})}, {&*basis_.stand_in, 1}, false, call).moments;
+    Moments moments = totals_of({RowPass::Kind::exact, Blocks({{0, 0}})}, {&*basis_.stand_in, 1}, false, call).moments;
+    if (!basis_.reduction.centred) move_to_origin(moments);
     second_ = shifted_block(moments.block(0, 0), moments.layers[0].exponents, moments.layers[0].exponents);
     return true;
   }
@@ -153,16 +222,19 @@ bool BasisFinder::read_again(Call call) {
 
 Basis BasisFinder::finish(const Values& noise, Team team) {
   if (basis_.undefined) return std::move(basis_);
-  if (reads_again_) moments_ == nullptr ? refine_components(team) : refine(team);
+  const bool shrinks = basis_.reduction.kind == Kind::shrinkage;
+  if (reads_again_) moments_ == nullptr ? refine_components(team) : shrinks ? refine_shrinkage(team) : refine(team);
   if (moments_ == nullptr) take_components(team);
-  if (!noise.empty() && basis_.reduction.whitens()) drop_noise(noise, team);
+  if (moments_ != nullptr && shrinks) note_kernel(reads_again_ ? view_of(second_) : own_block(), team);
+  if (!noise.empty() && basis_.reduction.has_rank()) drop_noise(noise, team);
+  if (basis_.reduction.orthonormal()) basis_.kernel_trace = basis_.kernel_norm = as_real(basis_.rank);
   // A ridge needs no cut, but its rank says how many correlations there are.
   if (moments_ != nullptr && basis_.reduction.kind == Kind::ridge) regularise(team);
 
   const Index number = basis_.layer.number;
   if (basis_.rank == 0) basis_.undefined.emplace(number, "only_noise");
-  // Such a basis spans all centred vectors.
-  if (basis_.reduction.orthonormal() && basis_.rank >= n() - 1)
+  // Such a basis spans all the vectors that the layer could hold.
+  if (basis_.reduction.orthonormal() && basis_.rank >= centred_n() - 1)
     basis_.undefined.emplace(number, basis_.reduction.kind == Kind::span ? "saturated" : "saturated_components",
                              basis_.rank, n());
   vectors_ = {};
@@ -181,10 +253,10 @@ Matrix BasisFinder::scaled_block() const {
 void BasisFinder::whiten_moments(Team team) {
   const Reduction& reduction = basis_.reduction;
   auto quick = reduction.kind == Kind::components ? std::nullopt : whiten(own_block(), reduction.cut.rtol, team);
-  if (!quick || quick->weights.columns >= n()) {
+  if (!quick || quick->weights.columns >= centred_n()) {
     const Spectrum spectrum(scaled_block(), team);
     const Values squares = eigenvalues(spectrum);
-    const Index rank = kept(squares, reduction.cut, n());
+    const Index rank = kept(squares, reduction.cut, centred_n());
     quick = {whitening(spectrum.leading_vectors(rank, tolerances_.basis, team), squares, rank, 0, scales_),
              condition_of(squares, rank)};
   }
@@ -197,7 +269,7 @@ void BasisFinder::whiten_moments(Team team) {
 void BasisFinder::plan_refinement(Team team) {
   const Spectrum spectrum(scaled_block(), team);
   const double least = square(moment_resolution) * spectrum.values()[0];
-  values_ = each(spectrum.values(), [least](double value) { return std::max(value, least); });
+  values_ = each(spectrum.values(), [&](double value) { return std::max(value, least) + ridge_; });
   basis_.stand_in = basis_.layer;
   basis_.stand_in->transform = std::make_shared<const Transform>(
       Transform{.centre = basis_.columns,
@@ -215,24 +287,44 @@ void BasisFinder::refine(Team team) {
   const Matrix factor = Matrix::of(
       vectors.rows, live, [&](Index j, Index k) { return vectors(j, k) * std::sqrt(values_[j] * squares[k]); });
   const Svd parts = svd(view_of(factor), team);
-  basis_.rank = kept(each(parts.values, square), basis_.reduction.cut, n());
+  basis_.squares = each(parts.values, square);
+  basis_.rank = kept(basis_.squares, basis_.reduction.cut, centred_n());
   basis_.weights = product(transposed(view_of(whitening(vectors, squares, live, 0))),
                            columns_of(parts.right, {0, basis_.rank}), team);
   basis_.condition = 1;
 }
 
+// The stand-in's projection turns the ridge into a diagonal too.
+void BasisFinder::refine_shrinkage(Team team) {
+  Matrix regularised = copy_of(view_of(second_));
+  for (Index k = 0; k < regularised.rows; ++k) regularised(k, k) += ridge_ / values_[k];
+  const Spectrum spectrum(std::move(regularised), team);
+  const Values squares = eigenvalues(spectrum);
+  basis_.weights = whitening(spectrum.all_vectors(team), squares, resolved(squares), 0);
+  basis_.condition = 1;
+}
+
+void BasisFinder::note_kernel(const View& moments, Team team) {
+  const Matrix kernel = product(product(moments, view_of(basis_.weights), team), basis_.weights, team);
+  basis_.rank = kernel.rows;
+  basis_.kernel_trace = total(each_below(kernel.rows, [&](Index k) { return kernel(k, k); }));
+  basis_.kernel_norm = squared_norm(view_of(kernel), team);
+}
+
 void BasisFinder::regularise(Team team) {
-  const double ridge = basis_.reduction.ridge * basis_.columns.trace() / as_real(basis_.layer.columns);
   const Matrix regularised = copy_of(own_block());
-  for (Index j = 0; j < regularised.rows; ++j) regularised(j, j) += ridge;
+  for (Index j = 0; j < regularised.rows; ++j) regularised(j, j) += ridge_;
   if (auto quick = whiten(view_of(regularised), 0, team)) {
     basis_.weights = std::move(quick->weights);
+    basis_.condition = quick->condition;
   } else {
     const Spectrum spectrum(copy_of(own_block()), team);
     const Values squares = eigenvalues(spectrum);
-    basis_.weights = whitening(spectrum.all_vectors(team), squares, resolved(squares), ridge);
+    basis_.weights = whitening(spectrum.all_vectors(team), squares, resolved(squares), ridge_);
+    basis_.condition = shrunk_condition(squares.front(), squares.back(), ridge_);
   }
-  basis_.condition = 1;
+  // Correlations feel the errors of the weak directions far less than a distance does.
+  if (basis_.reduction.kind == Kind::ridge) basis_.condition = 1;
 }
 
 // Keeps the part of an orthonormal basis in which the layer varies by more than its rounding.
@@ -267,15 +359,17 @@ void BasisFinder::decompose_gram(Team team) {
 
   // A correlation feels the squared condition number, and a sum of singular values only the condition number.
   cut_ = reduction.orthonormal() ? reduction.cut : Cut{data_resolution};
-  if (reduction.orthonormal()) basis_.condition = condition_of(values_, kept(values_, cut_, n()));
+  if (reduction.orthonormal()) basis_.condition = condition_of(values_, kept(values_, cut_, centred_n()));
+  if (reduction.kind == Kind::shrinkage) basis_.condition = shrunk_condition(values_[0], values_[n() - 2], ridge_);
   const bool inexact =
-      reduction.orthonormal()
-          ? basis_.condition > tolerances_.most_condition() || cut_.rtol < moment_resolution
+      reduction.orthonormal() ? basis_.condition > tolerances_.most_condition() || cut_.rtol < moment_resolution
+      : reduction.kind == Kind::shrinkage
+          ? basis_.condition > tolerances_.most_condition()
           : std::sqrt(values_[n() - 2] / values_[0]) * accuracy < sum_margin && accuracy < moment_resolution;
   reads_again_ = inexact && framed_.in_memory();
   if (!reads_again_ && !reduction.orthonormal()) cut_ = {std::sqrt(as_real(n()) * double_rounding)};
-  vectors_ =
-      reads_again_ ? spectrum.all_vectors(team) : spectrum.leading_vectors(kept(values_, cut_, n()), accuracy, team);
+  vectors_ = reads_again_ ? spectrum.all_vectors(team)
+                          : spectrum.leading_vectors(kept(values_, cut_, centred_n()), accuracy, team);
 }
 
 void BasisFinder::refine_components(Team team) {
@@ -295,7 +389,7 @@ void BasisFinder::refine_components(Team team) {
 
 void BasisFinder::take_components(Team team) {
   const Reduction& reduction = basis_.reduction;
-  const Index count = kept(values_, cut_, n());
+  const Index count = kept(values_, cut_, centred_n());
   basis_.rank =
       rank_gram_.empty() ? count : kept(eigenvalues(Spectrum(std::move(rank_gram_), team)), reduction.cut, n());
   basis_.squares.assign(values_.begin(), values_.begin() + count);
@@ -305,9 +399,12 @@ void BasisFinder::take_components(Team team) {
       std::make_shared<Matrix>(Matrix::of(n(), count, [&](Index i, Index k) { return vectors_(i, k) * roots[k]; }));
   basis_.stand_in = Layer::owning(basis_.scores, basis_.layer.number);
   if (!reduction.whitens()) return;
-  const double ridge = reduction.ridge * basis_.columns.trace() / as_real(basis_.layer.columns);
   basis_.weights = Matrix::zeros(count, count);
-  for (Index k = 0; k < count; ++k) basis_.weights(k, k) = 1 / std::sqrt(values_[k] + ridge);
+  for (Index k = 0; k < count; ++k) {
+    basis_.weights(k, k) = 1 / std::sqrt(values_[k] + ridge_);
+    basis_.kernel_trace += values_[k] / (values_[k] + ridge_);
+    basis_.kernel_norm += square(values_[k] / (values_[k] + ridge_));
+  }
 }
 
 }  // namespace layersim

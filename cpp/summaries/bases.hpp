@@ -20,11 +20,20 @@ struct Basis {
   std::optional<Layer> stand_in;
   double condition = 1;
   double dimension = 0;  // the layer's effective one, if that was found on the way
+  // Of the basis times its transpose, if it whitens: the trace and the squared norm.
+  double kernel_trace = 0, kernel_norm = 0;
+  double constant_share = 0;  // of the vector of ones that lies in the span of a layer that is not centred
 
-  // Of a wide layer: the factor on each column, and its components' values and sums of squares.
+  // Of a wide layer: the factor on each column, and its components' values and sums of squares. A layer that got a
+  // second pass has the last too.
   Values gain, squares;
   std::shared_ptr<const Matrix> scores;
 
+  [[nodiscard]] Index size() const {
+    return !weights.empty() ? weights.columns : scores ? scores->columns : layer.columns;
+  }
+  // These combinations of the basis, as a layer that passes can read. `rows` is the layer itself.
+  [[nodiscard]] Layer mixed(const Layer& rows, Matrix mixture, Team team) const;
   // Weights on the layer's features, in its units, for these combinations of the basis.
   [[nodiscard]] Matrix in_features(const View& mixture, Call call) const;
   // The basis itself, in memory.
@@ -32,6 +41,9 @@ struct Basis {
   // X̄ᵀ times it. `own` is the layer's own block, unless it is wide.
   [[nodiscard]] Matrix loadings(const std::optional<View>& own, Call call) const;
 };
+
+// Turns centred moments into those about the origin, and gives each layer's mean in its new units.
+std::vector<Values> move_to_origin(Moments& moments);
 
 // Finds a basis in steps. Those that read rows take a call, and are for its own thread. Those that only decompose
 // matrices take a team, and run side by side with other layers'.
@@ -44,6 +56,8 @@ class BasisFinder {
   [[nodiscard]] Index number() const { return basis_.layer.number; }
 
   void read(Call call);
+  // The squared singular values of the scaled layer, to the rounding of the largest. It changes nothing.
+  [[nodiscard]] Values rough_squares(Team team) const;
   void decompose(Team team);
   // Tells whether there was any need.
   bool read_again(Call call);
@@ -54,10 +68,14 @@ class BasisFinder {
   [[nodiscard]] View own_block() const { return moments_->block(place_, place_); }
   [[nodiscard]] Matrix scaled_block() const;
   [[nodiscard]] Index n() const { return basis_.layer.rows; }
+  // The number of samples that would have as many dimensions once they were centred.
+  [[nodiscard]] Index centred_n() const { return basis_.reduction.centred ? n() : n() + 1; }
 
   void whiten_moments(Team team);
   void plan_refinement(Team team);
   void refine(Team team);
+  void refine_shrinkage(Team team);
+  void note_kernel(const View& moments, Team team);
   void regularise(Team team);
   void drop_noise(const Values& noise, Team team);
 
@@ -71,6 +89,7 @@ class BasisFinder {
   bool rereadable_;
   Tolerances tolerances_;
 
+  double ridge_ = 0;         // in the layer's units
   Values scales_;            // of the features, before they are decomposed
   Layer framed_;             // a wide layer, with them
   Matrix gram_, rank_gram_;  // the second is with unit columns, if the first is not

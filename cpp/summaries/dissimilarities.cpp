@@ -8,6 +8,8 @@
 namespace layersim {
 namespace {
 
+bool has_unit_rows(Geometry geometry) { return geometry == Geometry::correlation || geometry == Geometry::cosine; }
+
 // Ranks tie values by their own size, but an entry near 0, such as 1 − r, carries the rounding of a typical one. Adding
 // that size puts it in every gap. The upper quartile is typical despite outliers and many zeros.
 void add_typical_size(std::span<double> values) {
@@ -53,8 +55,7 @@ Alignments centred_products(Grams& grams, std::span<const Geometry> geometries, 
   for (Index i = 0; i < grams.size(); ++i) {
     const double mean = job.kernels[i].offsets[0];
     insist(grams.arithmetic, spread_stands_out(mean, count, found.product(i, i)));
-    const double least =
-        geometries[i] == Geometry::correlation ? std::ldexp(unit_rounding, -2 * grams.exponents[i]) : 0;
+    const double least = has_unit_rows(geometries[i]) ? std::ldexp(unit_rounding, -2 * grams.exponents[i]) : 0;
     if (found.product(i, i) <= count * square(relative_rounding * mean + least)) found.clear(i);
   }
   return found;
@@ -64,7 +65,7 @@ Alignments centred_products(Grams& grams, std::span<const Geometry> geometries, 
 
 Kernel::Kind dissimilarity_kind(Geometry geometry) {
   if (geometry == Geometry::precomputed) return Kernel::Kind::linear;
-  // Between rows of zero mean and unit length, 1 − r is half the squared distance.
+  // Between rows of unit length, 1 less the cosine is half the squared distance. With a mean of zero, it is 1 − r.
   return geometry == Geometry::euclidean ? Kernel::Kind::distance : Kernel::Kind::squared_distance;
 }
 
@@ -84,7 +85,7 @@ Matrix dissimilarities(const Layer& layer, Geometry geometry, bool ranked, Call 
               .with_row_sums = false},
              call);
   if (ranked && geometry == Geometry::precomputed) add_typical_size(values[0]);
-  if (ranked) rank_dissimilarities(values[0], geometry == Geometry::correlation, points.exponent(), call.team);
+  if (ranked) rank_dissimilarities(values[0], has_unit_rows(geometry), points.exponent(), call.team);
   return values;
 }
 

@@ -2,6 +2,7 @@
 
 #include "solve/singular.hpp"
 #include "solve/symmetric.hpp"
+#include "summaries/alignments.hpp"
 
 namespace layersim {
 namespace {
@@ -31,7 +32,28 @@ std::pair<Matrix, Values> left_singular(const View& matrix, double accuracy, Tea
   return {std::move(parts.left), std::move(parts.values)};
 }
 
+bool is_distance(Figure figure) { return figure == Figure::rotated_distance || figure == Figure::kernel_distance; }
+
+// `mean` is the layer's, unless it is wide.
+double constant_share(const Basis& basis, const Values& mean, Team team) {
+  const Index n = basis.layer.rows;
+  Matrix row = Matrix::zeros(1, basis.scores ? basis.scores->columns : basis.layer.columns);
+  std::ranges::copy(mean, row.row(0));
+  for (Index i = 0; i < n && basis.scores; ++i) {
+    for (Index k = 0; k < row.columns; ++k) row(0, k) += (*basis.scores)(i, k) / as_real(n);
+  }
+  if (basis.stand_in && !basis.scores) row = times(row, basis.stand_in->transform->projection, team);
+  row = times(row, basis.weights, team);
+  return as_real(n) * inner(row[0], row[0]);
+}
+
 double chance_of(Figure figure, const Basis& first, const Basis& second, Index n) {
+  // A shuffle leaves the vector of ones where it is.
+  if (!first.reduction.centred) {
+    const double rest = (as_real(first.rank) - first.constant_share) * (as_real(second.rank) - second.constant_share);
+    return (first.constant_share * second.constant_share + rest / as_real(n - 1)) /
+           as_real(std::max(first.layer.columns, second.layer.columns));
+  }
   const bool both = first.reduction.orthonormal() && second.reduction.orthonormal();
   if (figure == Figure::singular_values && both) return mean_correlation_by_chance(first.rank, second.rank, n);
   if (figure != Figure::squared_norm || !second.reduction.orthonormal()) return std::nan("");
@@ -107,6 +129,12 @@ Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& 
     moments_ =
         std::make_shared<Moments>(totals_of({RowPass::Kind::exact, Blocks(blocks)}, narrow, false, call).moments);
   }
+  std::vector<Values> means;
+  if (moments_ && !reductions_[0].centred) {
+    Moments moved = moments_->copy();
+    means = move_to_origin(moved);
+    moments_ = std::make_shared<Moments>(std::move(moved));
+  }
 
   find_bases(each(wanted,
                   [&](const auto& key) {
@@ -115,8 +143,11 @@ Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& 
                                        place, rereadable, limits);
                   }),
              comparison, call);
-  for (const Basis& basis : bases_) {
+  for (Basis& basis : bases_) {
     if (basis.dimension > 0) comparison.note_dimension(basis.layer.number, basis.dimension);
+    if (basis.reduction.centred || basis.undefined) continue;
+    basis.constant_share =
+        constant_share(basis, basis.scores ? Values() : means[narrow_places_[basis.layer.number]], call.team);
   }
   cross_stand_ins(comparison.pairs, call);
   // These may outlive the comparison, for the weights, and only a wide layer's weights read its rows.
@@ -131,7 +162,7 @@ void Subspaces::find_bases(std::vector<BasisFinder> finders, const Comparison& c
   std::vector<Values> noise = comparison.noise;
   noise.resize(comparison.layers.size());
   for (const Layer& layer : comparison.layers) {
-    const auto whitened = [&](Index side) { return places_[side][layer.number] >= 0 && reductions_[side].whitens(); };
+    const auto whitened = [&](Index side) { return places_[side][layer.number] >= 0 && reductions_[side].has_rank(); };
     // With no more samples than features, noise is as strong in some directions as anything else.
     if (n_ <= layer.columns) {
       noise[layer.number].clear();
@@ -144,7 +175,7 @@ void Subspaces::find_bases(std::vector<BasisFinder> finders, const Comparison& c
   const bool decomposes = reductions_[1].whitens() || std::ranges::count(narrow_places_, -1) > 0;
   for (BasisFinder& finder : finders) finder.read(call);
   call.team.side_by_side(count, decomposes ? cycles_ : 0, [&](Index b, Team team) { finders[b].decompose(team); });
-  bool more_to_do = std::ranges::count(narrow_places_, -1) > 0 || reductions_[1].kind == Reduction::Kind::ridge;
+  bool more_to_do = std::ranges::count(narrow_places_, -1) > 0 || reductions_[1].ridge > 0;
   for (BasisFinder& finder : finders)
     more_to_do = finder.read_again(call) || !noise[finder.number()].empty() || more_to_do;
   bases_.resize(count);
@@ -169,7 +200,8 @@ void Subspaces::cross_stand_ins(std::span<const Pair> pairs, Call call) {
   if (links.empty()) return;
 
   const auto layers = each(members, [](const Basis* each) { return each->stand_in.value_or(each->layer); });
-  const Moments moments = totals_of({RowPass::Kind::exact, Blocks(links)}, layers, false, call).moments;
+  Moments moments = totals_of({RowPass::Kind::exact, Blocks(links)}, layers, false, call).moments;
+  if (!reductions_[0].centred) move_to_origin(moments);
   // This pass chose its own units.
   const auto steps = each_below(std::ssize(members), [&](Index i) {
     return members[i]->stand_in ? moments.layers[i].exponents : steps_between(moments.layers[i], members[i]->columns);
@@ -188,8 +220,9 @@ Notes Subspaces::notes() const {
   }
   for (const Index side : {0, 1}) {
     if (!reductions_[side].whitens()) continue;
-    notes.ranks[side] = each(places_[side], [&](Index place) { return place < 0 ? 0 : bases_[place].rank; });
     notes.conditions.resize(places_[side].size(), 1);
+    if (!reductions_[side].has_rank()) continue;
+    notes.ranks[side] = each(places_[side], [&](Index place) { return place < 0 ? 0 : bases_[place].rank; });
   }
   for (const Basis& basis : bases_) {
     if (basis.reduction.whitens()) notes.conditions[basis.layer.number] = basis.condition;
@@ -230,6 +263,11 @@ BasisProduct Subspaces::cell(Pair pair, const View& between, Figure figure, cons
   const Index side = std::min(between.rows.size, between.columns.size);
   BasisProduct found{n_, std::min(first.rank, second.rank), first.columns.trace(), second.columns.trace()};
   found.chance = chance_of(figure, first, second, n_);
+  found.widest = std::max(first.layer.columns, second.layer.columns);
+  if (is_distance(figure)) {
+    found.squared_distance = squared_distance(pair, between, figure, team);
+    return found;
+  }
 
   // With a ridge, the directions beyond the rank are still there, and only the leading correlations count.
   if (figure == Figure::squared_norm && side <= found.count) {
@@ -285,8 +323,26 @@ Summary Subspaces::summary(Figure figure, const Comparison& comparison, Call cal
   }
   Summary found{std::vector<Cell>(pairs.size()), notes()};
   call.team.side_by_side(std::ssize(pairs), cycles_, [&](Index k, Team team) {
-    if (defines(pairs[k])) found.cells[k] = cell(pairs[k], figure, all_loadings[pairs[k][0]], team);
+    const auto [i, j] = pairs[k];
+    if (!defines(pairs[k])) return;
+    found.cells[k] = is_distance(figure) && i == j ? BasisProduct{.n = n_, .chance = std::nan("")}
+                                                   : cell(pairs[k], figure, all_loadings[i], team);
   });
+  for (Undefined& failure : found.notes.undefined) {
+    const bool by_ranks = figure == Figure::kernel_distance || !reductions_[0].centred;
+    if (by_ranks && failure.first > 0) failure.cause = "saturated_span";
+  }
+  for (std::size_t k = 0; k < pairs.size() && is_distance(figure); ++k) {
+    const auto dimension = [&](Index side) {
+      return effective_dimension(basis(pairs[k], side).kernel_trace, basis(pairs[k], side).kernel_norm);
+    };
+    if (figure == Figure::kernel_distance)
+      found.kernel_chance.push_back(cosine_by_chance(dimension(0), dimension(1), n_));
+    auto* product = std::get_if<BasisProduct>(&found.cells[k]);
+    if (product != nullptr && pairs[k][0] != pairs[k][1] && comparison.rereadable() &&
+        cancels(pairs[k], figure, product->squared_distance))
+      product->squared_distance = squared_distance_of_rows(pairs[k], figure, comparison, call);
+  }
   return found;
 }
 

@@ -40,6 +40,13 @@ class Subspaces {
   // The product of the pair's coordinates.
   [[nodiscard]] View cross(Pair pair) const;
 
+  // basis_distances.cpp
+  [[nodiscard]] double squared_distance(Pair pair, const View& between, SubspaceQuery::Figure figure, Team team) const;
+  // Whether that one is too small for its rounding.
+  [[nodiscard]] bool cancels(Pair pair, SubspaceQuery::Figure figure, double squared) const;
+  [[nodiscard]] double squared_distance_of_rows(Pair pair, SubspaceQuery::Figure figure, const Comparison& comparison,
+                                                Call call) const;
+
   std::array<Reduction, 2> reductions_;
   Tolerances limits_;
   Index n_;

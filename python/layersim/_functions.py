@@ -257,7 +257,7 @@ def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers:
 
 
 def procrustes(x: Any, y: Any, /, *, outliers: str | None = None) -> float:
-    """The cosine between the centred layers after the best rotation. Its arccosine is the angular shape metric."""
+    """The cosine between the centred layers after the best rotation. Its arccosine is `shape_distance`."""
     return float(score_pair(scorer_for("procrustes"), x, y, outliers=outliers))
 
 
@@ -362,12 +362,13 @@ def rsa(
     Parameters
     ----------
     x, y : array-like
-    method : {"spearman", "pearson"}
-        Spearman's ranks all n(n − 1)/2 dissimilarities, so it alone needs memory for them.
-    metric : {"correlation", "euclidean", "precomputed"}, or a pair of those for x and y
-        "correlation" is 1 − Pearson's r between rows. A "precomputed" side is a symmetric n × n matrix, or a
-        vector of its n(n − 1)/2 entries above the diagonal.
+    method : {"spearman", "pearson", "kendall"}
+        "kendall" is τ-a, which does not favour a model that predicts ties. It and Spearman's rank all n(n − 1)/2
+        dissimilarities, so they need memory for them.
+    metric : {"correlation", "cosine", "euclidean", "precomputed"}, or a pair of those for x and y
+        "correlation" is 1 − Pearson's r between rows, and "cosine" 1 − their cosine. A "precomputed" side is a
+        symmetric n × n matrix, or a vector of its n(n − 1)/2 entries above the diagonal.
     tolerance, seed
-        As in `cka`. Spearman's then needs no memory for all the pairs.
+        As in `cka`. Spearman's then needs no memory for all the pairs. Kendall's stays exact.
     """
     return float(score_pair(scorer_for("rsa", method=method, metric=metric, tolerance=tolerance, seed=seed), x, y))

@@ -46,6 +46,15 @@ class RowPass(NamedTuple):
     sketches: Sequence[Sketch] = ()
 
 
+class AngleSums(NamedTuple):
+    """cpp/reductions/row_angles.hpp describes them."""
+
+    n: int = 0
+    cosines: Sequence[float] = ()
+    angles: Sequence[float] = ()
+    zero_rows: Sequence[int] = ()
+
+
 class Totals(NamedTuple):
     summed: int  # the rows in the moments
     columns: Sequence[Any]  # the fields of each layer's `ColumnStats`
@@ -57,10 +66,15 @@ class Totals(NamedTuple):
     inner_products: Sequence[float] = ()
     inner_exponents: Sequence[int] = ()
     noise: Sequence[Floats] = ()
+    angles: tuple[Any, ...] = AngleSums()  # the fields of one
+
+    @property
+    def held_rows(self) -> int:
+        return len(self.held[0]) if self.held else 0
 
     @property
     def n(self) -> int:
-        return self.summed + (len(self.held[0]) if self.held else 0)
+        return max(self.summed + self.held_rows, AngleSums(*self.angles).n)
 
     def merged(self, earlier: Totals | None) -> Totals:
         """Of both sets of rows. Neither is changed."""

@@ -48,11 +48,26 @@ def rsa(
     seed: int = 0,
 ) -> float:
     """The correlation between the upper triangles of two dissimilarity matrices. See `layersim.rsa`."""
-    check_choice("method", method, ("spearman", "pearson"))
+    check_choice("method", method, ("spearman", "pearson", "kendall"))
     x_metric, y_metric = (metric, metric) if isinstance(metric, str) else metric
     x, y = matrices(x=_as_square(x, "x", x_metric), y=_as_square(y, "y", y_metric), min_rows=3)
     a, b = _centered_triangle(x, "x", method, x_metric), _centered_triangle(y, "y", method, y_metric)
+    if method == "kendall":
+        return (_opposed_pairs(a.ravel(), -b.ravel()) - _opposed_pairs(a.ravel(), b.ravel())) / math.comb(len(a), 2)
     return alignment(inner(a, b), inner(a, a), inner(b, b))
+
+
+def _opposed_pairs(a: Array, b: Array) -> int:
+    """How many pairs `a` and `b` put in strictly opposite orders, counted between the halves of ever longer runs."""
+    values = np.unique(b, return_inverse=True)[1][np.lexsort((b, a))]
+    places, count = np.arange(len(values)), 0
+    for level in range(len(values).bit_length()):
+        runs, in_second_half = places >> (level + 1), (places >> level) % 2 == 1
+        keys = runs * len(values) + values
+        earlier = np.sort(keys[~in_second_half])
+        run_ends = (runs[in_second_half] + 1) << level
+        count += int(np.sum(run_ends - np.searchsorted(earlier, np.sort(keys[in_second_half]), side="right")))
+    return count
 
 
 def _as_square(layer: Any, name: str, metric: str) -> Any:
@@ -75,16 +90,17 @@ def _euclidean(x: Array) -> Array:
 
 
 def _dissimilarities(x: Array, name: str, metric: str) -> Array:
-    check_choice("metric", metric, ("correlation", "euclidean", "precomputed"))
+    check_choice("metric", metric, ("correlation", "cosine", "euclidean", "precomputed"))
     if metric == "precomputed":
         check_symmetric(x, name)
         return rescaled(x)[0]
     if metric == "euclidean":
         return _euclidean(x)
-    samples = centered(rescaled_columns(x.T)[0])
+    samples = rescaled_columns(x.T)[0]
+    samples = centered(samples) if metric == "correlation" else samples
     if not samples.any(axis=0).all():
-        raise ValueError(f"row {samples.any(axis=0).argmin()} of {name} is constant, so its correlations are undefined")
-    # 1 − r is half the squared distance of the standardised rows, and that form stays accurate as r nears 1.
+        raise ValueError(f"row {samples.any(axis=0).argmin()} of {name} is constant, so its {metric}s are undefined")
+    # 1 less a cosine is half the squared distance of the unit rows, and that form stays accurate near 0.
     return squared_distances(unit_columns(samples).T) / 2
 
 
@@ -94,10 +110,10 @@ def _centered_triangle(x: Array, name: str, method: str, metric: str) -> Array:
     ascending = values[order]
     if metric == "precomputed":  # sizes count from a typical magnitude below the least, so entries near 0 tie too
         ascending += np.sort(np.abs(values))[math.ceil(0.75 * (len(values) - 1))] - min(ascending[0], 0)
-    starts = _starts_of_ties(ascending, _CORRELATION_TIE if metric == "correlation" else 0.0)
+    starts = _starts_of_ties(ascending, _CORRELATION_TIE if metric in ("correlation", "cosine") else 0.0)
     if len(starts) == 1:
         raise ValueError(f"the dissimilarities of {name} are all equal, so the score is undefined")
-    if method == "spearman":
+    if method != "pearson":
         sizes = np.diff(starts, append=len(values))
         values[order] = np.repeat(starts + (sizes - 1) / 2, sizes)
     return centered(values[:, None])

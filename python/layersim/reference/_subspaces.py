@@ -122,15 +122,16 @@ def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers:
     return min(1.0, inner(explained, explained) / inner(target, target))
 
 
-def _basis(x: Array, rtol: float, ulp: Spacing) -> Array:
-    """An orthonormal basis of the centred columns, without the directions that are too weak to count."""
-    z = centered(rescaled_columns(x)[0])
+def _basis(x: Array, rtol: float, ulp: Spacing, *, center: bool = True) -> Array:
+    """An orthonormal basis of the columns, without the directions that are too weak to count."""
+    moved = centered if center else np.asarray
+    z = moved(rescaled_columns(x)[0])
     live = z.any(axis=0)
     u, singular_values, v = np.linalg.svd(unit_columns(z[:, live]), full_matrices=False)
-    rank = _rank(singular_values, rtol, len(x))
+    rank = _rank(singular_values, rtol, len(x) if center else len(x) + 1)
     if ulp is None or len(x) <= x.shape[1]:
         return np.asarray(u[:, :rank])
-    weights = v[:rank].T / singular_values[:rank] / np.linalg.norm(centered(x[:, live]), axis=0)[:, None]
+    weights = v[:rank].T / singular_values[:rank] / np.linalg.norm(moved(x[:, live]), axis=0)[:, None]
     return _above_noise(u[:, :rank], weights, ulp(x[:, live]))
 
 
