@@ -46,7 +46,7 @@ def reduced(sequences, how):
     """`how` on a list that holds each sample's positions × channels."""
     if how == "positions":
         return np.vstack(sequences)
-    return np.array([rows.mean(0) if how == "mean" else rows[-1] for rows in sequences])
+    return np.array([rows.mean(0) if how == "mean" else rows[0 if how == "first" else -1] for rows in sequences])
 
 
 def check(result, expected):
@@ -65,7 +65,7 @@ def test_maps(wrap, how, axis):
     check(features(wrap(np.moveaxis(MAPS, 1, axis)), how, channel_axis=axis), expected)
 
 
-@pytest.mark.parametrize("how", ["mean", "last", "positions"])
+@pytest.mark.parametrize("how", ["mean", "first", "last", "positions"])
 def test_padding_is_left_out_whatever_it_holds(wrap, how):
     expected = reduced([sample[kept == 1] for sample, kept in zip(TOKENS, MASK, strict=True)], how)
     check(features(wrap(PADDED), how, channel_axis=-1, mask=MASK), expected)
@@ -79,7 +79,7 @@ def test_one_row_of_mask_serves_every_sample():
     check(features(TOKENS, "mean", channel_axis=-1, mask=[np.arange(6) > 0]), TOKENS[:, 1:].mean(1))
 
 
-@pytest.mark.parametrize("how", ["mean", "last", "positions"])
+@pytest.mark.parametrize("how", ["mean", "first", "last", "positions"])
 def test_tokens_are_pooled_into_words(wrap, how):
     members = [[[1, 2], [3], [4]], [[0], [1, 2]], [[4], [2, 3, 5]], [[0, 2, 3]]]
     words = [np.array([TOKENS[i, word].mean(0) for word in text]) for i, text in enumerate(members)]
@@ -99,12 +99,12 @@ def test_size_averages_only_unmasked_positions(wrap):
     check(features(wrap(PADDED), "positions", channel_axis=-1, mask=MASK, size=2), expected)
 
 
-@pytest.mark.parametrize("how", ["flatten", "mean", "last"])
+@pytest.mark.parametrize("how", ["flatten", "mean", "first", "last"])
 def test_a_layer_without_positions_is_unchanged(how):
     assert_array_equal(features(TOKENS[:, 0], how, channel_axis=-1, mask=MASK), TOKENS[:, 0])
 
 
-@pytest.mark.parametrize("how", ["flatten", "last", "positions"])
+@pytest.mark.parametrize("how", ["flatten", "first", "last", "positions"])
 @pytest.mark.parametrize("mask", [None, np.ones((4, 6))])
 def test_rearranging_gives_a_view(how, mask):
     torch = pytest.importorskip("torch")
@@ -138,7 +138,7 @@ def test_bfloat16():
         assert_allclose(np.asarray(mean), np.mean(values, axis=1, where=MASK[..., None] == 1), rtol=1e-7)
 
 
-@pytest.mark.parametrize("how", ["flatten", "mean", "last", "positions"])
+@pytest.mark.parametrize("how", ["flatten", "mean", "first", "last", "positions"])
 def test_no_samples(how):
     assert len(features(TOKENS[:0], how, channel_axis=-1, mask=MASK[:0])) == 0
 
@@ -150,6 +150,8 @@ def test_no_samples(how):
         (TOKENS, "mean", {}, "channel_axis is needed"),
         (MAPS, "flatten", {"size": 2}, "channel_axis is needed"),
         (TOKENS, "mean", {"channel_axis": -3}, "other than the first"),
+        (MAPS, "first", {"channel_axis": 1}, "first token of a sequence"),
+        (TOKENS, "first", {"channel_axis": 2, "mask": MASK * [[1], [1], [0], [1]]}, "sample 2 has no position left"),
         (MAPS, "last", {"channel_axis": 1}, "last token of a sequence"),
         (TOKENS, "mean", {"channel_axis": 1, "mask": MASK}, r"mask has shape \(4, 6\).*\(4, 3\)"),
         (TOKENS, "mean", {"channel_axis": 2, "mask": np.where(MASK, 0, -np.inf)}, "only booleans"),

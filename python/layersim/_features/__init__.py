@@ -28,9 +28,10 @@ def features(
     ----------
     layer : array, tensor or table
         Samples along the first axis, channels along `channel_axis`, and positions (pixels or tokens) along the rest.
-    how : {"flatten", "mean", "last", "positions"}
-        "flatten" gives each sample one long row. "mean" averages its positions, and "last" takes the last one that
-        the mask keeps. "positions" gives every kept position a row of its own, sample by sample.
+    how : {"flatten", "mean", "first", "last", "positions"}
+        "flatten" gives each sample one long row. "mean" averages its positions. "first" and "last" take that one of
+        those that the mask keeps, such as a class token. "positions" gives every kept position a row of its own,
+        sample by sample.
     channel_axis : int, optional
         1 for PyTorch's maps, -1 for tokens and channels-last maps. Only a plain "flatten" does without it.
     mask : array of booleans or of 0 and 1, optional

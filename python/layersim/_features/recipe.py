@@ -25,7 +25,8 @@ from layersim._inputs.containers import is_dask
 from layersim._inputs.labels import Labelled
 from layersim._inputs.stored import RowReader
 
-HOWS = ("flatten", "mean", "last", "positions")
+HOWS = ("flatten", "mean", "first", "last", "positions")
+_ONE_TOKEN = ("first", "last")
 
 # Averages are summed in float64, so temporaries are bounded by working on about this many values at a time.
 _BLOCK_VALUES = 1 << 21
@@ -95,8 +96,10 @@ class Recipe:
     def _count_rows(self, layout: tuple[int, ...]) -> NDArray[np.intp]:
         if self.how != "positions" and len(layout) == 1:
             raise ValueError(f"{self.how!r} with mask or segments needs positions, but the layer has only two axes")
-        if self.how == "last" and len(layout) > 2 and self.words is None:
-            raise ValueError(f"'last' takes the last token of a sequence, but the positions have shape {layout[1:]}")
+        if self.how in _ONE_TOKEN and len(layout) > 2 and self.words is None:
+            raise ValueError(
+                f"{self.how!r} takes the {self.how} token of a sequence, but the positions have shape {layout[1:]}"
+            )
         counts = np.full(layout[0], math.prod(self.size or layout[1:])) if self.kept is None else self.kept.sum(axis=1)
         if self.how == "positions":
             return counts
@@ -116,14 +119,14 @@ class Recipe:
         if (in_memory and not averages) or (rearranges and (in_memory or self._is_view_of(layer))):
             return self.apply(layer, 0)
         rows = LazyFeatures(layer, self)
-        return rows[:] if in_memory or self.how in ("mean", "last") else rows
+        return rows[:] if in_memory or self.how in ("mean", *_ONE_TOKEN) else rows
 
     def _is_view_of(self, layer: Any) -> bool:
         """Whether rearranging this layer is sure to copy nothing."""
         if not isinstance(layer, np.ndarray):
             return False
         moved = layer if self.axis is None or self.how == "flatten" else np.moveaxis(layer, self.axis, -1)
-        return self.how == "last" or layer.ndim <= 2 or moved.flags.c_contiguous
+        return self.how in _ONE_TOKEN or layer.ndim <= 2 or moved.flags.c_contiguous
 
     def apply(self, block: Any, start: int) -> Any:
         """The rows of the samples in `block`, the first of which is the layer's sample `start`."""
@@ -153,11 +156,11 @@ class Recipe:
 
         if self.how == "flatten":
             return flattened(xp.moveaxis(block, -1, min(self.axis, block.ndim - 1)))
-        if self.how == "last":
+        if self.how in _ONE_TOKEN:
             if kept is None:
-                return block[:, -1]
-            last = kept.shape[1] - 1 - kept[:, ::-1].argmax(axis=1)
-            return block[beside(block, np.arange(len(block))), beside(block, last)]
+                return block[:, 0 if self.how == "first" else -1]
+            token = kept.argmax(axis=1) if self.how == "first" else kept.shape[1] - 1 - kept[:, ::-1].argmax(axis=1)
+            return block[beside(block, np.arange(len(block))), beside(block, token)]
         if kept is None:
             return block.reshape(math.prod(block.shape[:-1]), block.shape[-1])
         return block[beside(block, kept.reshape(block.shape[:-1]))]

@@ -161,7 +161,9 @@ class Pooling:
         seen.positions = Positions(values, how, axis, mask, segments, choices.size, gradient, ids=ids)
         seen.positions.lone = None if fitting is None else fitting.sum(axis=1) == 1
         seen.positions.recipe(mask)  # refuses now, under the layer's name
-        if axis is not None and (choices.outliers == "drop" or (choices.outliers is None and ids is not None)):
+        is_judged = choices.outliers == "drop" or (choices.outliers is None and ids is not None)
+        # A class token is often an outlier within its text, and the next token must not stand in for it.
+        if is_judged and axis is not None and how != "first":
             seen.positions.track = id(sequences), values.movedim(axis, -1).shape[:-1]
 
     def record(self, layers: Mapping[str, Seen], lone_tokens: LoneTokens) -> Record:
