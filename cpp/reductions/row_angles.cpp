@@ -104,7 +104,7 @@ class AngleBlocks {
     for (Index i = 0; i < count; ++i) halves[i] = std::sqrt(chords[i]) / 2;
     take_arcsines(halves, count);
     for (Index i = 0; i < count; ++i) halves[i] = cosines[i] < 0 ? std::numbers::pi / 2 - halves[i] : halves[i];
-    return 2 * total_of(halves, count);
+    return 2 * total_of(halves, most_block_rows);
   }
 
  private:

@@ -11,7 +11,7 @@ from layersim._passes.choice import ask_core
 
 
 @overload
-def participation_ratio(x: Mapping[Any, Any] | Folder, /, *, outliers: str | None = ...) -> dict[Any, float]: ...  # type: ignore[overload-overlap]
+def participation_ratio(x: Mapping[Any, Any] | Folder, /, *, outliers: str | None = ...) -> dict[Any, float]: ...
 @overload
 def participation_ratio(x: Any, /, *, outliers: str | None = ...) -> float: ...
 def participation_ratio(x: Any, /, *, outliers: str | None = None) -> Any:
@@ -41,7 +41,7 @@ def _participation_ratio(layer: Layer) -> float:
 
 
 @overload
-def effective_rank(x: Mapping[Any, Any] | Folder, /, *, outliers: str | None = ...) -> dict[Any, float]: ...  # type: ignore[overload-overlap]
+def effective_rank(x: Mapping[Any, Any] | Folder, /, *, outliers: str | None = ...) -> dict[Any, float]: ...
 @overload
 def effective_rank(x: Any, /, *, outliers: str | None = ...) -> float: ...
 def effective_rank(x: Any, /, *, outliers: str | None = None) -> Any:
