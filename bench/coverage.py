@@ -33,6 +33,8 @@ MEASURES = {
     "distance_correlation": ("distance_correlation", {}),
     "rsa": ("rsa", {}),
     "rsa-pearson": ("rsa", {"method": "pearson"}),
+    "rsa-cosine": ("rsa", {"metric": "cosine"}),
+    "rsa-pearson-cosine": ("rsa", {"method": "pearson", "metric": "cosine"}),
     "neighborhood_overlap": ("neighborhood_overlap", {"k": 10}),
     "cosine": ("cosine", {}),
     "procrustes": ("procrustes", {}),

@@ -10,7 +10,7 @@ import numpy as np
 
 import layersim as ls
 from bench import baselines, models, peers
-from bench.baselines import kernels, published
+from bench.baselines import geometry, kernels, published
 from bench.inputs import SAMPLES, WIDTH, Layers, resnet_stages
 from bench.row import NUMPY, OURS, Contender, Row, calling
 
@@ -181,6 +181,21 @@ _OUTLIERS = [
     _pair("wide-overlap", "neighbourhood overlap, 1,280 × 12,288", _WIDE, "neighborhood_overlap"),
 ]
 
+
+def _dimension(measure: str) -> Row:
+    ours, numpy = getattr(ls, measure), getattr(geometry, measure)
+    contenders = [calling(OURS, lambda x, _: ours(x)), calling(NUMPY, lambda x, _: numpy(x))]
+    reference = lambda a, _: numpy(a[0].astype(np.float64))  # noqa: E731
+    return Row(measure, f"{measure}, 20,480 × 768", Layers(), contenders, reference, speedup=2, error_unit=np.abs)
+
+
+_GEOMETRY = [
+    *(_pair(measure, f"{measure}, 20,480 × 768", Layers(), measure, speedup=2)
+      for measure in ("row_cosine", "angular_distance", "shape_distance", "gulp", "eigenspace_overlap")),
+    *map(_dimension, ("participation_ratio", "effective_rank")),
+    _pair("kendall", "Kendall's RSA, 2,000 × 768", Layers(2000), "rsa", {"method": "kendall"}, speedup=2),
+]  # fmt: skip
+
 _MEMORY = [
     _memory("m1", "linear CKA, 163,840 × 768", Layers(8 * SAMPLES), 150, "cka", _of_first_repeat("cka")),
     _memory("m2", "mean CCA, 163,840 × 768", Layers(8 * SAMPLES), 150, "cca", _of_first_repeat("cca")),
@@ -212,5 +227,6 @@ _MODELS = [
 ]
 
 _LISTS = {"targets": _TARGETS, "outliers": _OUTLIERS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}
+_LISTS["geometry"] = _GEOMETRY
 GROUPS = {name: [row.key for row in rows] for name, rows in _LISTS.items()}
 ROWS = {row.key: row for rows in _LISTS.values() for row in rows}

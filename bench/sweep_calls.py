@@ -12,7 +12,7 @@ import numpy as np
 import layersim as ls
 from bench import baselines
 from bench.baselines import kernels, published
-from bench.sweep_cases import CORRELATIONS, Case
+from bench.sweep_cases import CORRELATIONS, SPANS, Case
 from bench.worker import Call
 
 LATENT_FEATURES = 8
@@ -163,7 +163,7 @@ def error_and_tolerance(case: Case, folder: Path, value: np.ndarray, numpy_value
     """How far `value` is from float64 NumPy, and how far layersim promises that it can be."""
     a, b, options = _load(case, folder)
     is_double = case.dtype in ("float64", "int32", "int64")
-    tolerance = 5e-6 if not is_double else 1e-8 if case.like in CORRELATIONS else 1e-10
+    tolerance = 5e-6 if not is_double else 1e-8 if case.like in (*CORRELATIONS, *SPANS, "shape_distance") else 1e-10
     if case.measure in _FLOAT64 or case.like in CORRELATIONS:
         expected = numpy_value
     else:

@@ -9,10 +9,12 @@ import numpy as np
 CORRELATIONS = ("cca", "svcca", "pwcca", "regression_r2")
 STREAMED = ("cka", "hsic", "procrustes", *CORRELATIONS)
 SAMPLE_PAIRS = ("gradient_cka", "neighborhood_overlap", "imd", "distance_correlation", "rsa")
+ROW_ANGLES, SPANS = ("row_cosine", "angular_distance"), ("gulp", "eigenspace_overlap")
+GEOMETRY = (*ROW_ANGLES, *SPANS, "shape_distance")
 # Repeats make the commonest uses the likeliest draws.
 MEASURES = {
-    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *SAMPLE_PAIRS),
-    "grid": ("cka", "cka", "cka", "cca", "neighborhood_overlap", "cosine", *STREAMED, *SAMPLE_PAIRS),
+    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *SAMPLE_PAIRS, *GEOMETRY),
+    "grid": ("cka", "cka", "cka", "cca", "neighborhood_overlap", "cosine", *STREAMED, *SAMPLE_PAIRS, *GEOMETRY),
     "stream": ("cka", "cka", *STREAMED),
     "drop-in": ("feature_space_linear_cka", "gram_rbf", "get_cca_similarity", "cov", "corrcoef", "msid_score"),
     "command": ("cka", "cka", "cca", "procrustes", "neighborhood_overlap"),
@@ -81,7 +83,10 @@ def _options(rng: np.random.Generator, interface: str, measure: str, shape: str)
     if measure == "neighborhood_overlap":
         options |= {"k": int(rng.choice([5, 10, 30])), "metric": str(rng.choice(["euclidean", "euclidean", "cosine"]))}
     if measure == "rsa":
-        options["method"] = str(rng.choice(["spearman", "pearson"]))
+        options["method"] = str(rng.choice(["spearman", "pearson", "kendall"]))
+        options["metric"] = str(rng.choice(["correlation", "cosine"]))
+    if measure == "gulp":
+        options["ridge"] = float(rng.choice([0, 1e-3]))
     return options
 
 
@@ -91,9 +96,11 @@ def _uses_sample_pairs(case: Case) -> bool:
 
 def _is_defined(case: Case) -> bool:
     widths = [width for side in case.widths for width in side]
-    if case.like in CORRELATIONS and "components" not in case.options:
+    if case.like in (*CORRELATIONS, *SPANS) and "components" not in case.options:
         return case.n >= 4 * max(widths)
-    if case.like == "rsa" or case.options.get("metric") == "cosine":  # rows must differ in more than length
+    if (
+        case.like in ("rsa", *ROW_ANGLES) or case.options.get("metric") == "cosine"
+    ):  # rows must differ in more than length
         return min(widths) >= (64 if case.dtype == "bool" else 8)
     return not (_uses_sample_pairs(case) and case.dtype == "bool") or min(widths) >= 64
 
@@ -102,7 +109,12 @@ def numpy_seconds(case: Case) -> float:
     """A rough time for NumPy on two fast cores. It only bounds the draws, so it is the same on every machine."""
     (p, q), n = case.widths, case.n
     widths, cells = p + q, len(p) * len(q)
-    is_double = case.dtype in ("float64", "int32", "int64") or case.like in (*CORRELATIONS, "covariance", "gram")
+    is_double = case.dtype in ("float64", "int32", "int64") or case.like in (
+        *CORRELATIONS,
+        *SPANS,
+        "covariance",
+        "gram",
+    )
     rate = 1.6e11 if is_double else 3.2e11
     seconds = n * sum(width + 4 for width in widths) * (6e-9 if case.like == "gradient_cka" else 3e-9)
     over_samples = n * n * (sum(widths) / rate + (len(widths) + cells) * 5e-10)
@@ -110,11 +122,12 @@ def numpy_seconds(case: Case) -> float:
     over_features += (sum(p) * sum(q) + sum(width**2 for width in widths)) * (6e-9 if case.batch else 2e-9)
     if _uses_sample_pairs(case):
         seconds += 2 * over_samples + n * n * len(widths) * (3e-8 if case.like == "rsa" else 6e-9)
-    elif case.like in (*CORRELATIONS, "procrustes"):
+        seconds += n * n * cells * 2e-7 if case.options.get("method") == "kendall" else 0
+    elif case.like in (*CORRELATIONS, *SPANS, "procrustes", "shape_distance"):
         seconds += min(over_features, over_samples) if case.like in ("svcca", "procrustes") else over_features
         sizes = widths if case.batch else [min(width, n) for width in widths]
         seconds += max(sizes) ** 3 * (len(widths) + cells) * (4e-10 if case.interface == "drop-in" else 1.2e-10)
-    elif case.like != "cosine":
+    elif case.like not in ("cosine", *ROW_ANGLES):
         seconds += over_features if case.batch or case.like == "covariance" else min(over_features, over_samples)
     return seconds + (n / case.batch * 1e-5 if case.batch else 0)
 
@@ -132,7 +145,7 @@ def _candidates(rng: np.random.Generator, seed: int, index: int) -> Iterator[Cas
         n_range, p_range = SHAPES[shape]
         for _ in range(100):
             depths = rng.integers(2, 7, 2) if interface == "grid" else (1, 1)
-            shared = _log_uniform(rng, *p_range) if measure == "cosine" or rng.random() < 0.4 else None
+            shared = _log_uniform(rng, *p_range) if measure in ("cosine", *ROW_ANGLES) or rng.random() < 0.4 else None
             widths = tuple(tuple(shared or _log_uniform(rng, *p_range) for _ in range(depth)) for depth in depths)
             batch = _log_uniform(rng, 1, 10_000) if interface == "stream" else None
             yield Case(

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from support import Measure
+from support import SAME_WIDTHS, Measure
 
 import layersim as ls
 from layersim.reference._dissimilarities import _dissimilarities
@@ -76,6 +76,7 @@ STATUSES = ["scored", "undefined", "no promise", "failed"]
 # Of a run that draws all the measures, beyond a few cases for chance.
 MOST_EXCUSED_SHARE, EXCUSED_BY_CHANCE = 0.003, 3
 NARROW_TOLERANCE = 5e-6
+STREAMED_SQUARES = {"shape_distance": 1e-12, "gulp": 1e-8}  # the error in the square of a stream's distance
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,10 @@ def draw_measure(source, n, size):
         lambda: Measure("regression_r2"),
         lambda: Measure("procrustes"),
         lambda: Measure("cosine"),
+        lambda: Measure(source.choice(["row_cosine", "angular_distance"])),
+        lambda: Measure("shape_distance"),
+        lambda: Measure("gulp", source.choice([{}, {}, {"ridge": 1e-10}, {"ridge": 1e-4}, {"ridge": 1.0}])),
+        lambda: Measure("eigenspace_overlap"),
     ]
     bandwidth = source.choice([0.5, 0.5, 0.02, 0.1, 0.2, 2.0, 1000.0])
     k = source.randint(1, min(n - 1, 40))
@@ -179,7 +184,10 @@ def draw_measure(source, n, size):
         lambda: Measure("distance_correlation"),
         lambda: Measure(
             "rsa",
-            {"method": source.choice(["spearman", "pearson"]), "metric": source.choice(["correlation", "euclidean"])},
+            {
+                "method": source.choice(["spearman", "pearson", "kendall"]),
+                "metric": source.choice(["correlation", "cosine", "euclidean"]),
+            },
         ),
     ]
     return source.choice(from_moments if size == "tall" else from_moments + from_pairs)()
@@ -212,7 +220,7 @@ def draw_case(source, size):
     n = spread_over(*rows)
     measure = draw_measure(source, n, size)
     x = draw_layer(source, spread_over(*columns), draw_dtype())
-    width = x.width if measure.name == "cosine" or source.random() < 0.3 else spread_over(*columns)
+    width = x.width if measure.name in SAME_WIDTHS or source.random() < 0.3 else spread_over(*columns)
     y = draw_layer(source, width, x.dtype if source.random() < 0.8 else draw_dtype())
     if source.random() < 0.4:  # Errors that the two layers share are the ones that add up.
         y = Layer(**{**vars(y), "kind": x.kind, "outlier": x.outlier})
@@ -235,11 +243,11 @@ def draw_case(source, size):
     )
 
 
-def singular_values(x, *, unit_columns):
+def singular_values(x, *, unit_columns, centred=True):
     x = x.astype(np.float64)
-    x = x[:, (x != x[0]).any(axis=0)]
-    x = x - x.mean(axis=0)
-    x -= x.mean(axis=0)
+    x = x[:, (x != x[0] * centred).any(axis=0)]
+    for _ in range(2 * centred):
+        x = x - x.mean(axis=0)
     if unit_columns:
         x /= np.linalg.norm(x, axis=0)
     values = np.linalg.svd(x, compute_uv=False)
@@ -257,16 +265,19 @@ class Excuse:
 def excuses(case, x, y):
     measure, options = case.measure, case.measure.options
     for layer in (x, y):
-        if options.get("method") == "spearman" and gap_of_one_tie(layer, options["metric"]):
+        if options.get("method") in ("spearman", "kendall") and gap_of_one_tie(layer, options["metric"]):
             yield Excuse("two dissimilarities lie at the edge of a tie", NARROW_TOLERANCE)
         if "debiased" in options and "bandwidth" in options and vanishing_kernel(layer, options):
             yield Excuse("debiasing cancels five digits of an RBF kernel", 1e-8)
-    if options.get("metric") == "cosine":
+    if options.get("metric") == "cosine" and "k" in options:
         # Each neighbour that could be another moves the score by one part in nk.
         swaps = sum(ties_among_parallel_rows(layer, options["k"]) for layer in (x, y))
         yield Excuse("cosines tie among nearly parallel rows", swaps / (len(x) * options["k"]) * (1 + 1e-9))
     if measure.name == "distance_correlation" and measure.expected(x, y) < 1e-6:
         yield Excuse("a distance correlation is the root of next to nothing", 1e-7)
+    if measure.name in STREAMED_SQUARES and "stream" in case.interface and (distance := measure.expected(x, y)) < 1:
+        most = math.sqrt(distance**2 + STREAMED_SQUARES[measure.name]) - distance
+        yield Excuse("a stream's distance is the root of a sum that cancels", most)
     if measure.whitens:
         for layer in [y] if measure.name == "regression_r2" else [x, y]:
             yield from (Excuse(reason, NARROW_TOLERANCE) for reason in weak_directions(measure, layer))
@@ -277,7 +288,7 @@ def excuses(case, x, y):
 def gap_of_one_tie(x, metric):
     """Rounding decides whether two dissimilarities tie, if their gap is the largest that does."""
     values = np.sort(_dissimilarities(x.astype(np.float64), "x", metric)[np.triu_indices(len(x), 1)])
-    widest = np.maximum(1e-12 * values[1:], 1e-15 * (metric == "correlation"))
+    widest = np.maximum(1e-12 * values[1:], 1e-15 * (metric != "euclidean"))
     return (np.abs(np.diff(values) - widest) < 0.005 * widest).any()
 
 
@@ -294,9 +305,11 @@ def too_weak_for_a_stream(case, x, y, refusal):
         return None
     if evaluate(dataclasses.replace(case, interface="grid")).status not in ("scored", "no promise"):
         return None
+    if case.measure.name == "gulp" and 0 < case.measure.options.get("ridge", 0) < 1e-8:
+        return "a stream declines an ill-conditioned layer"
     for layer in (x, y):
         if case.measure.whitens:
-            values = singular_values(layer, unit_columns=not case.measure.name.startswith("svcca"))
+            values = whitened_spectrum(case.measure, layer)
             if values[values > 1e-6 / 3][-1] < (1e-2 if case.measure.name == "pwcca" else 1e-4):
                 return "a stream declines an ill-conditioned layer"
         elif "debiased" in case.measure.options and layer.any():
@@ -306,9 +319,14 @@ def too_weak_for_a_stream(case, x, y, refusal):
     return None
 
 
+def whitened_spectrum(measure, layer):
+    principal = measure.name.startswith("svcca")
+    return singular_values(layer, unit_columns=not principal, centred=measure.name != "eigenspace_overlap")
+
+
 def weak_directions(measure, layer):
     principal = measure.name.startswith("svcca")
-    values = singular_values(layer, unit_columns=not principal)
+    values = whitened_spectrum(measure, layer)
     kept = np.count_nonzero(values > 1e-6)
     if principal:
         kept = ls.reference.svcca(layer, layer, **measure.options).ranks[0]
@@ -372,7 +390,7 @@ def evaluate(case):
             return Outcome("no promise", tolerance, detail=reason)
         return Outcome("failed", tolerance, math.nan, failure)
     error = case.measure.error(value, x, y, expected)
-    if case.measure.name in ("hsic", "imd") or abs(value) <= 1:
+    if case.measure.name in ("hsic", "imd", "shape_distance", "gulp") or abs(value) <= 1:
         if error <= tolerance:
             return Outcome("scored", tolerance, error)
         for excuse in excuses(case, x, y):

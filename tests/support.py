@@ -15,6 +15,8 @@ import layersim as ls
 from layersim import reference
 
 TESTS = Path(__file__).parent
+SAME_WIDTHS = ("cosine", "row_cosine", "angular_distance")
+SPANS = ("gulp", "eigenspace_overlap")
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,16 @@ class Measure:
 
     @property
     def whitens(self):
-        return self.name in ("cca", "cca_r2", "svcca", "svcca_r2", "pwcca", "regression_r2")
+        return self.name in ("cca", "cca_r2", "svcca", "svcca_r2", "pwcca", "regression_r2", *SPANS)
+
+    @property
+    def pairs_columns(self):
+        return self.name in SAME_WIDTHS
 
     @property
     def streams(self):
         linear = self.name in ("cka", "hsic") and self.options.get("kernel", "linear") == "linear"
-        return linear or self.whitens or self.name in ("cosine", "procrustes")
+        return linear or self.whitens or self.name in (*SAME_WIDTHS, "procrustes", "shape_distance")
 
     def pair(self, x, y, module=ls):
         if self.name in ("cca_r2", "svcca_r2"):
@@ -67,7 +73,7 @@ class Measure:
             return 1e-14  # The neighbours are exact, so only the final mean is rounded.
         if is_narrow(x) or is_narrow(y):
             return 5e-6
-        return 1e-8 if self.whitens else 1e-10
+        return 1e-8 if self.whitens or self.name == "shape_distance" else 1e-10
 
     def error(self, value, x, y, expected):
         """The distance from the reference: relative for HSIC, and as a share of what is promised for IMD."""
@@ -112,6 +118,12 @@ SECOND_MOMENT_MEASURES = [
     Measure("regression_r2"),
     Measure("procrustes"),
     Measure("cosine"),
+    Measure("row_cosine"),
+    Measure("angular_distance"),
+    Measure("shape_distance"),
+    Measure("gulp"),
+    Measure("gulp", {"ridge": 0.01}),
+    Measure("eigenspace_overlap"),
 ]
 SAMPLE_PAIR_MEASURES = [
     RBF_CKA,
@@ -126,6 +138,7 @@ SAMPLE_PAIR_MEASURES = [
     Measure("distance_correlation"),
     Measure("rsa"),
     Measure("rsa", {"method": "pearson", "metric": "euclidean"}),
+    Measure("rsa", {"method": "kendall"}),
 ]
 ALL_MEASURES = SECOND_MOMENT_MEASURES + SAMPLE_PAIR_MEASURES
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.baselines import graphs, kernels, moments
+from bench.baselines import geometry, graphs, kernels, moments
 from bench.baselines.moments import covariance, stream
 
 __all__ = ["compare", "covariance", "float64_grid", "score", "stream"]
@@ -44,10 +44,15 @@ def float64_grid(a: Layers, b: Layers, measure: str = "cka", **options) -> np.nd
 
 
 _OTHERS = {
+    "angular_distance": geometry.angular_distance,
     "cosine": moments.cosine,
     "distance_correlation": kernels.distance_correlation,
+    "eigenspace_overlap": geometry.eigenspace_overlap,
     "gradient_cka": kernels.gradient_cka,
+    "gulp": geometry.gulp,
     "imd": graphs.imd,
     "neighborhood_overlap": graphs.neighborhood_overlap,
+    "row_cosine": geometry.row_cosine,
     "rsa": kernels.rsa,
+    "shape_distance": geometry.shape_distance,
 }

@@ -140,6 +140,7 @@ void bind_rows(py::module_& module);
 void bind_inbox(py::module_& module);
 void bind_parts(py::module_& module);
 void bind_sketches(py::module_& module);
+void bind_geometry(py::module_& module);
 void bind_queries(py::module_& module);
 void bind_summaries(py::module_& module);
 void bind_matrices(py::module_& module);

@@ -6,8 +6,8 @@
 namespace layersim {
 namespace {
 
-constexpr std::string_view pass_names[] = {"exact",          "biased_cka", "debiasable", "column_stats",
-                                           "inner_products", "noise",      "sketched"};
+constexpr std::string_view pass_names[] = {"exact", "biased_cka", "debiasable", "column_stats", "inner_products",
+                                           "noise", "sketched",   "angles",     "streamed",     "differences"};
 
 template <class Enum, std::size_t N>
 std::string_view name_of(Enum value, const std::string_view (&names)[N]) {
@@ -132,7 +132,8 @@ class ForeignPasses final : public Passes {
         py::make_tuple(name_of(pass.kind, pass_names), pass.blocks.list(), name_of(pass.geometry, geometry_names),
                        transforms, layersim::to_python(pass.sketches));
     const std::vector<Index> widths = pass.sketches.empty() ? widths_of(layers) : widths_of(pass.sketches);
-    const double entries = pass.kind == RowPass::Kind::inner_products ? 0 : pass.blocks.entries(widths);
+    const bool has_moments = pass.kind != RowPass::Kind::inner_products && pass.kind != RowPass::Kind::angles;
+    const double entries = has_moments ? pass.blocks.entries(widths) : 0;
     const py::object totals = passes_.attr("totals")(job, objects, sizeof(double) * entries);
     return totals_from(totals).copy();
   }

@@ -34,6 +34,7 @@ void bind(py::module_& module) {
   bind_inbox(module);
   bind_parts(module);
   bind_sketches(module);
+  bind_geometry(module);
   bind_queries(module);
   bind_summaries(module);
   bind_matrices(module);

@@ -22,21 +22,32 @@ Query ask_alignments(std::string_view kernel, bool debiased, const Values& bandw
   return {AlignmentQuery{kind, debiased, {bandwidths, relative}, geometry, ranked, normalised, rooted}};
 }
 
+Query ask_concordances(const std::array<std::string, 2>& metrics) {
+  return {ConcordanceQuery{{named<Geometry>(metrics[0], geometry_names), named<Geometry>(metrics[1], geometry_names)}}};
+}
+
 Query ask_subspaces(std::string_view figure, std::string_view whitened, double rtol, double ridge,
-                    std::optional<double> variance, std::optional<Index> components) {
+                    std::optional<double> variance, std::optional<Index> components, bool centred) {
   using Kind = Reduction::Kind;
   const bool truncated = variance || components;
   const auto count = named<int>(whitened, {"neither", "second", "both"});
-  const auto wanted = named<SubspaceQuery::Figure>(figure, {"squared_norm", "singular_values", "projection_weights"});
+  const auto wanted = named<SubspaceQuery::Figure>(
+      figure, {"squared_norm", "singular_values", "projection_weights", "rotated_distance", "kernel_distance"});
+  const bool of_kernels = wanted == SubspaceQuery::Figure::kernel_distance;
   require(!truncated || ridge == 0, "components take no ridge");
   require(count > 0 || (!truncated && ridge == 0), "layers that are not whitened take no options");
   require(wanted != SubspaceQuery::Figure::projection_weights || (count == 2 && ridge == 0),
           "projection weights need orthonormal bases");
+  require(wanted < SubspaceQuery::Figure::rotated_distance || count == (of_kernels ? 2 : 0),
+          "whitened layers have a distance of kernels, and the others one after a rotation");
+  require(centred || (wanted == SubspaceQuery::Figure::squared_norm && count == 2 && !truncated && ridge == 0),
+          "layers that are not centred have only the overlap of their spans");
   const Reduction reduction{truncated   ? Kind::components
-                            : ridge > 0 ? Kind::ridge
+                            : ridge > 0 ? (of_kernels ? Kind::shrinkage : Kind::ridge)
                                         : Kind::span,
                             {rtol, variance.value_or(1), components.value_or(0)},
-                            ridge};
+                            ridge,
+                            centred};
   return {SubspaceQuery{{count == 2 ? reduction : Reduction(), count > 0 ? reduction : Reduction()}, wanted}};
 }
 
@@ -61,7 +72,7 @@ void bind_queries(py::module_& module) {
            })
       .def_property_readonly("serves_sketches", serves_sketches)
       .def_property_readonly("needs", [](const Query& self) {
-        return std::array{"norms", "blocks", "samples"}[static_cast<int>(needs_of(self))];
+        return std::array{"angles", "norms", "blocks", "samples"}[static_cast<int>(needs_of(self))];
       });
 
   module.def("moments", [] { return Query{MomentQuery{}}; });
@@ -69,7 +80,9 @@ void bind_queries(py::module_& module) {
              "relative"_a = true, "metrics"_a = std::array<std::string, 2>{"euclidean", "euclidean"},
              "ranked"_a = false, "normalised"_a = true, "rooted"_a = false);
   module.def("subspaces", ask_subspaces, "figure"_a, py::kw_only(), "whitened"_a = "both", "rtol"_a = Cut().rtol,
-             "ridge"_a = 0., "variance"_a = py::none(), "components"_a = py::none());
+             "ridge"_a = 0., "variance"_a = py::none(), "components"_a = py::none(), "centred"_a = true);
+  module.def("concordances", ask_concordances);
+  module.def("row_angles", [] { return Query{AngleQuery{}}; });
   module.def("neighbors", ask_neighbors, py::kw_only(), "k"_a, "metric"_a = "euclidean", "per_sample"_a = false,
              "degree"_a = 0, "seed"_a = 0);
 }

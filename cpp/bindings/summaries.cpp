@@ -47,8 +47,10 @@ py::object to_python(Cell& cell) {
     return record<Alignment>(c->n, c->cross, c->first, c->second, c->log_scale, c->debiased, c->chance);
   if (const auto* c = std::get_if<BasisProduct>(&cell)) {
     return record<BasisProduct>(c->n, c->count, c->first_trace, c->second_trace, c->squared_norm, c->nuclear_norm,
-                                array_or_none(c->values), array_or_none(c->weights), c->chance);
+                                array_or_none(c->values), array_or_none(c->weights), c->chance, c->widest,
+                                c->squared_distance);
   }
+  if (const auto* c = std::get_if<RowAngles>(&cell)) return record<RowAngles>(c->n, c->cosines, c->angles);
   if (const auto* c = std::get_if<SharedNeighbors>(&cell))
     return record<SharedNeighbors>(c->n, c->k, c->shared, array_or_none(c->counts), c->chance);
   if (const auto* c = std::get_if<GraphSpectra>(&cell))
@@ -205,9 +207,10 @@ py::cpp_function resamples(const py::object& bound, const Query& query, py::hand
 void bind_summaries(py::module_& module) {
   bind_record<CrossMoments>(module, "CrossMoments", {"n", "cross", "first_squares", "second_squares"});
   bind_record<Alignment>(module, "Alignment", {"n", "cross", "first", "second", "log_scale", "debiased", "chance"});
-  bind_record<BasisProduct>(
-      module, "BasisProduct",
-      {"n", "rank", "first_trace", "second_trace", "squared_norm", "nuclear_norm", "values", "weights", "chance"});
+  bind_record<BasisProduct>(module, "BasisProduct",
+                            {"n", "rank", "first_trace", "second_trace", "squared_norm", "nuclear_norm", "values",
+                             "weights", "chance", "widest", "squared_distance"});
+  bind_record<RowAngles>(module, "RowAngles", {"n", "cosines", "angles"});
   bind_record<SharedNeighbors>(module, "SharedNeighbors", {"n", "k", "shared", "counts", "chance"});
   bind_record<GraphSpectra>(module, "GraphSpectra", {"first", "second"});
   bind_record<Summary>(module, "Summary",

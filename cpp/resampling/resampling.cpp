@@ -1,6 +1,7 @@
 #include "resampling/resampling.hpp"
 
 #include "summaries/alignments.hpp"
+#include "summaries/concordances.hpp"
 #include "summaries/subspaces.hpp"
 
 namespace layersim {
@@ -135,6 +136,12 @@ Shuffles plan_shuffles(const Query& query, Comparison& comparison, Index count, 
     return shuffled_kernels(*kernels, comparison, call);
   if (const auto* lists = std::get_if<NeighborQuery>(&query.summary))
     return shuffled_neighbors(*lists, comparison, call);
+  if (const auto* signs = std::get_if<ConcordanceQuery>(&query.summary)) {
+    const auto orderings = std::make_shared<const Concordances>(*signs, comparison, call);
+    if (!orderings->notes().undefined.empty()) throw Undefined(orderings->notes().undefined[0]);
+    return one_by_one(
+        n, [orderings](const std::vector<Index>& order, Call each) { return orderings->cell(both, order, each.team); });
+  }
 
   const auto* bases = std::get_if<SubspaceQuery>(&query.summary);
   const double basis_bytes = 3 * double_bytes * as_real(n, std::min(n, widths[0]) + std::min(n, widths[1]));

@@ -6,6 +6,7 @@
 #include "plan/routes.hpp"
 #include "summaries/alignments.hpp"
 #include "summaries/caveats.hpp"
+#include "summaries/concordances.hpp"
 #include "summaries/forecast.hpp"
 #include "summaries/neighbors.hpp"
 #include "summaries/subspaces.hpp"
@@ -34,14 +35,17 @@ Needs needs_of(const Query& query) {
   using Kind = AlignmentQuery::Kind;
   if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary))
     return kernels->kind == Kind::linear || kernels->kind == Kind::features ? Needs::norms : Needs::samples;
+  if (std::holds_alternative<AngleQuery>(query.summary)) return Needs::angles;
+  if (std::holds_alternative<ConcordanceQuery>(query.summary)) return Needs::samples;
   return std::holds_alternative<NeighborQuery>(query.summary) ? Needs::samples : Needs::blocks;
 }
 
 Comparison Comparison::of_stream(std::shared_ptr<const Totals> totals, std::vector<Pair> pairs, bool in_double) {
   // A few rows are all held as they came, and can be read again like any others.
-  const bool has_rows = totals->moments.n == 0;
+  const bool has_rows = totals->moments.n == 0 && totals->held_rows() > 0;
   const auto shape_of = [&](Index i) {
     if (has_rows) return Layer::owning({totals, &totals->held.at(i)}, i);
+    if (totals->moments.n == 0) return Layer{.rows = totals->rows(), .number = i, .narrow = !in_double};  // only angles
     return Layer{
         .rows = totals->rows(), .columns = totals->moments.layers[i].width(), .number = i, .narrow = !in_double};
   };
@@ -77,6 +81,12 @@ Comparison Comparison::jittered(std::vector<Pair> some, double size, std::uint64
         block(r, c) += uniform(start + place) * (lengths[i][r] * lengths[j][c]);
       }
     }
+  }
+  // The means count where a measure does not centre.
+  for (Index i = 0; i < std::ssize(moved->layers); ++i) {
+    ColumnStats& layer = moved->layers[i];
+    const std::uint64_t start = scramble(~(seed * moved->layers.size() + i));
+    for (Index j = 0; j < layer.width(); ++j) layer.offset[j] += uniform(start + j) * size * layer.shift[j];
   }
   Comparison twin(layers, std::move(some), in_double);
   twin.totals = totals;
@@ -138,6 +148,8 @@ void admit(const Query& query, Index n, Pair widths, bool at_least, Call call) {
     reserve_decompositions(std::max(decomposed_size(n, widths[0]), decomposed_size(n, widths[1])), 2, 1, true, call);
   } else if (const auto* lists = std::get_if<NeighborQuery>(&query.summary)) {
     reserve_search(query.tolerance ? usual_queries(query.tolerance.allowed, n) : n, lists->k, call.budget);
+  } else if (std::holds_alternative<ConcordanceQuery>(query.summary)) {
+    reserve_orderings(n, 2, false, call.budget);
   } else if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary); kernels != nullptr && kernels->ranked) {
     if (!query.tolerance) reserve_ranks(n, 2, false, call.budget);
   }

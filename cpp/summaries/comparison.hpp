@@ -38,6 +38,7 @@ struct Comparison {
   std::shared_ptr<const Moments> kept_moments;
   std::vector<std::pair<AlignmentQuery, std::shared_ptr<const std::vector<Alignments>>>> kept_alignments;
   std::vector<std::shared_ptr<const Subspaces>> kept_subspaces;
+  AngleSums kept_angles;
   Values dimensions;  // tr(K)² / ‖K‖² of each layer's linear kernel, or 0 where it is not known
 
   [[nodiscard]] Index size() const { return std::ssize(layers); }
@@ -84,6 +85,8 @@ std::vector<Summary> summarise(const Query& query, Comparison& comparison, Call 
 // The same for each kind, without caveats.
 std::vector<Summary> summarise(const MomentQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparison, Call call);
+std::vector<Summary> summarise(const ConcordanceQuery& query, Comparison& comparison, Call call);
+std::vector<Summary> summarise(const AngleQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call);
 std::vector<Summary> summarise(const NeighborQuery& query, Comparison& comparison, Call call);
 

@@ -101,6 +101,14 @@ Forecast forecast(const Query& query, const Shape& shape, Team team) {
   // A core of about 3 GHz, at the share of its peak that large products reach.
   constexpr double cycles_a_second = 2.5e9;
   const auto seconds = [&](Work work) { return work.cycles / cycles_a_second / team.size(); };
+  if (std::holds_alternative<AngleQuery>(query.summary))
+    return {0, seconds(exact_work({.kind = Kind::features}, shape))};
+  if (std::holds_alternative<ConcordanceQuery>(query.summary)) {
+    constexpr double counting_cycles = 100;  // for one pair of samples in one pair of layers
+    Work work = exact_work({.kind = Kind::dissimilarity, .ranked = true}, shape);
+    work.cycles += counting_cycles * as_real(shape.n, shape.n, shape.blocks.size() - std::ssize(shape.widths)) / 2;
+    return {work.terms, seconds(work)};
+  }
   const bool of_neighbors = std::holds_alternative<NeighborQuery>(query.summary);
   const auto* kernels = std::get_if<AlignmentQuery>(&query.summary);
   const Work exact = kernels != nullptr ? exact_work(*kernels, shape)

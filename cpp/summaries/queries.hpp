@@ -51,6 +51,20 @@ struct Alignment {
   double chance;  // of their cosine
 };
 
+// Its cell is the Alignment of the signs of the differences between dissimilarities. It is a query of its own, since
+// nothing that holds for sums over pairs of samples holds for it.
+struct ConcordanceQuery {
+  std::array<Geometry, 2> geometry{};
+};
+
+struct AngleQuery {};
+
+// Of the angle between each sample's two rows, summed over the samples.
+struct RowAngles {
+  Index n;
+  double cosines, angles;
+};
+
 // How to turn a layer into a basis.
 struct Reduction {
   enum class Kind : std::uint8_t {
@@ -58,20 +72,29 @@ struct Reduction {
     span,        // an orthonormal basis of its columns
     components,  // one of its leading principal components
     ridge,       // whitens its regularised covariance
+    shrinkage,   // likewise, with a ridge that is a share of the total variance, and finds no rank
   };
 
   Kind kind = Kind::none;
   Cut cut;
   double ridge = 0;
+  bool centred = true;
 
   [[nodiscard]] bool whitens() const { return kind != Kind::none; }
+  [[nodiscard]] bool has_rank() const { return whitens() && kind != Kind::shrinkage; }
   [[nodiscard]] bool orthonormal() const { return kind == Kind::span || kind == Kind::components; }
   bool operator==(const Reduction&) const = default;
 };
 
 struct SubspaceQuery {
-  // What to find of the product of two bases. Each costs several times the one before.
-  enum class Figure : std::uint8_t { squared_norm, singular_values, projection_weights };
+  // What to find of the product of two bases. Each of the first three costs several times the one before.
+  enum class Figure : std::uint8_t {
+    squared_norm,
+    singular_values,
+    projection_weights,
+    rotated_distance,  // ‖X − YR‖ for layers of unit norm, and the best rotation R
+    kernel_distance,   // ‖XXᵀ − YYᵀ‖ for the bases
+  };
 
   std::array<Reduction, 2> reductions;  // of a pair's first and second layer
   Figure figure = Figure::singular_values;
@@ -85,6 +108,8 @@ struct BasisProduct {
   double squared_norm, nuclear_norm;
   Values values, weights;
   double chance;  // of the mean value, or else of the share of the smaller basis, or of the first layer, that is shared
+  Index widest;   // the number of features in the wider layer
+  double squared_distance;
 };
 
 struct NeighborQuery {
@@ -108,10 +133,11 @@ struct GraphSpectra {
 };
 
 // It is empty for a pair with an undefined layer.
-using Cell = std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra>;
+using Cell =
+    std::variant<std::monostate, CrossMoments, Alignment, BasisProduct, SharedNeighbors, GraphSpectra, RowAngles>;
 
 struct Query {
-  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery> summary;
+  std::variant<MomentQuery, AlignmentQuery, SubspaceQuery, NeighborQuery, ConcordanceQuery, AngleQuery> summary;
   // What could make the measure mislead, and so is to be checked.
   bool own_chance = false;        // its chance level is that of its cells
   bool inflates = false;          // where it is not, many features raise its score as they do linear CKA's
@@ -120,7 +146,7 @@ struct Query {
 };
 
 // What a query reads, from least to most.
-enum class Needs : std::uint8_t { norms, blocks, samples };
+enum class Needs : std::uint8_t { angles, norms, blocks, samples };
 Needs needs_of(const Query& query);
 // Whether the moments of sketched rows can answer it.
 bool serves_sketches(const Query& query);

@@ -33,8 +33,10 @@ if TYPE_CHECKING:
         rsa,
         svcca,
     )
+    from layersim._geometry import angular_distance, eigenspace_overlap, gulp, row_cosine, shape_distance
     from layersim._grid import Grid
     from layersim._resampling import ConfidenceInterval, PermutationTest, bootstrap, permutation_test
+    from layersim._spectra import effective_rank, participation_ratio
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
 else:
@@ -46,8 +48,10 @@ else:
         "_descriptors": ("covariance", "gram", "heat_trace", "label_overlap", "neighbors"),
         "_errors": ("InterpretationWarning", "UndefinedScoreWarning"),
         "_features": ("features",),
+        "_geometry": ("angular_distance", "eigenspace_overlap", "gulp", "row_cosine", "shape_distance"),
         "_grid": ("Grid",),
         "_resampling": ("ConfidenceInterval", "PermutationTest", "bootstrap", "permutation_test"),
+        "_spectra": ("effective_rank", "participation_ratio"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
     }
@@ -75,6 +79,7 @@ __all__ = [
     "Stream",
     "UndefinedScoreWarning",
     "Verification",
+    "angular_distance",
     "bootstrap",
     "cca",
     "cka",
@@ -83,22 +88,28 @@ __all__ = [
     "cosine",
     "covariance",
     "distance_correlation",
+    "effective_rank",
+    "eigenspace_overlap",
     "features",
     "gradient_cka",
     "gram",
+    "gulp",
     "heat_trace",
     "hsic",
     "imd",
     "label_overlap",
     "neighborhood_overlap",
     "neighbors",
+    "participation_ratio",
     "permutation_test",
     "plot",
     "procrustes",
     "pwcca",
     "reference",
     "regression_r2",
+    "row_cosine",
     "rsa",
+    "shape_distance",
     "show_config",
     "svcca",
     "verify",

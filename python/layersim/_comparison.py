@@ -56,16 +56,9 @@ class Comparison:
             for i in self._matrices(scorer):
                 check_symmetric(self.layers[i], scorer.matrix_kind)
         if scorer.measure.pairs_columns:
-            self._check_widths(scorer.measure.name)
+            for pair in self.pairs:
+                check_widths(scorer.measure.name, *(self.layers[self.places[i]] for i in pair))
         return self.explained(self.core.summarise, scorer.query)
-
-    def _check_widths(self, name: str) -> None:
-        for first, second in ([self.layers[self.places[i]] for i in pair] for pair in self.pairs):
-            if first.width != second.width:
-                raise ValueError(
-                    f"{name} needs equally many features, but {first.title} has {first.width} and {second.title} has "
-                    f"{second.width}: use cka or procrustes"
-                )
 
     def enter(self, scorer: Scorer, summary: core.Summary, scores: Scores) -> None:
         """Add what a summary gives to a measure's scores."""
@@ -89,6 +82,14 @@ class Comparison:
             for known, ranks in zip(scores.ranks, summary.ranks, strict=True):
                 known.update({i: rank for i, rank in zip(numbers, ranks, strict=False) if rank})
         note_caveats(scorer, summary, self.pairs, numbers, scores)
+
+
+def check_widths(name: str, first: Layer, second: Layer) -> None:
+    if first.width != second.width:
+        raise ValueError(
+            f"{name} needs equally many features, but {first.title} has {first.width} and {second.title} has "
+            f"{second.width}: use cka or procrustes"
+        )
 
 
 def note_caveats(

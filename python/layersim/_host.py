@@ -20,6 +20,7 @@ NEEDS = {
     "pairs_of_wide_samples": ("comparing all pairs of {:,} samples", "pool the features"),
     "resampled_pairs": ("resampling all pairs of {:,} samples", "use fewer samples"),
     "ranks": ("ranking all pairs of {:,} samples", "pass tolerance=1e-3, or use method='pearson', or fewer samples"),
+    "orderings": ("ordering all pairs of {:,} samples", "use method='spearman' with a tolerance, or fewer samples"),
     "gram": ("the Gram matrix of {:,} samples", "call the measure, which needs none"),
     "neighbor_search": ("finding {:,} neighbours for each of {:,} samples", _FEWER_NEIGHBORS),
     "neighbor_lists": ("the lists of neighbours", _FEWER_NEIGHBORS),

@@ -45,7 +45,7 @@ def _symmetric(values: Mapping[Pair, float], measure: Measure, options: Mapping[
     metric = options.get("metric")
     if isinstance(metric, list) and metric[0] != metric[1]:
         return list(values.values())
-    own = None if options.get("ridge") else measure.own_score
+    own = None if options.get("ridge") or options.get("method") == "kendall" else measure.own_score
 
     def restored(i: int, j: int, value: float) -> float:
         if i == j:

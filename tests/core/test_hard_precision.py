@@ -115,6 +115,8 @@ def test_a_stream_sorted_by_class(measure, dtype, rng):
 def test_a_stream_whose_first_batch_has_another_scale(measure, first):
     x, y = related(5000, 8, dtype=np.float32)
     x[:2500] *= first
+    if first == 0 and measure.name in ("row_cosine", "angular_distance"):
+        x[:2500, 0] = 1e-30  # a row of zeros has no angle
     measure.check(x, y, measure.stream(x, y, batch=2500), measure.pair(x, y))
 
 
@@ -129,11 +131,15 @@ def test_a_stream_for_cka_alone(kind):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_layer_against_itself_or_its_rotation(measure, dtype):
     x = related(4000 if measure.streams else 100, 20)[0]
-    turns = measure.name not in ("cosine", "gradient_cka", "rsa")
+    turns = not measure.pairs_columns and measure.name not in ("gradient_cka", "rsa")
     for other in [x, x @ rotation(20)] if turns else [x]:
         pair = x.astype(dtype), other.astype(dtype)
         for score in interfaces(measure):
-            assert 1 - measure.tolerance(*pair) <= score(*pair) <= 1
+            if measure.name in ("angular_distance", "shape_distance", "gulp"):
+                # A stream has no second pass, so only the square of its distance keeps a float64 promise.
+                assert 0 <= score(*pair) <= (5e-6 if score == measure.stream else measure.tolerance(*pair))
+            else:
+                assert 1 - measure.tolerance(*pair) <= score(*pair) <= 1
 
 
 @each(LINEAR)

@@ -122,7 +122,10 @@ def test_regression_takes_a_target_of_any_rank():
     check_everywhere(Measure("regression_r2"), *related(20, 40, 5))
 
 
-@each([measure for measure in ALL_MEASURES if measure.name not in ("hsic", "cosine", "gradient_cka")])
+TAKE_CONSTANTS = ("hsic", "cosine", "row_cosine", "angular_distance", "eigenspace_overlap", "gradient_cka")
+
+
+@each([measure for measure in ALL_MEASURES if measure.name not in TAKE_CONSTANTS])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_constant_layer_is_undefined(measure, dtype):
     x = related(60, 6, dtype=dtype)[0]

@@ -6,7 +6,7 @@ from support import DEBIASED_CKA, SECOND_MOMENT_MEASURES, Measure, each, related
 
 import layersim as ls
 
-CENTRED = [measure for measure in SECOND_MOMENT_MEASURES if measure.name != "cosine"]
+CENTRED = [measure for measure in SECOND_MOMENT_MEASURES if not measure.pairs_columns]
 
 
 def of_rank_12(n, p, q, dtype):

@@ -52,7 +52,7 @@ def command(tmp_path, capsys):
     return run
 
 
-@each([measure for measure in ALL_MEASURES if not measure.needs_gradients and measure.name != "cosine"])
+@each([measure for measure in ALL_MEASURES if not measure.needs_gradients and not measure.pairs_columns])
 @pytest.mark.parametrize("case", HARD)
 def test_hard_values_are_right(command, measure, case):
     status, grid, err = command(measure, *HARD[case])

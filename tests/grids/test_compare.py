@@ -37,7 +37,7 @@ def compare(measure, a, b=None, **settings):
 
 
 def networks_for(measure):
-    return networks(widths=(6,) * 5) if measure.name == "cosine" else networks()
+    return networks(widths=(6,) * 5) if measure.pairs_columns else networks()
 
 
 def check_cells(measure, grid, a, b, cells=None):

@@ -27,6 +27,12 @@ CHANGES = {
 TABLE = [
     #                                                 map   rotation  permutation  scale  shift
     (Measure("cosine"),                               "",   "",       "",          "xy",  ""),
+    (Measure("row_cosine"),                           "",   "",       "",          "xy",  ""),
+    (Measure("angular_distance"),                     "",   "",       "",          "xy",  ""),
+    (Measure("eigenspace_overlap"),                   "xy", "xy",     "xy",        "xy",  ""),
+    (Measure("gulp"),                                 "xy", "xy",     "xy",        "xy",  "xy"),
+    (Measure("gulp", {"ridge": 0.1}),                 "",   "xy",     "xy",        "xy",  "xy"),
+    (Measure("shape_distance"),                       "",   "xy",     "xy",        "xy",  "xy"),
     (Measure("regression_r2"),                        "y",  "xy",     "xy",        "xy",  "xy"),
     (CCA,                                             "xy", "xy",     "xy",        "xy",  "xy"),
     (Measure("cca_r2"),                               "xy", "xy",     "xy",        "xy",  "xy"),

@@ -54,6 +54,21 @@ def on_cluster(measure, x, y):
     return measure.pair(a, b)
 
 
+def test_geometry_that_is_more_than_one_pass_or_one_score(client):
+    x, y = related(ROWS, 20)
+    assert np.allclose(ls.row_cosine(spread(x), y, per_sample=True), reference.row_cosine(x, y, per_sample=True))
+    low_rank = np.hstack([x, x])
+    for layer in (low_rank, low_rank.T):
+        for name in ("participation_ratio", "effective_rank"):
+            assert getattr(ls, name)(spread(layer)) == pytest.approx(getattr(reference, name)(layer), rel=1e-10)
+    for measure in (Measure("shape_distance"), Measure("gulp")):
+        assert on_cluster(measure, x, x[:, ::-1] + 1e-9 * y) == pytest.approx(
+            measure.expected(x, x + 1e-9 * y[:, ::-1]), rel=1e-4
+        )
+    wide = np.tile(x[:50], 5)
+    Measure("eigenspace_overlap").check(wide, y[:50], ls.eigenspace_overlap(spread(wide, 20), y[:50]))
+
+
 @each(ALL_MEASURES)
 def test_every_measure(client, measure):
     x, y = related(ROWS, 20)

@@ -26,6 +26,9 @@ CALLS = [
     *((measure, {}) for measure in ("cka", "cosine", "procrustes", "distance_correlation", "imd", "rsa")),
     ("svcca", {"components": 5}),
     ("rsa", {"method": "pearson"}),
+    ("rsa", {"method": "kendall", "metric": "cosine"}),
+    *((measure, {}) for measure in ("row_cosine", "angular_distance", "shape_distance")),
+    ("gulp", {"ridge": 0.01}),
     ("neighborhood_overlap", {"k": 7, "metric": "cosine"}),
 ]  # fmt: skip
 
@@ -57,6 +60,13 @@ def test_baselines_from_moments_match_the_reference(measure):
     batches = zip(np.array_split(x, 37), np.array_split(y, 37), strict=True)
     assert baselines.score(x, y, measure) == pytest.approx(expected(measure, x, y), rel=1e-9)
     assert baselines.stream(batches, measure) == pytest.approx(expected(measure, x, y), rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["gulp", "eigenspace_overlap", "participation_ratio", "effective_rank"])
+def test_geometry_baselines_match_the_reference(name):
+    data = layers(90, 12, count=2 if name in sweep_cases.SPANS else 1)
+    score = baselines.score(*data, name) if len(data) == 2 else getattr(baselines.geometry, name)(*data)
+    assert score == pytest.approx(expected(name, *data), rel=1e-9)
 
 
 def test_gradient_baseline_matches_the_reference():

@@ -95,7 +95,7 @@ def test_a_stream_added_to_itself():
     check_all(stream, np.r_[X, X], np.r_[Y, Y])
 
 
-@each([measure for measure in SECOND_MOMENT_MEASURES if measure.name != "cosine"])
+@each([measure for measure in SECOND_MOMENT_MEASURES if not measure.pairs_columns])
 @pytest.mark.parametrize("b", [B, None], ids=["two networks", "one network"])
 @pytest.mark.parametrize("pairs", ["all", "matched", [("high", "low")]], ids=str)
 def test_the_grid_is_that_of_compare(measure, b, pairs):

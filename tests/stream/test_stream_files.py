@@ -65,6 +65,9 @@ def test_names_pairs_and_every_bit_survive(path, pairs):
     assert [file.name for file in path.parent.iterdir()] == [path.name]
 
 
+FROM_MOMENTS = [measure for measure in SECOND_MOMENT_MEASURES if measure.name not in ("row_cosine", "angular_distance")]
+
+
 def sample_layers():
     """What the stored samples saw in their first 90 rows. Integer arithmetic gives the same values everywhere."""
     values = (np.arange(1, 120 * 8 + 1) ** 3 % 1009).reshape(120, 8) / 8
@@ -72,7 +75,7 @@ def sample_layers():
     return {"stem": values[:, :3], "head": values[:, 2:5]}, {"only": values[:, 5:] + values[:, :3]}
 
 
-@pytest.mark.parametrize(("name", "measures"), [("format1", SECOND_MOMENT_MEASURES), ("format1-cka", [CKA])])
+@pytest.mark.parametrize(("name", "measures"), [("format1", FROM_MOMENTS), ("format1-cka", [CKA])])
 def test_files_of_format_1_still_open(name, measures):
     """These files stand for the ones that users hold. Never write them again."""
     a, b = sample_layers()
@@ -99,8 +102,8 @@ def test_features_that_do_not_fit_the_layers_are_refused(path, features):
 
 
 def test_a_newer_format_is_refused(path):
-    rewrite(path, {"format": 3})
-    with pytest.raises(ValueError, match=r"format 3.*upgrade"):
+    rewrite(path, {"format": 4})
+    with pytest.raises(ValueError, match=r"format 4.*upgrade"):
         ls.Stream.load(path)
 
 

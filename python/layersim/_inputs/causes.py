@@ -8,6 +8,7 @@ _CAUSES = {
     "constant_with_gradients": "has a constant kernel: its values or gradients do not vary",
     "nearly_constant": "is as good as constant",
     "zeros": "is all zeros, so it has no direction",
+    "zero_rows": "is zero in {0:,} of its {1:,} rows, and such a row has no direction: drop them from every layer",
     "uniform": "has the same dissimilarity between all its samples, so its correlation with another's is undefined",
     "vanishing": (
         "is constant, or has a U-centred kernel of zero within rounding (as the identity matrix has), so the debiased "
@@ -30,6 +31,10 @@ _CAUSES = {
     ),
     "saturated": f"{_SATURATED}cka(debiased=True), {_FEWER} or cca(ridge=...)",
     "saturated_components": f"{_SATURATED}cka(debiased=True), or {_FEWER}",
+    "saturated_span": (
+        "has rank {0} on {1} samples, so the score would depend on the ranks alone: use more samples, or "
+        "gulp(ridge=...)"
+    ),
     "saturated_predictors": f"{_SATURATED}cka(debiased=True), {_FEWER} or fewer predictors",
 }
 

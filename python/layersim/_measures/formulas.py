@@ -28,6 +28,8 @@ def ask_kernels(kernel: str, debiased: bool, normalised: bool = True, **width: A
 
 def ask_dissimilarities(method: str, metric: str | list[str]) -> core.Query:
     metrics = [metric] * 2 if isinstance(metric, str) else metric
+    if method == "kendall":
+        return core.concordances(metrics)
     return core.alignments("dissimilarity", metrics=metrics, ranked=method == "spearman")
 
 

@@ -11,7 +11,7 @@ from layersim._errors import unknown
 
 KERNELS = ("linear", "rbf", "precomputed")
 DEFAULT_BANDWIDTH = 0.5
-_DISSIMILARITIES = ("correlation", "euclidean", "precomputed")
+_DISSIMILARITIES = ("correlation", "cosine", "euclidean", "precomputed")
 
 
 def choice(name: str, value: Any, valid: Sequence[str]) -> str:
@@ -101,7 +101,7 @@ def check_imd(k: Any, seed: Any) -> dict[str, Any]:
 
 
 def check_rsa(method: Any, metric: Any) -> dict[str, Any]:
-    choice("method", method, ("spearman", "pearson"))
+    choice("method", method, ("spearman", "pearson", "kendall"))
     if isinstance(metric, list | tuple) and len(metric) == 2:
         return {"method": method, "metric": [choice("metric", each, _DISSIMILARITIES) for each in metric]}
     return {"method": method, "metric": choice("metric", metric, _DISSIMILARITIES)}

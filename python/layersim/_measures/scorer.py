@@ -24,7 +24,7 @@ class Scorer(NamedTuple):
     varied: str | None  # the option that was given a sequence of values
     variants: list[tuple[str, dict[str, Any]]]  # the key and the options of each result
     query: core.Query
-    needs: str  # "norms" of moments, their "blocks", or all the "samples"
+    needs: str  # the rows' "angles", "norms" of moments, their "blocks", or all the "samples"
     weighs_by_length: bool  # whether outliers can decide the score, under these options
     precomputed: list[bool]  # for each side, whether it is a precomputed matrix, and not a layer
     matrix_kind: str  # what such a matrix is, if there is one

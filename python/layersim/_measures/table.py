@@ -1,11 +1,12 @@
 """The table of measures. `compare`, `Stream`, `verify` and the command line know no measure but through it."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from layersim._errors import unknown
-from layersim._measures import formulas, options
+from layersim._measures import formulas, geometry, options
 from layersim._native import core
 
 
@@ -32,6 +33,7 @@ class Measure(NamedTuple):
     bounds: tuple[float, float | None] = (0.0, 1.0)
     symmetric: bool = True  # whether swapping the layers leaves the score, given the same options for both
     own_score: float | None = 1.0  # of any layer with itself, unless there is a ridge
+    lower_is_alike: bool = False  # as for a distance
     normalised: bool = True  # if not, its error is relative to the layers' scores with themselves
     has_chance: bool = False  # whether its chance level is that of its cells
     double_tolerance: float = 1e-10
@@ -78,6 +80,10 @@ def _covers_if_debiased(given: Mapping[str, Any]) -> str | None:
     return None if given["debiased"] else cause
 
 
+def _covers_as_simulated(given: Mapping[str, Any]) -> str | None:
+    return _unsimulated(given) if given["method"] == "kendall" or "cosine" in given["metric"] else None
+
+
 def _ask_bases(figure: str, whitened: str = "both") -> Callable[..., core.Query]:
     return functools.partial(core.subspaces, figure, whitened=whitened)
 
@@ -106,6 +112,10 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
                bounds=(0.0, None), own_score=None, normalised=False, weighs_by_length=True),
     _Alignment("cosine", "cosine between the uncentred layers", _ask_of("features"), formulas.cosine,
                pairs_columns=True, bounds=(-1.0, 1.0), inflates=False),
+    Measure("row_cosine", "mean cosine between each sample's rows", core.row_angles, geometry.mean_cosine,
+            pairs_columns=True, bounds=(-1.0, 1.0), inflates=False),
+    Measure("angular_distance", "mean angle between each sample's rows, over π", core.row_angles, geometry.mean_angle,
+            pairs_columns=True, own_score=0.0, lower_is_alike=True, inflates=False),
     _Cca("cca", "mean canonical correlation", _ask_bases("singular_values"), formulas.mean_correlation,
          in_reference="cca.mean"),
     _Cca("cca_r2", "mean squared canonical correlation", _ask_bases("squared_norm"), formulas.mean_squared_correlation,
@@ -124,6 +134,15 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
     Measure("procrustes", "cosine between the layers after the best rotation", _ask_bases("singular_values", "neither"),
             formulas.rotated_cosine, weighs_by_length=True,
             no_interval=lambda _: "95% intervals cover only 91% when features outnumber samples"),
+    Measure("shape_distance", "angle between the layers after the best rotation",
+            _ask_bases("rotated_distance", "neither"), geometry.rotated_angle, bounds=(0.0, math.pi / 2), own_score=0.0,
+            lower_is_alike=True, double_tolerance=1e-8, weighs_by_length=True),
+    Measure("gulp", "distance between the layers' ridge regressions", _ask_bases("kernel_distance"),
+            geometry.kernel_distance, _CCA, options.check_cca, bounds=(0.0, None), own_score=0.0, lower_is_alike=True,
+            double_tolerance=1e-8),
+    _Canonical("eigenspace_overlap", "share of dimensions that the uncentred layers' spans have in common",
+               functools.partial(core.subspaces, "squared_norm", centred=False), geometry.span_overlap, _RTOL,
+               options.check_rtol, own_score=None),
     _Alignment("gradient_cka", "CKA of the products of feature and gradient kernels", _ask_of("gradient"),
                formulas.cosine, {**dict.fromkeys(GRADIENTS), "debiased": False}, options.check_gradient_cka,
                has_chance=True, no_interval=_covers_if_debiased),
@@ -136,7 +155,7 @@ MEASURES: dict[str, Measure] = {measure.name: measure for measure in (
                formulas.root_cosine, weighs_by_length=True),
     _Alignment("rsa", "correlation between the dissimilarities of samples", formulas.ask_dissimilarities,
                formulas.cosine, {"method": "spearman", "metric": "correlation"}, options.check_rsa,
-               least_rows=3, bounds=(-1.0, 1.0), inflates=False),
+               least_rows=3, bounds=(-1.0, 1.0), inflates=False, no_interval=_covers_as_simulated),
 )}
 # fmt: on
 

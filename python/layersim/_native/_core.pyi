@@ -68,7 +68,10 @@ def subspaces(
     ridge: float = ...,
     variance: float | None = ...,
     components: int | None = ...,
+    centred: bool = ...,
 ) -> Query: ...
+def concordances(metrics: Sequence[str], /) -> Query: ...
+def row_angles() -> Query: ...
 def neighbors(*, k: int, metric: str = ..., per_sample: bool = ..., degree: int = ..., seed: int = ...) -> Query: ...
 
 # Their cells
@@ -99,6 +102,13 @@ class BasisProduct(NamedTuple):
     values: _Floats
     weights: _Floats
     chance: float
+    widest: int
+    squared_distance: float
+
+class RowAngles(NamedTuple):
+    n: int
+    cosines: float
+    angles: float
 
 class SharedNeighbors(NamedTuple):
     n: int
@@ -196,6 +206,12 @@ def stream_sketches(
     /,
 ) -> list[tuple[Any, ...]]: ...
 def projected(layer: Any, sketch: Any, threads: int, /) -> NDArray[Any]: ...
+
+# One layer's spectrum, and one pair's rows
+
+def linear_dimension(layers: Sequence[Any], passes: Any, settings: _Settings, /) -> float: ...
+def singular_values(layers: Sequence[Any], passes: Any, settings: _Settings, /) -> _Floats: ...
+def row_cosines(layers: Sequence[Any], passes: Any, settings: _Settings, /) -> tuple[_Floats, list[int]]: ...
 
 # Passes over one part of the rows
 

@@ -30,7 +30,11 @@ class DiskPasses:
 
     def each_part[T](self, layer: Layer, function: Callable[[Layer], T]) -> list[T]:
         """The function of each run of rows, in memory."""
-        return [function(part) for (part,) in _parts([layer])]
+        return self.each_joint_part([layer], lambda part: function(part[0]))
+
+    def each_joint_part[T](self, layers: Sequence[Layer], function: Callable[[Sequence[Layer]], T]) -> list[T]:
+        """The same for a run of rows in all these layers."""
+        return list(map(function, _parts(layers)))
 
     def resident(self, layer: Layer) -> Layer:
         return layer.resident()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from layersim._inputs.columns import Columns
-from layersim._passes.totals import Sketch, Totals
+from layersim._passes.totals import AngleSums, Sketch, Totals
 from layersim._stream.compressor import Compressor
 from layersim._stream.state import Schema, State, added
 from layersim._types import Pair
@@ -65,12 +65,16 @@ def _contents(schema: Schema) -> tuple[dict[str, int], set[tuple[str, str]]]:
 def _rearranged(totals: Totals, places: Sequence[int], blocks: Sequence[Pair]) -> Totals:
     """The same totals, in which layer i is the one that was at `places[i]`."""
     held = [totals.held[place] for place in places] if totals.held else []
-    if not totals.summed:
-        return totals._replace(blocks=blocks, held=held)
     numbers = {block: number for number, block in enumerate(totals.blocks)}
     sources = [
         (numbers[min(ends), max(ends)], ends[0] > ends[1]) for i, j in blocks for ends in [(places[i], places[j])]
     ]
+    angles = AngleSums(*totals.angles)
+    if angles.n:
+        cosines, radians = ([sums[b] for b, _ in sources] for sums in (angles.cosines, angles.angles))
+        angles = AngleSums(angles.n, cosines, radians, [angles.zero_rows[place] for place in places])
+    if not totals.summed:
+        return totals._replace(blocks=blocks, held=held, angles=angles)
     return Totals(
         totals.summed,
         [totals.columns[place] for place in places],
@@ -79,4 +83,5 @@ def _rearranged(totals: Totals, places: Sequence[int], blocks: Sequence[Pair]) -
         [totals.quartics[b] for b, _ in sources],
         totals.cubics and [totals.cubics[b][:: -1 if turned else 1] for b, turned in sources],
         held,
+        angles=angles,
     )

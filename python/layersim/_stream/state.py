@@ -30,11 +30,12 @@ class Kind(NamedTuple):
 
     only_cka: bool = False  # whether its totals need serve only biased CKA, which makes them quicker
     tolerance: Tolerance | None = None
+    only_angles: bool = False  # whether it keeps those between rows, and no moments
 
     def __str__(self) -> str:
         if self.tolerance:
             return f"Stream('cka', tolerance={self.tolerance.tolerance!r}, seed={self.tolerance.seed})"
-        return "Stream('cka')" if self.only_cka else "Stream()"
+        return "Stream('row_cosine')" if self.only_angles else "Stream('cka')" if self.only_cka else "Stream()"
 
 
 class Schema:
@@ -49,6 +50,7 @@ class Schema:
         sketched = sketch_widths(self.used_widths, kind.tolerance.tolerance) if kind.tolerance else None
         self.is_sketched = sketched is not None if is_sketched is None else is_sketched
         self.total_bytes = block_bytes(sketched if sketched and self.is_sketched else self.used_widths, self.blocks)
+        self.total_bytes = 0 if kind.only_angles else self.total_bytes
         self.titles = [
             f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
         ]
@@ -149,8 +151,8 @@ class State(NamedTuple):
 
     @property
     def _row_pass(self) -> RowPass:
-        kind = "sketched" if self.sketches else "biased_cka" if self.schema.kind.only_cka else "debiasable"
-        return RowPass(kind, self.schema.blocks, sketches=self.sketches)
+        kind = "sketched" if self.sketches else "biased_cka" if self.schema.kind.only_cka else "streamed"
+        return RowPass("angles" if self.schema.kind.only_angles else kind, self.schema.blocks, sketches=self.sketches)
 
     def _with_rows(self, layers: Sequence[Layer]) -> State:
         """Past the inbox."""

@@ -16,13 +16,13 @@ from layersim._atomic import replacing
 from layersim._inputs import Cells, lay_out
 from layersim._inputs.columns import UNKNOWN, Columns
 from layersim._measures.options import check_tolerance
-from layersim._passes.totals import ColumnStats, Sketch, Totals
+from layersim._passes.totals import AngleSums, ColumnStats, Sketch, Totals
 from layersim._stream.compressor import Compressor
 from layersim._stream.state import Kind, Schema, State
 from layersim._system import format_size
 
 # A file has the lowest format that describes it, so that earlier releases still read those without a tolerance.
-EXACT_FORMAT, FORMAT_VERSION = 1, 2
+EXACT_FORMAT, SKETCHED_FORMAT, FORMAT_VERSION = 1, 2, 3
 _MOST_EXPONENT = 1023  # of a float64
 type Arrays = Mapping[str, NDArray[Any]]
 
@@ -35,7 +35,9 @@ def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
     )
     header: dict[str, Any] = {"format": EXACT_FORMAT, "only_cka": kind.only_cka, "pairs": plain_pairs}
     if kind.tolerance:
-        header |= {"format": FORMAT_VERSION, **kind.tolerance._asdict()}
+        header |= {"format": SKETCHED_FORMAT, **kind.tolerance._asdict()}
+    if kind.only_angles:
+        header |= {"format": FORMAT_VERSION, "only_angles": True}
     arrays: dict[str, NDArray[Any]] = {}
     if state is not None:
         layout, totals = state.schema.layout, state.totals
@@ -49,7 +51,7 @@ def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
             "dropped": state.dropped,
             "outliers": state.outliers,
             "summed": totals.summed if totals else 0,
-            "held": totals.n - totals.summed if totals else 0,
+            "held": totals.held_rows if totals else 0,
         }
         arrays |= {f"noise_{i}": squares for i, squares in enumerate(state.noise)}
         if kind.tolerance:
@@ -60,7 +62,11 @@ def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
             arrays[f"centre_{i}"] = sketch.centre
             if sketch.directions is not None:
                 arrays[f"directions_{i}"] = sketch.directions
-        if totals and not (kind.only_cka or state.sketches):
+        if totals and (angles := AngleSums(*totals.angles)).n:
+            header["angled"] = angles.n
+            arrays["angles"] = np.array([angles.cosines, angles.angles])
+            arrays["zero_rows"] = np.array(angles.zero_rows, np.int64)
+        if totals and not (kind.only_cka or kind.only_angles or state.sketches):
             held = totals.held or [np.empty((0, width)) for width in state.schema.used_widths]
             arrays |= {f"held_{i}": rows for i, rows in enumerate(held)}
         if totals and totals.summed:
@@ -76,11 +82,12 @@ def to_arrays(kind: Kind, pairs: Cells, state: State | None) -> Arrays:
 
 def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
     header = json.loads(arrays["header"].tobytes())
-    if header["format"] not in (EXACT_FORMAT, FORMAT_VERSION):
+    if header["format"] not in (EXACT_FORMAT, SKETCHED_FORMAT, FORMAT_VERSION):
         raise ValueError(
             f"it has format {header['format']!r}, and this release reads up to {FORMAT_VERSION}: upgrade layersim"
         )
-    kind = Kind(bool(header["only_cka"]), check_tolerance(header.get("tolerance"), header.get("seed", 0)))
+    tolerance = check_tolerance(header.get("tolerance"), header.get("seed", 0))
+    kind = Kind(bool(header["only_cka"]), tolerance, bool(header.get("only_angles")))
     pairs = header["pairs"]
     if "rows" not in header:
         return kind, pairs, None
@@ -96,7 +103,8 @@ def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
     summed, held, widths = header["summed"], header["held"], schema.used_widths
     dropped, outliers = header.get("dropped", 0), header.get("outliers")
     outliers = outliers and {title: list(map(int, rows)) for title, rows in outliers.items()}
-    counts = (summed, held, dropped, *schema.widths)
+    angled = header.get("angled", 0)
+    counts = (summed, held, dropped, angled, *schema.widths)
     if any(type(count) is not int or not 0 <= count < 2**63 for count in counts) or 0 in schema.widths:
         raise ValueError("its header holds a count that is not one")
     schema.admit()
@@ -132,6 +140,12 @@ def from_arrays(arrays: Arrays) -> tuple[Kind, Cells, State | None]:
                 (get(f"cubic_{i}_{j}", widths[i]), get(f"cubic_{j}_{i}", widths[j])) for i, j in blocks if has_cubics
             ],
         )
+    if angled:
+        if not kind.only_angles and angled > summed + held:
+            raise ValueError("its header counts more angles than rows")
+        cosines, radians = get("angles", 2, len(blocks)).tolist()
+        angles = AngleSums(angled, cosines, radians, get("zero_rows", len(widths), dtype=np.int64).tolist())
+        totals = (totals or Totals(0, [], blocks, [], [], [], []))._replace(angles=angles)
     noise = tuple(get(f"noise_{i}", width) for i, width in enumerate(widths)) if header.get("coarse") else ()
     narrow = bool(header["narrow"])
     return (

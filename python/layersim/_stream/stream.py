@@ -35,7 +35,9 @@ class Stream:
     ----------
     measure : str, optional
         By default the stream serves every measure of second moments: cka and hsic with the linear kernel, debiased
-        too, cosine, the CCA family, regression_r2 and procrustes. "cka" serves only biased CKA, several times faster.
+        too, cosine, the CCA family, regression_r2, procrustes, shape_distance, gulp and eigenspace_overlap, and also
+        row_cosine and angular_distance. "cka" serves only biased CKA, several times faster. "row_cosine" or
+        "angular_distance" serves only those two, in next to no memory.
     pairs : "all", "matched" or list of (row, column)
         As in `compare`. Memory goes with the number of pairs.
     tolerance : float, optional
@@ -58,7 +60,8 @@ class Stream:
     ) -> None:
         scorers = [] if measure is None else _check_streams(measure_named(measure).name, {})
         allowed = check_tolerance(tolerance, seed)
-        self._kind = Kind(bool(scorers) and scorers[0].takes_quick_totals and not allowed, allowed)
+        only_angles = bool(scorers) and scorers[0].needs == "angles"
+        self._kind = Kind(bool(scorers) and scorers[0].takes_quick_totals and not allowed, allowed, only_angles)
         _check_served(self._kind, scorers)
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
@@ -284,6 +287,8 @@ def _check_same_columns(state: State) -> None:
 def _check_served(kind: Kind, scorers: Sequence[Scorer]) -> None:
     if kind.only_cka and not all(each.takes_quick_totals for each in scorers):
         serves = "Stream('cka') serves only biased CKA, within 5e-6"
+    elif kind.only_angles and not all(each.needs == "angles" for each in scorers):
+        serves = f"{kind} serves only the angles between rows"
     elif kind.tolerance and not all(each.query.serves_sketches for each in scorers):
         serves = "a stream with a tolerance serves only linear CKA and HSIC"
     else:

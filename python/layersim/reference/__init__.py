@@ -8,6 +8,15 @@ The functions take `tolerance` and `seed` where the core's do, and stay exact, w
 """
 
 from layersim.reference._dissimilarities import distance_correlation, rsa
+from layersim.reference._geometry import (
+    angular_distance,
+    effective_rank,
+    eigenspace_overlap,
+    gulp,
+    participation_ratio,
+    row_cosine,
+    shape_distance,
+)
 from layersim.reference._graphs import heat_trace, imd, label_overlap, neighborhood_overlap, neighbors
 from layersim.reference._kernels import cka, gradient_cka, gram, hsic
 from layersim.reference._moments import cosine, covariance, procrustes
@@ -15,22 +24,29 @@ from layersim.reference._subspaces import Correlations, cca, pwcca, regression_r
 
 __all__ = [
     "Correlations",
+    "angular_distance",
     "cca",
     "cka",
     "cosine",
     "covariance",
     "distance_correlation",
+    "effective_rank",
+    "eigenspace_overlap",
     "gradient_cka",
     "gram",
+    "gulp",
     "heat_trace",
     "hsic",
     "imd",
     "label_overlap",
     "neighborhood_overlap",
     "neighbors",
+    "participation_ratio",
     "procrustes",
     "pwcca",
     "regression_r2",
+    "row_cosine",
     "rsa",
+    "shape_distance",
     "svcca",
 ]

@@ -57,7 +57,7 @@ def capture(
         A module's name; a wildcard pattern such as "blocks.*", of which the outermost matches count; a compiled regular
         expression; a module type; or a function of (name, module). By default the model's repeated blocks, or its
         innermost modules if it has none.
-    features : {"flatten", "mean", "last", "positions"}, optional
+    features : {"flatten", "mean", "first", "last", "positions"}, optional
         As in `layersim.features`. By default maps are flattened, and tokens give their unpadded positions.
     channel_axis : int, optional
         As in `layersim.features`. For tokens it defaults to -1.

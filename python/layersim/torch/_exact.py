@@ -126,6 +126,8 @@ class ExactScores:
         def pays(size: int) -> bool:
             return total > max(size, workspace(_ALWAYS_HELD)) and _STREAM_COPIES * size <= self._limit
 
+        if all(each.needs == "angles" for each in self._scorers):
+            return Stream(self._scorers[0].measure.name, pairs=self._cells()) if pays(0) else None
         if self._tolerance and (size := self._sketched_bytes(layers, self._tolerance.tolerance)):
             # Rows that are held can be read again, until the tolerance is sure to be met.
             return Stream(pairs=self._cells(), **self._tolerance._asdict()) if pays(size) and not can_hold else None

@@ -47,8 +47,8 @@ class ClusterPasses(DiskPasses):
         parts = tasks.on_parts("moments", layers, functools.partial(_of_part, job, size))
         return Totals(*tasks.compute(tasks.tree(parts, functools.partial(_merged, size), _FAN_IN))).merged(earlier)
 
-    def each_part[T](self, layer: Layer, function: Callable[[Layer], T]) -> list[T]:
-        results: list[T] = tasks.compute(tasks.on_parts("part", [layer], lambda part: function(part[0])))
+    def each_joint_part[T](self, layers: Sequence[Layer], function: Callable[[Sequence[Layer]], T]) -> list[T]:
+        results: list[T] = tasks.compute(tasks.on_parts("part", layers, function))
         return results
 
     def resident(self, layer: Layer) -> Layer:
