@@ -14,6 +14,8 @@ from bench.activations import load_layers, without_first_tokens
 TOLERANCES = (1e-3, 1e-2)
 SECONDS, LEAST_TURNS, BATCH = 0.5, 2, 256
 LINEAR_SHAPES = ((50, 10), (200, 64), (2000, 768), (1000, 4096), (20_000, 256), (20_000, 768), (8000, 3072))
+# Narrow layers, and streams that end just after they have fitted their sketches.
+STREAM_SHAPES = ((20_000, 6), (20_000, 16), (20_000, 48), (3600, 768), (13_000, 1536))
 PAIRWISE_SHAPES = ((50, 10), (200, 64), (2000, 128), (6000, 128), (12_000, 128))
 
 
@@ -27,7 +29,7 @@ def streamed(x: np.ndarray, y: np.ndarray, **options: float) -> ls.Grid:
 CALLS: dict[str, tuple[Callable[..., object], tuple[tuple[int, int], ...]]] = {
     "cka": (ls.cka, LINEAR_SHAPES),
     "compare": (ls.compare, LINEAR_SHAPES[:3]),
-    "Stream('cka')": (streamed, LINEAR_SHAPES),
+    "Stream('cka')": (streamed, (*LINEAR_SHAPES, *STREAM_SHAPES)),
     "RBF cka": (partial(ls.cka, kernel="rbf"), PAIRWISE_SHAPES),
     "distance_correlation": (ls.distance_correlation, PAIRWISE_SHAPES),
     "rsa, Pearson": (partial(ls.rsa, method="pearson"), PAIRWISE_SHAPES),

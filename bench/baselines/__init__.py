@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bench.baselines import graphs, kernels, moments, prediction
+from bench.baselines import geometry, graphs, kernels, moments, prediction
 from bench.baselines.moments import covariance, stream
 
 __all__ = ["compare", "covariance", "float64_grid", "score", "stream"]
@@ -52,11 +52,16 @@ _OF_NEIGHBORS = {
     "rank_similarity": graphs.rank_similarity,
 }
 _OTHERS = {
+    "angular_distance": geometry.angular_distance,
     "cosine": moments.cosine,
     "distance_correlation": kernels.distance_correlation,
+    "eigenspace_overlap": geometry.eigenspace_overlap,
     "gradient_cka": kernels.gradient_cka,
+    "gulp": geometry.gulp,
     **_OF_NEIGHBORS,
     "match_units": prediction.match_units,
     "predictivity": prediction.predictivity,
+    "row_cosine": geometry.row_cosine,
     "rsa": kernels.rsa,
+    "shape_distance": geometry.shape_distance,
 }

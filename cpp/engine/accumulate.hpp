@@ -36,7 +36,7 @@ struct Block {
   // When the lanes are features: the sum over rows of the product of their squared lengths in the two operands.
   double row_squares_product = 0;
   // If given a padded length: the sum over rows of the left operand times the right one's squared length, and then the
-  // reverse. The recipe must not mix the lanes.
+  // reverse. The recipe must not mix, nor reflect in float32.
   std::array<std::vector<double>, 2> cubics;
 
   [[nodiscard]] bool symmetric() const { return left == right; }

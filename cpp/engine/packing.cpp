@@ -73,7 +73,7 @@ void Panel::pack_as(Range lanes, Index block) {
   measure(patch, lanes, block, depth.size());
 
   if constexpr (std::is_same_v<Word, float>) {
-    for_each_piece({0, steps}, Format::run, [&](Range run) {
+    for_each_piece({0, recipe_.reflected ? steps : 0}, Format::run, [&](Range run) {
       const Mirror mirror(depth.begin + run.begin, run.size());
       for (Index s = 0; s * n < lanes.size(); ++s) mirror.reflect(patch.data + s * patch.strip + run.begin * n);
     });
@@ -181,13 +181,11 @@ void Panel::add_weighted_as(const double* weights, double* totals) const {
   constexpr Index run_depth = Index{Format::run} * Format::terms;
   for_each_piece({0, depth_.size()}, run_depth, [&](Range run) {
     const Index steps = divide_up(run.size(), Format::terms);
-    // The weights are turned as packing turned the terms, which leaves their inner product as it was.
+    // The weights are turned as `quantise` turned the terms, which leaves their inner product as it was.
     Real turned[run_depth] = {};
     std::copy(weights + run.begin, weights + run.end, turned);
     if constexpr (Format::terms == 2) {
       for (Index k = 0; k + narrow_group <= 2 * steps; k += narrow_group) mix<narrow_group, false>(turned + k, n);
-    } else if constexpr (std::is_same_v<Word, float>) {
-      Mirror(depth_.begin + run.begin, run.size()).reflect_one(turned);
     }
     for (Index lane = 0; lane < operand_.lanes.size(); lane += n) {
       const Strips<Format> strip = place<Format>(lane, run.begin / Format::terms);

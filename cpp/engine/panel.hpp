@@ -27,7 +27,8 @@ class Panel {
   void add_to(Tally& tally) const;
   // When the lanes are features: each packed row's squared length, followed by zeros up to a whole vector.
   void row_squares(double* out) const;
-  // Adds the sum of the packed terms, each times its weight, to each lane's total. The lanes must not be mixed.
+  // Adds the sum of the packed terms, each times its weight, to each lane's total.
+  // The recipe must not mix, nor reflect in float32.
   void add_weighted(const double* weights, double* totals) const;
 
   // out = or += this[rows]ᵀ · other[columns], for lanes counted from each panel's first and padded to 16. Between a

@@ -14,12 +14,13 @@ struct Recipe {
   bool mixed = false;      // rotate the lanes before rounding to int16: see kernels/mix.hpp
   std::uint64_t seed = 0;  // of that rounding
   bool folded = false;     // trade multiplications for additions: see kernels/fold.hpp
+  bool reflected = true;   // keep the roundings of float32 from piling up: see kernels/reflect.hpp
 
   // Unfolded, if the sums are too short or each lane meets too few others to repay the packing.
   [[nodiscard]] Recipe suited_to(Index depth, Index partners) const {
     constexpr Index least_depth = 48, least_double_partners = 48, least_narrow_partners = 96;
     const Index least_partners = arithmetic == Arithmetic::float64 ? least_double_partners : least_narrow_partners;
-    return {arithmetic, mixed, seed, folded && depth >= least_depth && partners >= least_partners};
+    return {arithmetic, mixed, seed, folded && depth >= least_depth && partners >= least_partners, reflected};
   }
 };
 

@@ -33,15 +33,6 @@ class Mirror {
     for (Index k = 0, steps = steps_; k < steps; ++k) store(run + k * n, load<float>(run + k * n) - normal[k] * pull);
   }
 
-  // The same for one lane, whose terms lie in a row, followed by zeros up to a whole vector.
-  void reflect_one(float* terms) const {
-    constexpr Index n = width<float>;
-    const Index vectors = divide_up(steps_, n);
-    const auto normal = [this](Index k) { return load<float>(normal_ + k * n); };
-    const float pull = gain_ * sum(sum_of(vectors, [&](Index k) { return normal(k) * load<float>(terms + k * n); }));
-    for (Index k = 0; k < vectors; ++k) store(terms + k * n, load<float>(terms + k * n) - normal(k) * pull);
-  }
-
  private:
   // No entry is near zero, so that a large term moves the others wherever it stands.
   struct Table {

@@ -2,6 +2,7 @@
 
 #include "reductions/permuted.hpp"
 #include "summaries/alignments.hpp"
+#include "summaries/concordances.hpp"
 #include "summaries/subspaces.hpp"
 
 namespace layersim {
@@ -254,6 +255,13 @@ Shuffles plan_shuffles(const Query& query, Comparison& comparison, Index count, 
                                        as_real(count) * (cross_cycles + pass_cycles), call))
     return shuffled_kernels(*kernels, comparison, call);
   if (const auto* lists = known<NeighborQuery>(query)) return shuffled_neighbors(*lists, comparison, call);
+  if (const auto* signs = std::get_if<ConcordanceQuery>(&query.summary)) {
+    const auto orderings = std::make_shared<const Concordances>(*signs, comparison, call);
+    if (!orderings->notes().undefined.empty()) throw Undefined(orderings->notes().undefined[0]);
+    return one_by_one(comparison, [orderings, &comparison](const std::vector<Index>& order, Call now) {
+      return each(comparison.pairs, [&](Pair pair) -> Cell { return orderings->cell(pair, order, now.team); });
+    });
+  }
 
   const auto* bases = known<SubspaceQuery>(query);
   const auto two_bases = [n](Index p, Index q) { return basis_bytes(n, p) + basis_bytes(n, q); };

@@ -6,6 +6,7 @@
 #include "plan/routes.hpp"
 #include "summaries/alignments.hpp"
 #include "summaries/caveats.hpp"
+#include "summaries/concordances.hpp"
 #include "summaries/forecast.hpp"
 #include "summaries/neighbors.hpp"
 #include "summaries/subspaces.hpp"
@@ -35,14 +36,16 @@ Needs needs_of(const Query& query) {
   if (std::holds_alternative<PredictionQuery>(query.summary)) return Needs::samples;
   if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary))
     return kernels->kind == Kind::linear || kernels->kind == Kind::features ? Needs::norms : Needs::samples;
-  return search_of(query) ? Needs::samples : Needs::blocks;
+  if (std::holds_alternative<AngleQuery>(query.summary)) return Needs::angles;
+  return search_of(query) || std::holds_alternative<ConcordanceQuery>(query.summary) ? Needs::samples : Needs::blocks;
 }
 
 Comparison Comparison::of_stream(std::shared_ptr<const Totals> totals, std::vector<Pair> pairs, bool in_double) {
   // A few rows are all held as they came, and can be read again like any others.
-  const bool has_rows = totals->moments.n == 0;
+  const bool has_rows = totals->moments.n == 0 && totals->held_rows() > 0;
   const auto shape_of = [&](Index i) {
     if (has_rows) return Layer::owning({totals, &totals->held.at(i)}, i);
+    if (totals->moments.n == 0) return Layer{.rows = totals->rows(), .number = i, .narrow = !in_double};  // only angles
     return Layer{
         .rows = totals->rows(), .columns = totals->moments.layers[i].width(), .number = i, .narrow = !in_double};
   };
@@ -141,6 +144,8 @@ void admit(const Query& query, Index n, Pair widths, bool at_least, Call call) {
     reserve_search(query.tolerance ? usual_queries(query.tolerance.allowed, n) : n, lists->k, call.budget);
   } else if (const auto* links = std::get_if<LinkQuery>(&query.summary)) {
     reserve_search(n, links->k, call.budget);
+  } else if (std::holds_alternative<ConcordanceQuery>(query.summary)) {
+    reserve_orderings(n, 2, false, call.budget);
   } else if (const auto* kernels = std::get_if<AlignmentQuery>(&query.summary); kernels != nullptr && kernels->ranked) {
     if (!query.tolerance) reserve_ranks(n, 2, false, call.budget);
   }

@@ -222,9 +222,10 @@ std::optional<StreamPlan> stream_plan(std::span<const Index> features, const Blo
   std::vector<Index> widths = usual_sketch_widths(features, allowed);
   if (!stream_gains(features, widths, blocks, most_exact_bytes)) return {};
   // It waits for enough rows to repay the trial and the fitting, so that it is not the slower if it ends just then.
+  // Finding the dominant patterns costs about as much as one more step.
   const Index pilot = stream_pilot_rows(std::ranges::max(features));
   const double fitting = fitting_cycles(row_products(pilot, 1), features, widths) +
-                         fitting_cycles(row_products(pilot, stream_steps), features, widths);
+                         fitting_cycles(row_products(pilot, stream_steps + 1), features, widths);
   const double exact = least_int16_cost * blocks.terms(features);
   const double saved = std::max(exact - sketch_terms(features, widths, blocks), (1 - most_to_spend) * exact);
   const Index repaying = std::llround(fitting / cycles_per_term(Arithmetic::float32) / saved);

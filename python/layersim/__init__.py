@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         rsa,
         svcca,
     )
+    from layersim._geometry import angular_distance, eigenspace_overlap, gulp, row_cosine, shape_distance
     from layersim._grid import Grid
     from layersim._neighborhoods import (
         cknna,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     )
     from layersim._prediction import Predictivity, UnitMatches, match_units, predictivity
     from layersim._resampling import ConfidenceInterval, GridInterval, PermutationTest, bootstrap, permutation_test
+    from layersim._spectra import effective_rank, participation_ratio
     from layersim._stream import Stream
     from layersim._verify import Verification, verify
 else:
@@ -54,6 +56,7 @@ else:
         "_descriptors": ("covariance", "gram", "heat_trace", "label_overlap", "neighbors"),
         "_errors": ("InterpretationWarning", "UndefinedScoreWarning"),
         "_features": ("features",),
+        "_geometry": ("angular_distance", "eigenspace_overlap", "gulp", "row_cosine", "shape_distance"),
         "_grid": ("Grid",),
         "_neighborhoods": (
             "cknna",
@@ -64,6 +67,7 @@ else:
         ),
         "_prediction": ("Predictivity", "UnitMatches", "match_units", "predictivity"),
         "_resampling": ("ConfidenceInterval", "GridInterval", "PermutationTest", "bootstrap", "permutation_test"),
+        "_spectra": ("effective_rank", "participation_ratio"),
         "_stream": ("Stream",),
         "_verify": ("Verification", "verify"),
     }
@@ -94,6 +98,7 @@ __all__ = [
     "UndefinedScoreWarning",
     "UnitMatches",
     "Verification",
+    "angular_distance",
     "bootstrap",
     "cca",
     "cka",
@@ -103,9 +108,12 @@ __all__ = [
     "cosine",
     "covariance",
     "distance_correlation",
+    "effective_rank",
+    "eigenspace_overlap",
     "features",
     "gradient_cka",
     "gram",
+    "gulp",
     "heat_trace",
     "hsic",
     "imd",
@@ -116,6 +124,7 @@ __all__ = [
     "neighborhood_jaccard",
     "neighborhood_overlap",
     "neighbors",
+    "participation_ratio",
     "permutation_test",
     "plot",
     "predictivity",
@@ -124,7 +133,9 @@ __all__ = [
     "rank_similarity",
     "reference",
     "regression_r2",
+    "row_cosine",
     "rsa",
+    "shape_distance",
     "show_config",
     "svcca",
     "verify",

@@ -54,7 +54,7 @@ class StreamComparison(Comparison):
     def _opened(self, pairs: Sequence[Pair], scorers: Sequence[Scorer]) -> core.Comparison:
         state, self._gradients = self._state, []
         queries = [each.query for each in scorers]
-        if state.awaits_sketches and state.totals:
+        if state.schema.kind.tolerance and state.totals and not state.totals.summed:
             return core.Comparison.of_layers(state.totals.held, (), pairs, queries, None, settings())
         return core.Comparison.of_totals(state.totals, state.noise, state.sketches, pairs, queries, not state.narrow)
 
@@ -67,7 +67,8 @@ class StreamComparison(Comparison):
 
     def enter(self, scorer: Scorer, summary: core.Summary, scores: Scores) -> None:
         super().enter(scorer, summary, scores)
-        if not self._state.schema.is_sketched and (rounding := self._state.schema.kind.rounding):
+        state = self._state
+        if not state.sketches and state.totals and state.totals.summed and (rounding := state.schema.kind.rounding):
             scores.errors = {pair: max(error, rounding) for pair, error in scores.errors.items()}
         if scorer.tolerance and (reached := max(scores.errors.values(), default=0)) > scorer.tolerance.tolerance:
             warn(_BEYOND_TOLERANCE.format(scorer.measure.name, rounded_up(reached), scorer.tolerance.tolerance))

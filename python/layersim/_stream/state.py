@@ -29,6 +29,7 @@ class Kind(NamedTuple):
 
     only_cka: bool = False  # whether its totals need serve only biased CKA, which makes them quicker
     tolerance: Tolerance | None = None
+    only_angles: bool = False  # whether it keeps those between rows, and no moments
 
     @property
     def rounding(self) -> float:
@@ -38,7 +39,7 @@ class Kind(NamedTuple):
     def __str__(self) -> str:
         if self.tolerance:
             return f"Stream('cka', tolerance={self.tolerance.tolerance!r}, seed={self.tolerance.seed})"
-        return "Stream('cka')" if self.only_cka else "Stream()"
+        return "Stream('row_cosine')" if self.only_angles else "Stream('cka')" if self.only_cka else "Stream()"
 
 
 class Schema:
@@ -55,7 +56,8 @@ class Schema:
             most_exact = 0 if is_sketched else most_exact_bytes()
             self.plan = plan_for(self.used_widths, self.blocks, kind.tolerance.tolerance, most_exact)
         self.is_sketched = bool(is_sketched or self.plan)
-        self.total_bytes = block_bytes(self.plan.widths if self.plan else self.used_widths, self.blocks)
+        summed_widths = self.plan.widths if self.plan else self.used_widths
+        self.total_bytes = 0 if kind.only_angles else block_bytes(summed_widths, self.blocks)
         self.titles = [
             f"layer {name!r} of {'a' if i < len(layout.rows) else 'b'}" for i, name in enumerate(layout.names)
         ]
@@ -167,8 +169,11 @@ class State(NamedTuple):
 
     @property
     def _row_pass(self) -> RowPass:
-        kind = "sketched" if self.sketches else "biased_cka" if self.schema.kind.only_cka else "debiasable"
-        return RowPass(kind, self.schema.blocks, sketches=self.sketches, rounding=self.schema.kind.rounding)
+        kind, blocks = self.schema.kind, self.schema.blocks
+        if kind.tolerance:
+            name = "sketched" if self.sketches else "debiasable"
+            return RowPass(name, blocks, sketches=self.sketches, rounding=kind.rounding)
+        return RowPass("angles" if kind.only_angles else "biased_cka" if kind.only_cka else "streamed", blocks)
 
     def _with_rows(self, layers: Sequence[Layer]) -> State:
         """Past the inbox."""
@@ -283,8 +288,9 @@ class State(NamedTuple):
 
     @property
     def can_hold_rows(self) -> bool:
-        """Whether it awaits its sketches, with so few rows that they can stand in for totals."""
-        return self.awaits_sketches and 8 * self.n * sum(self.schema.used_widths) <= workspace(_MOST_HELD_BYTES)
+        """Whether it has a tolerance and no totals yet, and so few rows that they can stand in for those."""
+        is_early = bool(self.schema.kind.tolerance) and not (self.totals or self.sketches)
+        return is_early and 8 * self.n * sum(self.schema.used_widths) <= workspace(_MOST_HELD_BYTES)
 
     def _titled(self, arrays: Iterable[Any]) -> Iterator[Layer]:
         return (as_layer(rows, self.schema.titles[i]) for rows, i in zip(arrays, self.schema.layout.used, strict=True))

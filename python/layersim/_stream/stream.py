@@ -36,7 +36,9 @@ class Stream:
     ----------
     measure : str, optional
         By default the stream serves every measure of second moments: cka and hsic with the linear kernel, debiased
-        too, cosine, the CCA family, regression_r2 and procrustes. "cka" serves only biased CKA, several times faster.
+        too, cosine, the CCA family, regression_r2, procrustes and match_units, and also row_cosine and
+        angular_distance. "cka" serves only biased CKA, several times faster. "row_cosine" or "angular_distance" serves
+        only those two, in next to no memory.
     pairs : "all", "matched", "adjacent" or list of (row, column)
         As in `compare`. Memory goes with the number of pairs.
     tolerance : float, optional
@@ -59,7 +61,8 @@ class Stream:
     ) -> None:
         scorers = [] if measure is None else _check_streams(measure_named(measure).name, {})
         allowed = check_tolerance(tolerance, seed)
-        self._kind = Kind(bool(scorers) and scorers[0].takes_quick_totals and not allowed, allowed)
+        only_angles = bool(scorers) and scorers[0].needs == "angles"
+        self._kind = Kind(bool(scorers) and scorers[0].takes_quick_totals and not allowed, allowed, only_angles)
         _check_served(self._kind, scorers)
         self._pairs: Cells = pairs if isinstance(pairs, str) else list(pairs)
         if isinstance(pairs, str) and pairs != "all":
@@ -167,7 +170,7 @@ class Stream:
         if self._state and any(each.measure.pairs_columns for each in scorers):
             _check_same_columns(self._state)
         several = isinstance(measure, (list, tuple))
-        state = self._settled()
+        state = self._settled(to_score=True)
         if state is None or state.totals is None:
             raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
         schema, n = state.schema, state.n
@@ -175,12 +178,12 @@ class Stream:
         opener = functools.partial(StreamComparison, state)
         return annotated(score_grid(scorers, layers, schema.layout, several=several, opener=opener), state.dropped)
 
-    def _settled(self) -> State | None:
+    def _settled(self, *, to_score: bool = False) -> State | None:
         """The state with no row waiting, and no share in the space that later updates write to."""
         with self._lock:
             if (state := self._closed()) is None:
                 return None
-            if state.can_hold_rows:
+            if state.can_hold_rows and (to_score or state.awaits_sketches):
                 return state.with_rows_held()
             del state
             return self._summed()._replace(inbox=None)
@@ -294,6 +297,8 @@ def _check_same_columns(state: State) -> None:
 def _check_served(kind: Kind, scorers: Sequence[Scorer]) -> None:
     if kind.only_cka and not all(each.takes_quick_totals for each in scorers):
         serves = "Stream('cka') serves only biased CKA, within 5e-6"
+    elif kind.only_angles and not all(each.needs == "angles" for each in scorers):
+        serves = f"{kind} serves only the angles between rows"
     elif kind.tolerance and not all(each.query.serves_sketches for each in scorers):
         serves = "a stream with a tolerance serves only linear CKA and HSIC"
     else:
@@ -304,6 +309,11 @@ def _check_served(kind: Kind, scorers: Sequence[Scorer]) -> None:
 def _check_streams(measure: Any, options: dict[str, Any]) -> list[Scorer]:
     scorers = scorers_for(measure, options)
     for scorer in scorers:
+        if scorer.measure.rereads:
+            raise ValueError(
+                f"a stream cannot serve {scorer.measure.name}, which may need a second pass over the rows: save the "
+                "activations and pass them to compare, memory-mapped if they are large"
+            )
         if scorer.needs_samples:
             name = scorer.measure.name + (f" with kernel={options['kernel']!r}" if "kernel" in scorer.options else "")
             raise ValueError(

@@ -8,6 +8,15 @@ The functions take `tolerance` and `seed` where the core's do, and stay exact, w
 """
 
 from layersim.reference._dissimilarities import distance_correlation, rsa
+from layersim.reference._geometry import (
+    angular_distance,
+    effective_rank,
+    eigenspace_overlap,
+    gulp,
+    participation_ratio,
+    row_cosine,
+    shape_distance,
+)
 from layersim.reference._graphs import heat_trace, imd, label_overlap, neighborhood_overlap, neighbors
 from layersim.reference._kernels import cka, gradient_cka, gram, hsic
 from layersim.reference._links import (
@@ -23,14 +32,18 @@ from layersim.reference._subspaces import Correlations, cca, pwcca, regression_r
 
 __all__ = [
     "Correlations",
+    "angular_distance",
     "cca",
     "cka",
     "cknna",
     "cosine",
     "covariance",
     "distance_correlation",
+    "effective_rank",
+    "eigenspace_overlap",
     "gradient_cka",
     "gram",
+    "gulp",
     "heat_trace",
     "hsic",
     "imd",
@@ -41,11 +54,14 @@ __all__ = [
     "neighborhood_jaccard",
     "neighborhood_overlap",
     "neighbors",
+    "participation_ratio",
     "predictivity",
     "procrustes",
     "pwcca",
     "rank_similarity",
     "regression_r2",
+    "row_cosine",
     "rsa",
+    "shape_distance",
     "svcca",
 ]
