@@ -44,7 +44,8 @@ def command(tmp_path, capsys):
     def run(measure, x, y):
         np.save(tmp_path / "x.npy", x)
         np.savez(tmp_path / "y.npz", y=y)
-        flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in measure.options.items()]
+        options = {name.replace("_", "-"): value for name, value in measure.options.items()}
+        flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()]
         status = main(["compare", f"{tmp_path}/x.npy", f"{tmp_path}/y.npz", "--json", "-m", measure.name, *flags])
         out, err = capsys.readouterr()
         return status, out and json.loads(out)[0], err
