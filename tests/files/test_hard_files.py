@@ -56,9 +56,12 @@ def command(tmp_path, capsys):
 @each([measure for measure in ALL_MEASURES if not measure.needs_gradients and not measure.pairs_columns])
 @pytest.mark.parametrize("case", HARD)
 def test_hard_values_are_right(command, measure, case):
-    status, grid, err = command(measure, *HARD[case])
+    x, y = HARD[case]
+    if measure.name == "predictivity" and "constant" in case:  # only its predictors may have constant columns
+        x, y = y, x
+    status, grid, err = command(measure, x, y)
     assert status == 0, err
-    measure.check(*HARD[case], grid["values"][0][0])
+    measure.check(x, y, grid["values"][0][0])
 
 
 @pytest.mark.parametrize("bandwidth", [0.02, 1000])

@@ -17,7 +17,7 @@ SCRIPT = """
         many = [small] * 2**17
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1))
         try:
-            core.totals_of_part(("inner_products", [(0, 0)], "euclidean", (), ()), many, None, settings())
+            core.totals_of_part(("inner_products", [(0, 0)], "euclidean", (), (), 0.0), many, None, settings())
         except MemoryError:
             print("raised", ls.cka(small, small**2) == before)
 """
