@@ -15,7 +15,7 @@ TOLERANCES = (1e-3, 1e-2)
 SECONDS, LEAST_TURNS, BATCH = 0.5, 2, 256
 LINEAR_SHAPES = ((50, 10), (200, 64), (2000, 768), (1000, 4096), (20_000, 256), (20_000, 768), (8000, 3072))
 # Narrow layers, and streams that end just after they have fitted their sketches.
-STREAM_SHAPES = ((20_000, 6), (20_000, 16), (20_000, 48), (3600, 768), (13_000, 1536))
+STREAM_SHAPES = ((20_000, 6), (20_000, 16), (20_000, 48), (400_000, 16), (9000, 2304))
 PAIRWISE_SHAPES = ((50, 10), (200, 64), (2000, 128), (6000, 128), (12_000, 128))
 
 
@@ -56,7 +56,7 @@ def main() -> None:
     print(f"{'':<42}{'exact':>12}" + "".join(f"{tolerance:>10g}" for tolerance in TOLERANCES))
     for name, (call, shapes) in CALLS.items():
         for n, width in shapes:
-            exact = partial(call, *(np.ascontiguousarray(side[:n, -width:]) for side in sides))
+            exact = partial(call, *(np.resize(side[:n, -width:], (n, width)) for side in sides))
             seconds, *others = best_times([exact, *(partial(exact, tolerance=each) for each in TOLERANCES)])
             ratios = "".join(f"{each / seconds:>10.2f}" for each in others)
             print(f"{name:<24}{f'{n:,} × {width:,}':<18}{1000 * seconds:>9.3f} ms{ratios}", flush=True)

@@ -60,8 +60,9 @@ py::object to_python(Cell& cell) {
   if (const auto* c = std::get_if<GraphSpectra>(&cell))
     return record<GraphSpectra>(to_numpy(c->first), to_numpy(c->second));
   if (auto* c = std::get_if<UnitCorrelations>(&cell)) {
-    return record<UnitCorrelations>(to_numpy(c->indices), to_numpy(c->best),
-                                    c->all.empty() ? py::none() : py::object(to_numpy(std::move(c->all))));
+    py::object all = py::none();
+    if (!c->all.empty()) all = to_numpy(std::move(c->all));
+    return record<UnitCorrelations>(to_numpy(c->indices), to_numpy(c->best), all);
   }
   if (auto* c = std::get_if<Predictions>(&cell))
     return record<Predictions>(to_numpy(std::move(c->correlations)), to_numpy(std::move(c->r2)), to_numpy(c->alphas),

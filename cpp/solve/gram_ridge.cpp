@@ -28,7 +28,7 @@ class Inverse {
     const bool found = succeeds(std::min(wanted, most_alpha_share * trace), team);
     // A direction under the floor adds over half the floor's inverse to the norm.
     at_floor = wanted <= floor && (!found || 2 * floor * norm > 1);
-    if (found && !(at_floor && wanted < floor)) return;
+    if (found && (!at_floor || wanted >= floor)) return;
     if (!succeeds(floor, team)) throw std::logic_error("a Gram matrix is not positive");
   }
 

@@ -146,7 +146,10 @@ constexpr double least_int16_cost = 0.4;
 bool stream_gains(std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks,
                   double most_exact_bytes) {
   if (std::ranges::equal(widths, features, std::greater())) return false;
-  return double_bytes * blocks.entries(features) > most_exact_bytes ||
+  // With fewer terms for each value, holding the first rows would cost over a tenth of their exact products.
+  constexpr double fewest_terms_a_value = 2000;
+  if (double_bytes * blocks.entries(features) > most_exact_bytes) return true;
+  return blocks.terms(features) > fewest_terms_a_value * as_real(std::reduce(features.begin(), features.end())) &&
          sketch_terms(features, widths, blocks) < most_to_spend * least_int16_cost * blocks.terms(features);
 }
 

@@ -14,8 +14,8 @@ TOLERANCE = 1e-2
 
 @pytest.fixture(autouse=True)
 def _little_memory():
-    """So little that a stream keeps its first rows in 16 bits."""
-    with ls.config(memory="12MB"):
+    """So little that a stream compresses even these layers, and keeps its first rows in 16 bits."""
+    with ls.config(memory="9MB"):
         yield
 
 

@@ -295,10 +295,12 @@ class State(NamedTuple):
     def _titled(self, arrays: Iterable[Any]) -> Iterator[Layer]:
         return (as_layer(rows, self.schema.titles[i]) for rows, i in zip(arrays, self.schema.layout.used, strict=True))
 
-    def with_rows_held(self) -> State:
-        """Of one that can hold its rows: a copy of them, as its totals."""
+    def with_rows_held(self, *, copy: bool) -> State:
+        """Of one that can hold its rows: those, as its totals. Without `copy`, the next update may overwrite them."""
         first, waiting = self.compressor.first_rows, self.inbox.layers() if self.inbox and self.waiting else ()
-        rows = [first.of(i, *waiting[i : i + 1]) for i in range(len(self.columns) if self.n else 0)]
+        rows = list(waiting)
+        if first.n or (copy and rows):
+            rows = [first.of(i, *waiting[i : i + 1]) for i in range(len(self.columns))]
         totals = Totals(0, [], self.schema.blocks, [], [], [], rows) if rows else None
         return self._replace(inbox=None, compressor=Compressor(), totals=totals)
 

@@ -170,21 +170,19 @@ class Stream:
         if self._state and any(each.measure.pairs_columns for each in scorers):
             _check_same_columns(self._state)
         several = isinstance(measure, (list, tuple))
-        state = self._settled(to_score=True)
-        if state is None or state.totals is None:
-            raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
-        schema, n = state.schema, state.n
-        layers = [placeholder(title, n, width) for title, width in zip(schema.titles, schema.widths, strict=True)]
-        opener = functools.partial(StreamComparison, state)
-        return annotated(score_grid(scorers, layers, schema.layout, several=several, opener=opener), state.dropped)
+        with self._lock:
+            if (state := self._closed()) and state.can_hold_rows:  # they are read where they wait
+                return _scored(state.with_rows_held(copy=False), scorers, several)
+        del state
+        return _scored(self._settled(), scorers, several)
 
-    def _settled(self, *, to_score: bool = False) -> State | None:
+    def _settled(self) -> State | None:
         """The state with no row waiting, and no share in the space that later updates write to."""
         with self._lock:
             if (state := self._closed()) is None:
                 return None
-            if state.can_hold_rows and (to_score or state.awaits_sketches):
-                return state.with_rows_held()
+            if state.awaits_sketches and state.can_hold_rows:
+                return state.with_rows_held(copy=True)
             del state
             return self._summed()._replace(inbox=None)
 
@@ -262,6 +260,15 @@ class Stream:
             return f"{kind} with no batches yet"
         layout = state.schema.layout
         return f"{kind} of {state.n:,} samples, {len(layout.rows)} x {len(layout.columns)} layers"
+
+
+def _scored(state: State | None, scorers: Sequence[Scorer], several: bool) -> Any:
+    if state is None or state.totals is None:
+        raise ValueError("the stream has 0 rows, and a score needs at least 2: call update first")
+    schema, n = state.schema, state.n
+    layers = [placeholder(title, n, width) for title, width in zip(schema.titles, schema.widths, strict=True)]
+    opener = functools.partial(StreamComparison, state)
+    return annotated(score_grid(scorers, layers, schema.layout, several=several, opener=opener), state.dropped)
 
 
 def leave_projection_to_caller(stream: Stream) -> dict[int, Sketch]:
