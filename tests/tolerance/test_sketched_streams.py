@@ -7,15 +7,17 @@ import pytest
 from estimates import assert_calibrated, assert_estimated, decaying, true_errors
 
 import layersim as ls
+from layersim._stream import compressor
 
 X, Y, Z = decaying(6000, 400, 3, dtype=np.float32)
 TOLERANCE = 1e-2
 
 
 @pytest.fixture(autouse=True)
-def _little_memory():
+def _little_memory(monkeypatch):
     """So little that a stream compresses even these layers, and keeps its first rows in 16 bits."""
-    with ls.config(memory="9MB"):
+    monkeypatch.setattr(compressor, "_MOST_EXACT_BYTES", 10**6)
+    with ls.config(memory="12MB"):
         yield
 
 
@@ -123,14 +125,16 @@ def test_layers_too_narrow_to_compress_are_only_rounded(width, rows):
         assert_only_rounded(streamed({"x": x}, {"y": y}, step=333, tolerance=1e-3), x, y)
 
 
-@pytest.mark.parametrize("step", [200, 6000])
-def test_a_stream_of_noise_does_without_sketches(rng, step):
-    x = rng.standard_normal((6000, 400), np.float32)
+def test_a_stream_of_noise_does_without_sketches(rng, monkeypatch):
+    monkeypatch.setattr(compressor, "_MOST_EXACT_BYTES", 10**9)
+    x = rng.standard_normal((1000, 2100), np.float32)
     a, b = {"x": x}, {"y": x + rng.standard_normal(x.shape, np.float32)}
-    with ls.config(memory="100MB"):
-        first = streamed(a, b, slice(5000), step)
-        second = streamed(a, b, slice(5000, 5900), into=pickle.loads(pickle.dumps(first.spawn())))
-        assert_only_rounded(streamed(a, b, slice(5900, None)) + first + second, x, b["y"])
+    with ls.config(memory="2GB"):
+        first = streamed(a, b, slice(600), tolerance=1e-3)
+        assert first._state.awaits_sketches
+        second = streamed(a, b, slice(600, 900), into=pickle.loads(pickle.dumps(first.spawn())))
+        assert not first._state.schema.is_sketched
+        assert_only_rounded(streamed(a, b, slice(900, None), tolerance=1e-3) + first + second, x, b["y"])
 
 
 def test_what_streams_must_share_is_said():
