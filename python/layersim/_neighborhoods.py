@@ -68,7 +68,7 @@ def information_imbalance(x: Any, y: Any, /, *, k: int = 1, tolerance: float | N
 
 
 @overload
-def intrinsic_dimension(x: Mapping[Any, Any] | Folder, /, *, outliers: str | None = ...) -> dict[Any, float]: ...  # type: ignore[overload-overlap]
+def intrinsic_dimension(x: Mapping[Any, Any] | Folder, /, *, outliers: str | None = ...) -> dict[Any, float]: ...
 @overload
 def intrinsic_dimension(x: Any, /, *, outliers: str | None = ...) -> float: ...
 def intrinsic_dimension(x: Any, /, *, outliers: str | None = None) -> Any:

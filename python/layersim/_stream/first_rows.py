@@ -30,7 +30,9 @@ class _Batch(NamedTuple):
     @classmethod
     def of(cls, layers: Sequence[Layer], dtype: type, rounded: bool) -> _Batch:
         n, starts = layers[0].n, [0, *itertools.accumulate(layer.width for layer in layers)]
-        scales = (np.empty((len(layers), n, 1), dtype), np.empty(starts[-1], dtype)) if rounded else (None, None)
+        scales: tuple[Any, Any] = (
+            (np.empty((len(layers), n, 1), dtype), np.empty(starts[-1], dtype)) if rounded else (None, None)
+        )
         batch = cls(np.empty(n * starts[-1], np.int16 if rounded else dtype), starts, *scales)
         for i, layer in enumerate(layers):
             values, *scale = batch._of_layer(i)

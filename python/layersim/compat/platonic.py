@@ -89,15 +89,16 @@ class AlignmentMetrics:
         scorer, layers = scorer_for("hsic", debiased=bool(unbiased), **kernel), _layers(feats_A, feats_B)
         scorer.check_rows(layers)
         (summary,) = Comparison(layers, [(0, 1), (0, 0), (1, 1)], [scorer]).summaries(scorer)
-        for i, *cause in summary.undefined:
-            raise layers[i].undefined(*cause)
+        for i, cause, first_figure, second_figure in summary.undefined:
+            raise layers[i].undefined(cause, first_figure, second_figure)
         scale = 1 if unbiased else (layers[0].n - 1) ** 2  # the original leaves the biased trace undivided
         return _normalised(*(scale * scorer.measure.formula(cell) for cell in summary.cells))
 
     @staticmethod
     def unbiased_cka(*args: Any, **kwargs: Any) -> float:
         """`cka` with the unbiased estimator of HSIC."""
-        return AlignmentMetrics.cka(*args, **kwargs | {"unbiased": True})
+        kwargs["unbiased"] = True
+        return AlignmentMetrics.cka(*args, **kwargs)
 
     @staticmethod
     def svcca(feats_A: Any, feats_B: Any, cca_dim: int = 10) -> np.float64:
@@ -171,9 +172,10 @@ def _standardised(layer: Layer) -> Layer:
     return Layer(values, layer.title)
 
 
-def _both_lists(feats_a: Any, feats_b: Any, topk: int) -> list[_Lists]:
+def _both_lists(feats_a: Any, feats_b: Any, topk: int) -> tuple[_Lists, _Lists]:
     k = options.integer("topk", topk, 1)
-    return [_nearest(layer, k)[0] for layer in _layers(feats_a, feats_b)]
+    first, second = _layers(feats_a, feats_b)
+    return _nearest(first, k)[0], _nearest(second, k)[0]
 
 
 def _nearest(layer: Layer, k: int, with_itself: bool = False) -> tuple[_Lists, Floats]:

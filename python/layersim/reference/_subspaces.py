@@ -125,7 +125,7 @@ def regression_r2(target: Any, predictors: Any, *, rtol: float = 1e-6, outliers:
 
 def _basis(x: Array, rtol: float, ulp: Spacing, *, center: bool = True) -> Array:
     """An orthonormal basis of the columns, without the directions that are too weak to count."""
-    moved: Callable[[Array], Array] = centered if center else np.asarray
+    moved: Callable[[Array], Array] = centered if center else lambda columns: columns
     z = moved(rescaled_columns(x)[0])
     live = z.any(axis=0)
     u, singular_values, v = np.linalg.svd(unit_columns(z[:, live]), full_matrices=False)
