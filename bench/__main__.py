@@ -45,7 +45,7 @@ def main() -> int:
     options = _options()
     machine.configure(options)
     with Worker() as worker:
-        description = worker.run(machine.describe) | {"forced_avx2": options.avx2}
+        description = worker.run(machine.describe) | {"forced_avx2": options.avx2, "unfolded": options.no_fold}
     print(report.machine_text(description), flush=True)
     rows = []
     for row in map(ROWS.get, options.rows):

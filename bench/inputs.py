@@ -59,6 +59,18 @@ class Layers:
         return np.resize(np.asarray(layer), (self.n, self.p)).astype(self.dtype, copy=False)
 
 
+@dataclass(frozen=True)
+class SideBySide:
+    """A wider layer of each network, from its first few blocks."""
+
+    p: int
+
+    def __call__(self, source: str) -> Sides:
+        depths = tuple(range(1, 1 + -(-self.p // WIDTH)))
+        a, b = (np.ascontiguousarray(np.hstack(side)[:, : self.p]) for side in Layers(depths=(depths, depths))(source))
+        return [a], [b]
+
+
 def resnet_stages(_source: str) -> Sides:
     """ResNet-50's stem and first stage against its other three, flattened."""
     stages = [np.load(activations("resnet-50") / f"stage{depth}.npy") for depth in range(5)]

@@ -11,11 +11,12 @@ import psutil
 import threadpoolctl
 
 PACKAGES = ["layersim", "numpy", "scipy", "torch", "pytorch-cka", "ckatorch", "cca-zoo", "scikit-learn", "faiss-cpu"]
-ARITHMETICS = ["int16", "float32", "float64"]
+ARITHMETICS = ["int8", "int16", "float32", "float64"]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--avx2", action="store_true", help="force AVX2 on layersim, OpenBLAS and torch")
+    parser.add_argument("--no-fold", action="store_true", help="take the plain kernels, as Intel's and Arm's cores do")
     parser.add_argument("--threads", type=int, help="threads of every contender (default: each library's own choice)")
 
 
@@ -27,6 +28,8 @@ def configure(options: argparse.Namespace) -> None:
     if options.avx2:
         os.environ |= {"LAYERSIM_ISA": "avx2", "OPENBLAS_CORETYPE": "Haswell"}
         os.environ |= {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+    if options.no_fold:
+        os.environ["LAYERSIM_FOLD"] = "0"
     if options.threads:
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
             os.environ[name] = str(options.threads)

@@ -85,7 +85,8 @@ def judge(row: Row, contenders: list[dict], machine: dict) -> dict:
         verdict |= {"share_of_peak": row.operations / ours["seconds"] / peak, "arithmetic": row.arithmetic}
 
     has_rival = rival is not None and row.rival in (None, rival["name"])
-    if speedup := row.speedup_avx2 if machine["forced_avx2"] else row.speedup:
+    speedup = row.speedup_unfolded if machine["unfolded"] else row.speedup
+    if speedup := row.speedup_avx2 if machine["forced_avx2"] else speedup:
         verdict["target"] = f"{speedup:g}×" + (f" {row.rival}" if row.rival else "")
         verdict["met"] = verdict["ratio"] >= speedup if has_rival else None
     elif row.megabytes:

@@ -67,7 +67,7 @@ ROWS = [
     Row("25", "best matches of units, 20,480 × 3,072", _both_units,
         [calling(OURS, lambda x, y: ls.match_units(x, y).correlations), calling(NUMPY, prediction.best_matches)],
         lambda a, b: prediction.best_matches(a[0].astype(np.float64), b[0].astype(np.float64)),
-        2 * SAMPLES * UNITS**2, speedup=2.5),
+        2 * SAMPLES * UNITS**2, "int8", speedup=2.5),
     _predictivity("26", "predictivity of 2,000 targets from 8,000 × 768, 9 alphas", _tall, 4),
     _predictivity("27", "predictivity of 1,000 targets from 2,000 × 24,576, 9 alphas", _wide, 2),
 ]  # fmt: skip

@@ -49,6 +49,7 @@ class Row:
     arithmetic: str = "int16"
     speedup: float | None = None
     speedup_avx2: float | None = None
+    speedup_unfolded: float | None = None
     megabytes: float | None = None
     extra_seconds: float | None = None
     # The contender that the targets are set against, when that is not the fastest right peer.

@@ -9,14 +9,15 @@ from functools import partial
 import numpy as np
 
 import layersim as ls
-from bench import baselines, grid_shuffles, models, peers, prediction
+from bench import baselines, clusters, grid_shuffles, models, peers, prediction
 from bench.baselines import geometry, kernels, published
-from bench.inputs import SAMPLES, WIDTH, Layers, resnet_stages
+from bench.inputs import SAMPLES, WIDTH, Layers, SideBySide, resnet_stages
 from bench.row import NUMPY, OURS, Contender, Row, calling
 
 ALL_DEPTHS = (tuple(range(13)), tuple(range(7)))
 LAST_DEPTHS = ((12,), (6,))
 PAIR_OPERATIONS = SAMPLES * (2 * WIDTH) ** 2
+WIDE_OPERATIONS = 2 * 1280**2 * 12_288
 BATCH_ROWS = 256
 SHUFFLES, TIMED_SHUFFLES = 999, 9
 EPSILON = 1e-10
@@ -40,10 +41,10 @@ def _pair(key: str, title: str, inputs: Layers, measure: str = "cka", options=No
     return Row(key, title, inputs, [_ours(measure, **options), numpy, *others], _float64(measure, **options), **fields)
 
 
-def _grid(key: str, title: str, inputs, others=(), **fields) -> Row:
-    ours = Contender(OURS, lambda a, b: lambda: ls.compare(a, b).values)
-    numpy = Contender(NUMPY, lambda a, b: lambda: baselines.compare(a, b))
-    return Row(key, title, inputs, [ours, numpy, *others], _float64(), **fields)
+def _grid(key: str, title: str, inputs, others=(), measure: str = "cka", **fields) -> Row:
+    ours = Contender(OURS, lambda a, b: lambda: ls.compare(a, b, measure=measure).values)
+    numpy = Contender(NUMPY, lambda a, b: lambda: baselines.compare(a, b, measure))
+    return Row(key, title, inputs, [ours, numpy, *others], _float64(measure), **fields)
 
 
 def _stream(key: str, title: str, measure: str | None, dtype, **fields) -> Row:
@@ -136,19 +137,22 @@ def _pytorch_cka(**fields) -> Contender:
     return Contender("pytorch-cka", peers.pytorch_cka, "cka", reference=_float64(debiased=True), **fields)
 
 
+_ELSEWHERE = {"speedup_avx2": 2, "speedup_unfolded": 2.5}
+# A language model's few huge values strain the guards of reduced precision.
+_WIDE = Layers(1280, 12_288)
 _TARGETS = [
     _pair("1", "linear CKA, 20,480 × 768", Layers(), others=[Contender("torch", peers.torch_cka, "torch")],
-          operations=PAIR_OPERATIONS, speedup=2.5, speedup_avx2=1.5),
+          operations=PAIR_OPERATIONS, speedup=3.5, **_ELSEWHERE),
     _pair("2", "linear CKA, 327,680 × 48", Layers(327_680, 48), operations=327_680 * 96**2, speedup=6),
     _pair("3", "linear CKA, 20,480 × 768, float64", Layers(dtype="float64"),
           operations=PAIR_OPERATIONS, arithmetic="float64", speedup=1.5),
     _pair("4", "linear CKA, 200 × 64", Layers(200, 64), operations=200 * 128**2, arithmetic="float32", speedup=2),
     _grid("5", "CKA grid, 13 × 7 layers of 20,480 × 768", Layers(depths=ALL_DEPTHS),
-          operations=SAMPLES * (2 * 91 + 20) * WIDTH**2, speedup=2.5, speedup_avx2=1.5),
+          operations=SAMPLES * (2 * 91 + 20) * WIDTH**2, speedup=3.5, **_ELSEWHERE),
     _stream("6", 'Stream("cka"), 20,480 × 768 in batches of 256', "cka", None, speedup=3),
     _stream("6b", "Stream(), the same against float64 NumPy", None, np.float64, arithmetic="float64", speedup=1.8),
     _pair("7", "mean CCA, 20,480 × 768", Layers(), "cca", others=[Contender("cca-zoo", peers.cca_zoo, "cca_zoo", True)],
-          operations=PAIR_OPERATIONS, arithmetic="float64", speedup=2),
+          operations=PAIR_OPERATIONS, arithmetic="float64", speedup=3),
     _pair("7b", "mean CCA, the same on the last layers", Layers(depths=LAST_DEPTHS), "cca",
           operations=PAIR_OPERATIONS, arithmetic="float64", speedup=2),
     _pair("8", "SVCCA, 20,480 × 768", Layers(), "svcca", operations=PAIR_OPERATIONS, arithmetic="float64", speedup=2),
@@ -156,36 +160,39 @@ _TARGETS = [
         [calling(OURS, lambda x, _: ls.covariance(x)), calling(NUMPY, lambda x, _: np.cov(x, rowvar=False))],
         lambda a, _: baselines.covariance(a[0]), SAMPLES * WIDTH**2, "float64", speedup=1.8,
         error_unit=lambda c: np.sqrt(np.outer(np.diag(c), np.diag(c)))),
-    _pair("10", "linear CKA, 1,280 × 12,288", Layers(1280, 12_288), others=[_pytorch_cka()],
-          operations=2 * 1280**2 * 12_288, speedup=2.5),
+    _pair("10", "linear CKA, 1,280 × 12,288", _WIDE, others=[_pytorch_cka()], operations=WIDE_OPERATIONS, speedup=2.5),
+    _pair("10b", "debiased CKA of the same", _WIDE, "cka", {"debiased": True}, operations=WIDE_OPERATIONS),
     _grid("11", "CKA grid, 13 × 7 layers of 4,096 × 768", Layers(4096, depths=ALL_DEPTHS), [_pytorch_cka(slow=True)],
           operations=4096**2 * (20 * WIDTH + 91 + 20), speedup=3),
     _pair("12", "RBF CKA with the median, 10,000 × 768", Layers(10_000), "cka", {"kernel": "rbf"},
           [Contender("ckatorch", peers.ckatorch_rbf, "ckatorch", True)],
-          operations=2 * 10_000**2 * WIDTH, arithmetic="float32", speedup=3, speedup_avx2=1.5),
+          operations=2 * 10_000**2 * WIDTH, arithmetic="float32", speedup=4, **_ELSEWHERE),
     _pair("13", "neighbourhood overlap, k = 30, 20,480 × 768", Layers(), "neighborhood_overlap",
           others=[Contender("scikit-learn", peers.scikit_learn_overlap, "sklearn", True),
                   Contender("faiss", peers.faiss_overlap, "faiss", True)],
-          operations=2 * SAMPLES**2 * WIDTH, speedup=5),
+          operations=2 * SAMPLES**2 * WIDTH, speedup=9),
     _pair("14", "IMD, 10,000 × 768", Layers(10_000), "imd", others=[Contender("xgfs/imd", peers.xgfs_imd, "msid.slq")],
           operations=2 * 10_000**2 * WIDTH, speedup=12, rival="xgfs/imd"),
-    Row("23", "CKNNA grid, 13 × 7 layers of 4,096 × 768", Layers(4096, depths=ALL_DEPTHS),
-        [Contender(OURS, lambda a, b: lambda: ls.compare(a, b, measure="cknna").values),
-         Contender(NUMPY, lambda a, b: lambda: baselines.compare(a, b, "cknna"))],
-        _float64("cknna"), 20 * 4096**2 * WIDTH, speedup=5),
+    _grid("15", "Procrustes grid, 13 × 7 layers of 20,480 × 768", Layers(depths=ALL_DEPTHS), measure="procrustes",
+          operations=SAMPLES * 2 * 91 * WIDTH**2, speedup=2.5),
+    _grid("16", "CCA grid of the same", Layers(depths=ALL_DEPTHS), measure="cca", speedup=3.5),
+    _pair("17a", "RBF CKA, 1,280 × 12,288", _WIDE, "cka", {"kernel": "rbf"},
+          operations=WIDE_OPERATIONS, arithmetic="float32", speedup=2.5),
+    _pair("17b", "distance correlation, 1,280 × 12,288", _WIDE, "distance_correlation",
+          operations=WIDE_OPERATIONS, arithmetic="float32", speedup=2.5),
+    _pair("17c", "neighbourhood overlap, 1,280 × 12,288", _WIDE, "neighborhood_overlap",
+          operations=WIDE_OPERATIONS, speedup=2.5),
+    _pair("18", "debiased HSIC, 20,480 × 768", Layers(), "hsic", {"debiased": True},
+          operations=PAIR_OPERATIONS / 2, speedup=2.5, error_unit=np.abs),
+    _pair("20", "linear CKA, 20,480 × 4,096", SideBySide(4096), operations=SAMPLES * (2 * 4096) ** 2, speedup=4),
+    _pair("21", "SVCCA, 20,480 × 2,048", SideBySide(2048), "svcca",
+          operations=SAMPLES * (2 * 2048) ** 2, arithmetic="float64", speedup=2.5),
+    grid_shuffles.ROW,
+    _grid("23", "CKNNA grid, 13 × 7 layers of 4,096 × 768", Layers(4096, depths=ALL_DEPTHS), measure="cknna",
+          operations=20 * 4096**2 * WIDTH, speedup=5),
     _pair("24", "information imbalance, 20,480 × 768", Layers(), "information_imbalance",
           operations=2 * SAMPLES**2 * WIDTH, speedup=4),
 ]  # fmt: skip
-
-# A language model's few huge values strain the guards of reduced precision, as the sweep's synthetic layers do not.
-_WIDE = Layers(1280, 12_288)
-_OUTLIERS = [
-    _pair("debiased", "debiased CKA, 1,280 × 12,288", _WIDE, "cka", {"debiased": True}),
-    _pair("hsic", "debiased HSIC, 20,480 × 768", Layers(), "hsic", {"debiased": True}, error_unit=np.abs),
-    _pair("wide-rbf", "RBF CKA, 1,280 × 12,288", _WIDE, "cka", {"kernel": "rbf"}),
-    _pair("wide-dcor", "distance correlation, 1,280 × 12,288", _WIDE, "distance_correlation"),
-    _pair("wide-overlap", "neighbourhood overlap, 1,280 × 12,288", _WIDE, "neighborhood_overlap"),
-]
 
 
 def _dimension(measure: str) -> Row:
@@ -215,7 +222,6 @@ _INTERFACES = [
         [calling(OURS, lambda x, y: ls.permutation_test(x, y, permutations=SHUFFLES).score),
          calling(NUMPY, _numpy_shuffles, share=TIMED_SHUFFLES / SHUFFLES, reference=False)],
         _float64(), speedup=10),
-    grid_shuffles.ROW,
     Row("kornblith", "drop-in feature_space_linear_cka, 20,480 × 768", Layers(),
         [_drop_in("kornblith", lambda module, x, y: module.feature_space_linear_cka(x, y)),
          calling(NUMPY, published.feature_space_linear_cka)],
@@ -233,8 +239,9 @@ _MODELS = [
     *models.ROWS,
 ]
 
-_LISTS = {"targets": _TARGETS, "outliers": _OUTLIERS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}
+_LISTS = {"targets": _TARGETS, "memory": _MEMORY, "interfaces": _INTERFACES, "models": _MODELS}
 _TARGETS += prediction.ROWS
 _LISTS["geometry"] = _GEOMETRY
+_LISTS["dask"] = [clusters.on_cluster(f"31-{row.key}", row) for row in _TARGETS if row.key in ("1", "7", "12", "13")]
 GROUPS = {name: [row.key for row in rows] for name, rows in _LISTS.items()}
 ROWS = {row.key: row for rows in _LISTS.values() for row in rows}

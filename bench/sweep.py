@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from bench import machine, report, sweep_calls
+from bench import inputs, machine, report, sweep_calls, sweep_data
 from bench.sweep_cases import Case, draw
 from bench.worker import Worker, WorkerError, alternate
 
@@ -26,7 +26,7 @@ def run(case: Case, ours: Worker, numpy: Worker, rounds: int) -> dict:
     with tempfile.TemporaryDirectory(prefix="layersim-sweep-") as name:
         folder = Path(name)
         try:
-            numpy.run(sweep_calls.write, case, folder)
+            numpy.run(sweep_data.write, case, folder)
             our_timing = ours.load(partial(sweep_calls.ours, case, folder))
             numpy_timing = numpy.load(partial(sweep_calls.numpy, case, folder))
             alternate([(ours, our_timing), (numpy, numpy_timing)], rounds, TURN_SECONDS, BUDGET_SECONDS)
@@ -74,6 +74,13 @@ def main() -> int:
     parser.add_argument("--start", type=int, default=0, help="the index of the first")
     parser.add_argument("--only", type=int, nargs="+", metavar="INDEX", help="run just these cases")
     parser.add_argument("--match", default="", metavar="TEXT", help="run just the cases described with this text")
+    parser.add_argument(
+        "--inputs",
+        nargs="+",
+        choices=inputs.SOURCES,
+        default=sorted({inputs.default_source(), "synthetic"}),
+        help="the cases take turns among these (default: both, once the real ones have been made)",
+    )
     parser.add_argument("--limit", type=float, default=0.3, help="NumPy's rough seconds a case (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=4, help="rounds after the first call (default: %(default)s)")
     parser.add_argument("--list", action="store_true", help="describe the cases without running them")
@@ -89,7 +96,8 @@ def main() -> int:
         results = list({(result["seed"], result["case"]): result for result in saved}.values())
     else:
         indices = options.only or range(options.start, options.start + options.cases)
-        cases = [case for index in indices if options.match in str(case := draw(options.seed, index, options.limit))]
+        drawn = (draw(options.seed, index, options.limit, options.inputs) for index in indices)
+        cases = [case for case in drawn if options.match in str(case)]
         if options.list:
             print("\n".join(f"{case.index:>5}  {case}" for case in cases))
             return 0

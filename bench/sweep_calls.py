@@ -1,4 +1,4 @@
-"""A sweep case's data, and the calls of layersim, of NumPy and of the float64 reference on it."""
+"""The calls of layersim, of NumPy and of the float64 reference on a sweep case."""
 
 import json
 import subprocess
@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 import layersim as ls
-from bench import baselines
-from bench.baselines import kernels, published
-from bench.sweep_cases import CORRELATIONS, PREDICTIONS, SPANS, Case
+from bench import baselines, models
+from bench.baselines import geometry, kernels, published
+from bench.sweep_cases import CORRELATIONS, DIMENSIONS, PREDICTIONS, SPANS, Case
+from bench.sweep_data import load
 from bench.worker import Call
 
-LATENT_FEATURES = 8
+MODEL_BATCHES = 8
 EPSILON = 1e-10
 _NUMPY_SCRIPT = """
 import json, sys, numpy
@@ -23,60 +24,6 @@ from bench import baselines
 x, y = (numpy.load(path, mmap_mode="r") for path in sys.argv[1:3])
 print(baselines.score(x, y, sys.argv[3], **json.loads(sys.argv[4])))
 """
-
-
-def _dtype(name: str) -> np.dtype:
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
-
-
-def _paths(case: Case, folder: Path) -> list[list[tuple[Path, int]]]:
-    """The file and width of each layer: of a and b, then of their gradients if the measure takes them."""
-    sides = case.widths * (2 if case.measure == "gradient_cka" else 1)
-    return [[(folder / f"{i}-{j}.npy", width) for j, width in enumerate(side)] for i, side in enumerate(sides)]
-
-
-def write(case: Case, folder: Path) -> None:
-    """Save layers that share a few latent features under noise, with uneven scales and means away from zero."""
-    rng = np.random.default_rng([case.seed, case.index, 1])
-    latent = rng.standard_normal((case.n, LATENT_FEATURES), np.float32)
-    dtype = _dtype(case.dtype)
-    for path, width in (layer for side in _paths(case, folder) for layer in side):
-        x = rng.random((case.n, width), np.float32)
-        x += latent @ (rng.standard_normal((LATENT_FEATURES, width), np.float32) / 8)
-        x *= rng.uniform(0.3, 2, width).astype(np.float32)
-        if dtype.kind == "b":
-            x = x > x.mean(0)
-        elif dtype.kind in "iu":
-            x = np.clip(x * 30 + (60 if dtype.kind == "u" else 0), np.iinfo(dtype).min, np.iinfo(dtype).max)
-        x = x.astype(dtype, copy=False)
-        np.save(path, x.view(np.uint16) if case.dtype == "bfloat16" else x)
-
-
-def _laid_out(x: np.ndarray, layout: str) -> np.ndarray:
-    n, p = x.shape
-    if layout == "memory map":
-        return x
-    view = {
-        "C": lambda: np.empty((n, p), x.dtype),
-        "Fortran": lambda: np.empty((n, p), x.dtype, "F"),
-        "row slice": lambda: np.empty((2 * n, p), x.dtype)[::2],
-        "column slice": lambda: np.empty((n, p + 7), x.dtype)[:, 3 : p + 3],
-        "strided": lambda: np.empty((n, 2 * p), x.dtype)[:, ::2],
-    }[layout]()
-    view[...] = x
-    return view
-
-
-def _load(case: Case, folder: Path) -> tuple[list[np.ndarray], list[np.ndarray], dict]:
-    a, b, *gradients = (
-        [_laid_out(np.load(path, mmap_mode="r").view(_dtype(case.dtype)), case.layout) for path, _ in side]
-        for side in _paths(case, folder)
-    )
-    return a, b, case.options | dict(zip(("grad_x", "grad_y"), gradients, strict=False))
 
 
 def _batches(x: np.ndarray, y: np.ndarray, rows: int):
@@ -95,6 +42,31 @@ def _our_stream(case: Case, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return stream.compare(case.measure, **case.options).values
 
 
+def _replaying(a: list, b: list) -> tuple:
+    """Two models that give these layers, and their batches."""
+    import torch
+
+    return *models.replaying(a, b)[:2], torch.arange(len(a[0]))[:, None].chunk(MODEL_BATCHES)
+
+
+def _our_models(case: Case, a: list, b: list) -> Call:
+    from layersim.torch import compare_models
+
+    first, second, batches = _replaying(a, b)
+    options = case.options | {"measure": case.measure, "layers": type(first[0])}
+    return lambda: compare_models(first, second, batches, **options).values
+
+
+def _numpy_models(case: Case, a: list, b: list) -> Call:
+    *both, batches = _replaying(a, b)
+
+    def call() -> np.ndarray:
+        sides = ([np.concatenate([module(batch).numpy() for batch in batches]) for module in each] for each in both)
+        return baselines.compare(*sides, case.measure, **case.options)
+
+    return call
+
+
 def _our_drop_in(name: str, x: np.ndarray, y: np.ndarray) -> Call:
     from layersim.compat import cca_core, kornblith, msid
     from layersim.compat import numpy as compat_numpy
@@ -110,12 +82,14 @@ def _our_drop_in(name: str, x: np.ndarray, y: np.ndarray) -> Call:
 
 
 def ours(case: Case, folder: Path) -> Call:
-    a, b, options = _load(case, folder)
+    a, b, options = load(case, folder)
     x, y = a[0], b[0]
     if case.interface == "grid":
         return lambda: ls.compare(a, b, measure=case.measure, **options).values
     if case.interface == "stream":
         return partial(_our_stream, case, x, y)
+    if case.interface == "models":
+        return _our_models(case, a, b)
     if case.interface == "drop-in":
         return _our_drop_in(case.measure, x, y)
     if case.interface == "command":
@@ -123,7 +97,7 @@ def ours(case: Case, folder: Path) -> Call:
         command = ["-m", "layersim", "compare", x.filename, y.filename, "--json", "--measure", case.measure, *flags]
         return lambda: _python(*command)[0]["values"]
     gradients = [options.pop(name)[0] for name in ("grad_x", "grad_y") if name in options]
-    data = [x] if case.measure == "gram" else [x, y, *gradients]
+    data = [x] if case.measure in ("gram", *DIMENSIONS) else [x, y, *gradients]
     call = partial(getattr(ls, case.measure), *data, **options)
     if case.measure in PREDICTIONS:
         return lambda: call().score
@@ -148,10 +122,14 @@ _FLOAT64: dict[str, Callable[..., np.ndarray]] = {
 
 
 def numpy(case: Case, folder: Path) -> Call:
-    a, b, options = _load(case, folder)
+    a, b, options = load(case, folder)
     x, y = a[0], b[0]
     if case.measure in _FLOAT64:
         return partial(_FLOAT64[case.measure], x, y, **options)
+    if case.measure in DIMENSIONS:
+        return partial(getattr(geometry, case.measure), x)
+    if case.interface == "models":
+        return _numpy_models(case, a, b)
     if case.interface == "grid":
         return partial(baselines.compare, a, b, case.measure, **options)
     if case.interface == "stream":
@@ -163,12 +141,14 @@ def numpy(case: Case, folder: Path) -> Call:
 
 def error_and_tolerance(case: Case, folder: Path, value: np.ndarray, numpy_value: np.ndarray) -> tuple[float, float]:
     """How far `value` is from float64 NumPy, and how far layersim promises that it can be."""
-    a, b, options = _load(case, folder)
+    a, b, options = load(case, folder)
     is_double = case.dtype in ("float64", "int32", "int64")
     is_decomposed = case.like in (*CORRELATIONS, *SPANS, "shape_distance", "predictivity")
     tolerance = 5e-6 if not is_double else 1e-8 if is_decomposed else 1e-10
     if case.measure in _FLOAT64 or case.like in CORRELATIONS:
         expected = numpy_value
+    elif case.measure in DIMENSIONS:
+        expected = getattr(geometry, case.measure)(a[0].astype(np.float64))
     else:
         expected = baselines.float64_grid(a, b, case.like, **options)
 
@@ -181,6 +161,8 @@ def error_and_tolerance(case: Case, folder: Path, value: np.ndarray, numpy_value
     elif case.measure in ("gram", "cov"):
         lengths = np.sqrt(np.diag(np.atleast_2d(expected)))
         unit, tolerance = np.outer(lengths, lengths), 1e-10
+    elif case.measure in DIMENSIONS:
+        unit = expected
     elif case.like == "imd":
         unit, tolerance = 0.1 + 0.02 * expected, 1.0
     return float(np.max(np.abs(value - expected) / unit)), tolerance

@@ -1,8 +1,8 @@
 """The seeded cases of the sweep. Case i depends only on the seed and i, so any slice can be run again alone."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,16 +12,18 @@ LINKS = ("cknna", "neighborhood_jaccard", "rank_similarity", "information_imbala
 SAMPLE_PAIRS = ("gradient_cka", "neighborhood_overlap", *LINKS, "imd", "distance_correlation", "rsa")
 PREDICTIONS = ("match_units", "predictivity")
 ROW_ANGLES, SPANS = ("row_cosine", "angular_distance"), ("gulp", "eigenspace_overlap")
+DIMENSIONS = ("participation_ratio", "effective_rank")
 OF_ARRAYS = (*SAMPLE_PAIRS, *PREDICTIONS, *ROW_ANGLES, *SPANS, "shape_distance")
 # Repeats make the commonest uses the likeliest draws.
 MEASURES = {
-    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *STREAMED, *OF_ARRAYS),
+    "pair": ("cka", "cka", "cka", "cosine", "covariance", "gram", *DIMENSIONS, *STREAMED, *OF_ARRAYS),
     "grid": ("cka", "cka", "cka", "cca", "neighborhood_overlap", "cosine", *STREAMED, *OF_ARRAYS),
     "stream": ("cka", "cka", *STREAMED),
     "drop-in": ("feature_space_linear_cka", "gram_rbf", "get_cca_similarity", "cov", "corrcoef", "msid_score"),
+    "models": ("cka", "cka", "cka", "cca", "procrustes", "neighborhood_overlap"),
     "command": ("cka", "cka", "cca", "procrustes", "neighborhood_overlap"),
 }
-INTERFACES = {"pair": 0.47, "grid": 0.22, "stream": 0.17, "drop-in": 0.1, "command": 0.04}
+INTERFACES = {"pair": 0.42, "grid": 0.25, "stream": 0.15, "drop-in": 0.09, "models": 0.05, "command": 0.04}
 DTYPES = {"float32": 8, "float64": 4, "float16": 2, "bfloat16": 2, "uint8": 1, "int8": 1, "int16": 0.5, "int32": 0.5,
           "int64": 0.5, "bool": 1}  # fmt: skip
 LAYOUTS = {"C": 4, "Fortran": 2, "row slice": 1, "column slice": 1, "strided": 1, "memory map": 2}
@@ -51,6 +53,7 @@ class Case:
     layout: str
     batch: int | None = None
     options: dict = field(default_factory=dict)
+    source: str = "synthetic"
 
     @property
     def like(self) -> str:
@@ -61,9 +64,8 @@ class Case:
         options = ", ".join(f"{name}={value}" for name, value in self.options.items())
         widths = " | ".join(",".join(map(str, side)) for side in self.widths)
         interface = self.interface + (f" by {self.batch}" if self.batch else "")
-        return (
-            f"{self.measure}{options and f'({options})'}, {interface}, {self.n} × {widths}, {self.dtype}, {self.layout}"
-        )
+        data = f"{self.n} × {widths}, {self.source} {self.dtype}, {self.layout}"
+        return f"{self.measure}{options and f'({options})'}, {interface}, {data}"
 
 
 def _weighted(rng: np.random.Generator, weights: dict[str, float]) -> str:
@@ -112,12 +114,8 @@ def numpy_seconds(case: Case) -> float:
     """A rough time for NumPy on two fast cores. It only bounds the draws, so it is the same on every machine."""
     (p, q), n = case.widths, case.n
     widths, cells = p + q, len(p) * len(q)
-    is_double = case.dtype in ("float64", "int32", "int64") or case.like in (
-        *CORRELATIONS,
-        *SPANS,
-        "covariance",
-        "gram",
-    )
+    in_double = (*CORRELATIONS, *SPANS, "covariance", "gram", "effective_rank")
+    is_double = case.dtype in ("float64", "int32", "int64") or case.like in in_double
     rate = 1.6e11 if is_double else 3.2e11
     seconds = n * sum(width + 4 for width in widths) * (6e-9 if case.like == "gradient_cka" else 3e-9)
     over_samples = n * n * (sum(widths) / rate + (len(widths) + cells) * 5e-10)
@@ -130,6 +128,8 @@ def numpy_seconds(case: Case) -> float:
         seconds += min(over_features, over_samples) if case.like in ("svcca", "procrustes") else over_features
         sizes = widths if case.batch else [min(width, n) for width in widths]
         seconds += max(sizes) ** 3 * (len(widths) + cells) * (4e-10 if case.interface == "drop-in" else 1.2e-10)
+    elif case.like in DIMENSIONS:
+        seconds += n * p[0] * min(n, p[0]) / rate + min(n, p[0]) ** 3 * (1e-10 if is_double else 0)
     elif case.like == "match_units":
         seconds += sum(p) * sum(q) * (2 * n / rate + 3e-9) + n * cells * max(widths) * 3e-9
     elif case.like == "predictivity":  # 5 folds and 12 alphas, in float64
@@ -147,15 +147,17 @@ def _candidates(rng: np.random.Generator, seed: int, index: int) -> Iterator[Cas
     """Cases of one interface and measure, trying many sizes of a shape before giving that shape up."""
     interface = _weighted(rng, INTERFACES)
     measure = str(rng.choice(MEASURES[interface]))
-    layout = "memory map" if interface == "command" else _weighted(rng, LAYOUTS)
+    layout = {"command": "memory map", "models": "C"}.get(interface) or _weighted(rng, LAYOUTS)
     while (dtype := _weighted(rng, DTYPES)) == "bfloat16" and interface in ("drop-in", "command"):
         pass  # neither .npy nor the published scripts know it
+    if interface == "models":
+        dtype = str(rng.choice(["float32", "float32", "float16"]))
     while True:
         shape = _weighted(rng, SHAPE_WEIGHTS)
         options = _options(rng, interface, measure, shape)
         n_range, p_range = SHAPES[shape]
         for _ in range(100):
-            depths = rng.integers(2, 7, 2) if interface == "grid" else (1, 1)
+            depths = rng.integers(2, 7, 2) if interface in ("grid", "models") else (1, 1)
             shared = _log_uniform(rng, *p_range) if measure in ("cosine", *ROW_ANGLES) or rng.random() < 0.4 else None
             widths = tuple(tuple(shared or _log_uniform(rng, *p_range) for _ in range(depth)) for depth in depths)
             batch = _log_uniform(rng, 1, 10_000) if interface == "stream" else None
@@ -164,7 +166,8 @@ def _candidates(rng: np.random.Generator, seed: int, index: int) -> Iterator[Cas
             )
 
 
-def draw(seed: int, index: int, limit: float) -> Case:
-    """Case `index` of a sweep whose cases each take NumPy at most about `limit` seconds."""
+def draw(seed: int, index: int, limit: float, sources: Sequence[str] = ("synthetic",)) -> Case:
+    """Case `index` of a sweep whose cases each take NumPy at most about `limit` seconds. The sources take turns."""
     candidates = _candidates(np.random.default_rng([seed, index]), seed, index)
-    return next(case for case in candidates if _is_defined(case) and numpy_seconds(case) <= limit)
+    case = next(case for case in candidates if _is_defined(case) and numpy_seconds(case) <= limit)
+    return replace(case, source=sources[index % len(sources)])

@@ -48,6 +48,13 @@ KINDS = {
     "near-duplicate rows": lambda rng, z: z[np.arange(len(z)) % 7] + z * 10 ** rng.uniform(-6, -2),
     "far clusters": lambda rng, z: z + 10 ** rng.uniform(1, 4) * np.sign(z[:, :1]),
     "drift": lambda rng, z: z + np.linspace(0, 10 ** rng.uniform(0, 4), len(z))[:, None],
+    "massive activations": lambda rng, z: (
+        z
+        + np.outer(
+            rng.random(len(z)) < 10 ** rng.uniform(-3, 0), 10 ** rng.uniform(1, 4) * (rng.random(z.shape[1]) < 0.02)
+        )
+    ),
+    "clusters": lambda rng, z: z / 3 + z[rng.integers(len(z) // 8 + 2, size=len(z)) % len(z)],
     "nearly orthogonal rows": lambda rng, z: np.eye(*z.shape) + z * 10 ** rng.uniform(-4, -1),
 }
 
@@ -67,6 +74,7 @@ SIZES = {
     "wide": ((20, 300), (2_000, 12_000)),
     "broad": ((400, 1_200), (1_000, 6_000)),
     "square": ((700, 2_500), (30, 800)),
+    "deep": ((4_096, 6_000), (128, 300)),
 }
 
 FLOATS = ["float64", "float32", "float16"]
@@ -138,6 +146,8 @@ class Case:
                 return self.measure.pair(x, y)
             if self.interface == "grid":
                 return self.measure.grid(x, y)
+            if self.interface == "one side":
+                return ls.compare({"x": x, "y": y}, measure=self.measure.name, **self.measure.options)["x", "y"]
             stream = ls.Stream("cka" if self.interface == "cka stream" else None)
             other = ls.Stream("cka" if self.interface == "cka stream" else None)
             for start in range(0, self.n, self.batch):
@@ -197,6 +207,13 @@ def draw_measure(source, n, size):
             },
         ),
     ]
+    if size == "deep":  # where grids of correlations take int16, and short lists of neighbours int8
+        options = source.choice([{}, {}, {"ridge": 1e-3}])
+        near = {"k": source.randint(1, 4), "metric": source.choice(["euclidean", "cosine"])}
+        return source.choice(
+            [Measure("cca", options), Measure("cca_r2", options), Measure("svcca"), Measure("procrustes")] * 3
+            + [Measure("hsic", kernel_options()), Measure("neighborhood_overlap", near)]
+        )
     return source.choice(from_moments if size == "tall" else from_moments + from_pairs)()
 
 
@@ -234,6 +251,8 @@ def draw_case(source, size):
     interfaces = ["pair", "grid"]
     if measure.streams and size != "wide":
         interfaces += ["stream", "merged streams"] + ["cka stream"] * 2 * (measure == Measure("cka"))
+    if size == "deep" and measure.whitens:
+        interfaces = ["one side"]
     return Case(
         measure=measure,
         n=n,
@@ -386,7 +405,7 @@ def evaluate(case):
     failure = f"got {value}{refusal}, expected {expected}{cause}"
     if math.isnan(value) or math.isnan(expected):
         # A grid says why in a warning, and any other call in its error.
-        if math.isnan(value) and cause and (refusal or case.interface == "grid"):
+        if math.isnan(value) and cause and (refusal or case.interface in ("grid", "one side")):
             return Outcome("undefined", tolerance)
         if not cause and (reason := too_weak_for_a_stream(case, x, y, refusal)):
             return Outcome("no promise", tolerance, detail=reason)

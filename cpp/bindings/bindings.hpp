@@ -36,7 +36,7 @@ Enum named(std::string_view name, const std::string_view (&names)[N]) {
   return static_cast<Enum>(found - std::begin(names));
 }
 
-inline constexpr std::string_view arithmetic_names[] = {"int16", "float32", "float64"};
+inline constexpr std::string_view arithmetic_names[] = {"int8", "int16", "float32", "float64"};
 inline constexpr std::string_view geometry_names[] = {"euclidean", "cosine", "correlation", "uncentred", "precomputed"};
 
 // arrays.cpp

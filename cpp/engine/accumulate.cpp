@@ -84,7 +84,10 @@ std::vector<Tally> share_tiles(std::span<const Operand> operands, std::span<Bloc
   const auto tally_panels = [&](Index rows) {
     for (Index i = 0; i < std::ssize(panels); ++i) {
       panels[i].add_to(tallies[i]);
-      if (by_rows) panels[i].row_squares(&row_squares[i * row_stride]);
+      if (!by_rows) continue;
+      double* squares = &row_squares[i * row_stride];
+      panels[i].row_squares(squares);
+      tallies[i].quartic += dot(squares, squares, rows);
     }
     if (!by_rows) return;
     for (Block& block : blocks) {
@@ -214,11 +217,17 @@ Matrix product(const View& a, const View& b, Team team) {
 Matrix product(const Source& a, const Source& b, Lanes axis, Team team) {
   const bool symmetric = &a == &b;
   const Operand operands[] = {Operand::whole(a, axis), Operand::whole(b, axis)};
-  Block block{0, symmetric ? 0 : 1, Matrix(operands[0].lanes.size(), operands[1].lanes.size())};
-  const auto tallies = accumulate(std::span(operands, symmetric ? 1 : 2), {&block, 1}, Recipe{}, team);
-  if (!std::ranges::all_of(tallies, &Tally::finite)) throw std::overflow_error("a product overflowed");
-  if (symmetric) mirror(block.totals, operands[0].lanes, operands[0].lanes);
-  return std::move(block.totals);
+  Matrix values = product_of(std::span(operands, symmetric ? 1 : 2), Recipe{}, team).values;
+  if (symmetric) mirror(values, operands[0].lanes, operands[0].lanes);
+  return values;
+}
+
+Product product_of(std::span<const Operand> operands, Recipe recipe, Team team) {
+  Block block{0, std::ssize(operands) - 1, Matrix(operands.front().lanes.size(), operands.back().lanes.size())};
+  std::vector<Tally> tallies = accumulate(operands, {&block, 1}, recipe, team);
+  if (!std::ranges::all_of(tallies, &Tally::finite))
+    throw std::overflow_error("a product overflowed, or the data changed while it was being read");
+  return {std::move(block.totals), std::move(tallies)};
 }
 
 }  // namespace layersim

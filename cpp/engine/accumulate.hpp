@@ -46,6 +46,17 @@ struct Block {
 // Fills the blocks, and returns each operand's tally. It stops early once a tally is no longer finite.
 std::vector<Tally> accumulate(std::span<const Operand> operands, std::span<Block> blocks, Recipe recipe, Team team);
 
+// The product of the first operand with the last. With only one, it is only the upper triangle. It throws if a value is
+// not finite.
+struct Product {
+  Matrix values;
+  std::vector<Tally> tallies;
+};
+Product product_of(std::span<const Operand> operands, Recipe recipe, Team team);
+inline Product product_of(Operand left, Operand right, Recipe recipe, Team team) {
+  return product_of(std::array{left, right}, recipe, team);
+}
+
 // Copies the part of the upper triangle that lies in rows × columns to the lower one. Both start at multiples of 16.
 void mirror(const Matrix& matrix, Range rows, Range columns);
 

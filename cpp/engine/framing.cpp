@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "engine/heavy_columns.hpp"
 #include "engine/read.hpp"
 
 namespace layersim {
@@ -194,6 +195,14 @@ Frame centred_frame(const Extent& extent, Index rows) {
   return frame;
 }
 
+void note_heavy_columns(const Extent& extent, Index rows, Frame& frame) {
+  const Buffer<double> ranges(padded(extent.columns));
+  const double scale = frame.wide.scale;
+  extent.for_each(
+      [&](Index j, Vec<double> low, Vec<double> high, Vec<double>) { store(&ranges[j], high * scale - low * scale); });
+  if (frame.exponents.empty()) frame.heavy = heavy_columns({ranges.data(), std::size_t(extent.columns)}, rows);
+}
+
 // Attaches the frame, with its float version where that is safe.
 Source framed(Source source, Frame frame) {
   const Affine<double>& wide = frame.wide;
@@ -218,6 +227,7 @@ Source framed(Source source, Frame frame) {
 Source centred_within(Source source, double most_ranges, Team team) {
   const Extent extent = checked_survey(source, source.view, team);
   Frame frame = centred_frame(extent, source.rows());
+  note_heavy_columns(extent, source.rows(), frame);
 
   const double most = most_ranges * static_cast<double>(source.rows());
   constexpr double least_range = 0x1p-960;  // below which the last digits of an unscaled mean would underflow
@@ -310,6 +320,13 @@ Source scaled(Source source, Team team) {
   return framed(std::move(source), std::move(frame));
 }
 
+Source about(const Source& source, std::span<const double> centre, int exponent) {
+  Frame frame{.exponent = exponent};
+  frame.wide = {.scale = std::ldexp(1., -exponent), .shift = {centre.begin(), centre.end()}};
+  frame.wide.shift.resize(centre.size() + padding);
+  return framed({source.view}, std::move(frame));
+}
+
 Source uncentred(Source source) {
   if (!source.frame) return source;
   const Frame& old = *source.frame;
@@ -341,7 +358,9 @@ Source near_centred(Source source, Team team) {
   Source pilot{.view = source.view, .row_frame = std::make_shared<const RowFrame>(std::move(rows))};
   pilot.view.rows = {count, source.view.rows.stride, offsets};
   Frame frame;
-  frame.wide.shift = means_of(survey(pilot, team), count);
+  const Extent extent = survey(pilot, team);
+  frame.wide.shift = means_of(extent, count);
+  note_heavy_columns(extent, source.rows(), frame);
   return framed(std::move(source), std::move(frame));
 }
 

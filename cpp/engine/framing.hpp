@@ -29,6 +29,9 @@ Source finely_centred(Source source, Team team);
 // Scaled by its largest magnitude, and not centred.
 Source scaled(Source source, Team team);
 
+// In units of 2^exponent, and less a centre that is given in those.
+Source about(const Source& source, std::span<const double> centre, int exponent);
+
 // With its scale but not its centre, so that differences between rows are exact.
 Source uncentred(Source source);
 

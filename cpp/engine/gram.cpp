@@ -23,12 +23,17 @@ struct ExactSum {
 
 }  // namespace
 
-Gram::Gram(Source source, Mode mode, Recipe recipe)
+Gram::Gram(Source source, Mode mode, Recipe recipe, bool heavy_apart)
     : source_(std::move(source)),
       uncentred_(uncentred(source_)),
       mode_(mode),
       recipe_(recipe.suited_to(source_.columns(), source_.rows() / 2)),
-      squares_(padded(source_.rows())) {
+      squares_(padded(source_.rows())),
+      slips_(squares_.size()) {
+  if (heavy_apart && recipe.arithmetic != Arithmetic::float64 && source_.frame && !source_.frame->heavy.empty()) {
+    heavy_ = std::make_unique<Gram>(split_.emplace(source_).heavy, Mode::packed, Recipe{});
+    rounded_squares_.resize(squares_.size());
+  }
   // Rows are read much faster without a frame, and the squares of floats cannot overflow a double.
   if (const Frame* frame = uncentred_.frame.get(); frame != nullptr && frame->has_narrow) {
     ruler_scale_ = frame->wide.scale * frame->wide.scale;
@@ -39,17 +44,18 @@ Gram::Gram(Source source, Mode mode, Recipe recipe)
 Gram::~Gram() = default;
 
 Operand Gram::band(Range samples) const {
-  return {&source_, Lanes::samples, {samples.begin, std::min(samples.end, source_.rows())}};
+  return {split_ ? &split_->light : &source_, Lanes::samples, {samples.begin, std::min(samples.end, source_.rows())}};
 }
 
 void Gram::record(const Tally& tally, Range samples) {
   if (!tally.finite()) throw std::overflow_error("the data changed while it was being read");
-  std::ranges::copy(tally.squares, squares_.begin() + samples.begin);
-  unit_ = std::max(unit_, tally.unit);
-  constexpr double least_squares = 1e-24;  // so that a row of zeros does not give 0 / 0
-  for (std::size_t i = 0; i < tally.slack.size(); ++i) {
-    rounding_ = std::max(rounding_, tally.slack[i] / (tally.squares[i] + least_squares));
+  constexpr double double_share = 0x1p-18;  // of a float's rounding, with room for that which defines ties
+  for (Index k = 0, i = samples.begin; k < std::ssize(tally.squares); ++k, ++i) {
+    squares_[i] = tally.squares[k] + (heavy_ ? heavy_->squares_[i] : 0);
+    if (heavy_) rounded_squares_[i] = tally.squares[k] + double_share * heavy_->squares_[i];
+    slips_[i] = std::sqrt(tally.slack[k]);
   }
+  unit_ = std::max(unit_, tally.unit());
 }
 
 void Gram::pack(std::unique_ptr<Panel>& panel, Range samples, Team team) {
@@ -70,6 +76,7 @@ void Gram::hold(Range row_band, Range column_band, Team team) {
   const bool same_rows = row_band == row_band_;
   const bool diagonal = row_band == column_band;
   row_band_ = column_band_ = {};  // nothing is loaded, should this be interrupted
+  if (heavy_) heavy_->hold(row_band, column_band, team);
 
   if (mode_ == Mode::packed) {
     column_panel_.reset();
@@ -78,25 +85,34 @@ void Gram::hold(Range row_band, Range column_band, Team team) {
   } else if (mode_ == Mode::stored) {
     const Operand operands[] = {band(row_band), band(column_band)};
     stored_ = {};
-    Block block{0, diagonal ? 0 : 1, Matrix(operands[0].lanes.size(), operands[1].lanes.size())};
-    const auto tallies = accumulate(std::span(operands, diagonal ? 1 : 2), {&block, 1}, recipe_, team);
-    record(tallies.front(), row_band);
-    record(tallies.back(), column_band);
-    stored_ = std::move(block.totals);
+    Product product = product_of(std::span(operands, diagonal ? 1 : 2), recipe_, team);
+    record(product.tallies.front(), row_band);
+    record(product.tallies.back(), column_band);
+    stored_ = std::move(product.values);
+    team.for_each(heavy_ ? row_band.pieces(tile_side) : 0, [&](Index task) {
+      const Range rows = row_band.piece(task, tile_side);
+      const Range columns{diagonal ? rows.begin : column_band.begin, column_band.end};
+      heavy_->multiply(rows, columns, &stored_(rows.begin - row_band.begin, columns.begin - column_band.begin),
+                       stored_.stride, true);
+    });
   }
   row_band_ = row_band;
   column_band_ = column_band;
 }
 
+void Gram::multiply(Range rows, Range columns, double* out, Index stride, bool add) const {
+  row_panel_->multiply(rows.moved(-row_band_.begin), column_panel_ ? *column_panel_ : *row_panel_,
+                       columns.moved(-column_band_.begin), out, stride, add);
+}
+
 Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) const {
   team.check();
-  const Range band_rows = rows.moved(-row_band_.begin);
-  const Range band_columns = columns.moved(-column_band_.begin);
-  if (mode_ == Mode::stored) return {stored_.row(band_rows.begin) + band_columns.begin, stored_.stride};
+  if (mode_ == Mode::stored)
+    return {&stored_(rows.begin - row_band_.begin, columns.begin - column_band_.begin), stored_.stride};
   if (row_panel_) {
     team.count(rows.size() * columns.size() * source_.columns() / (rows == columns ? 2 : 1));
-    row_panel_->multiply(band_rows, column_panel_ ? *column_panel_ : *row_panel_, band_columns, scratch, tile_side,
-                         false);
+    multiply(rows, columns, scratch, tile_side, false);
+    if (heavy_) heavy_->multiply(rows, columns, scratch, tile_side, true);
   } else {
     read(source_, Lanes::features, columns, rows, Target<double>::row_major(scratch, tile_side));
   }
@@ -104,28 +120,43 @@ Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) con
 }
 
 template <class Visit>
-void Gram::Ruler::walk(Index sample, Visit visit) {
+void Gram::Ruler::walk(Index sample, Index next, Visit visit) {
+  constexpr Index n = width<double>;
   const Source& source = gram_.uncentred_;
+  const View& view = source.view;
   const Range all{0, source.columns()};
   if (values_.data() == nullptr) {
     values_ = Buffer<double>(padded(all.size()));
     read_row(source, origin_, all, values_.data());
   }
-  constexpr Index length = 1024;
-  alignas(64) double piece[length];
-  for_each_piece(all, length, [&](Range columns) {
-    read_row(source, sample, columns, piece);
-    visit(piece, &values_[columns.begin], columns.size());
+  const bool in_place = !source.frame && view.holds<float>() && view.columns.contiguous(sizeof(float));
+  alignas(64) double piece[piece_length];
+  for_each_piece(all, piece_length, [&](Range columns) {
+    const double* origin = &values_[columns.begin];
+    if (!in_place || columns.size() % n != 0) {
+      read_row(source, sample, columns, piece);
+      visit([&](Index k) { return load<double>(piece + k * n) - load<double>(origin + k * n); }, columns.pieces(n));
+      return;
+    }
+    const auto start_of = [&](Index row) { return view.data + view.rows.at(row) + view.columns.at(columns.begin); };
+    const auto visit_framed = [&, row = start_of(sample), ahead = start_of(next < 0 ? sample : next)](auto framed) {
+      constexpr Index step = n * sizeof(float);
+      const auto difference = [=](Index k) {
+        __builtin_prefetch(ahead + k * step);
+        return framed(convert<double>(load<float, n>(row + k * step))) - load<double>(origin + k * n);
+      };
+      visit(difference, columns.size() / n);
+    };
+    source.row_frame ? visit_framed(source.row_frame->of_row(sample)) : visit_framed(std::identity());
   });
 }
 
-double Gram::Ruler::to(Index sample) {
+double Gram::Ruler::to(Index sample, Index next) {
   Vec<double> total{};
-  walk(sample, [&](const double* values, const double* origin, Index count) {
-    total += sum_of(divide_up(count, width<double>), [=](Index k) {
-      const Vec<double> difference =
-          load<double>(values + k * width<double>) - load<double>(origin + k * width<double>);
-      return difference * difference;
+  walk(sample, next, [&](auto difference, Index count) {
+    total += sum_of(count, [=](Index k) {
+      const Vec<double> gap = difference(k);
+      return gap * gap;
     });
   });
   return sum(total) * gram_.ruler_scale_;
@@ -133,14 +164,12 @@ double Gram::Ruler::to(Index sample) {
 
 double Gram::Ruler::exactly_to(Index sample) {
   ExactSum<Vec<double>> lanes;
-  walk(sample, [&](double* terms, const double* origin, Index count) {
+  walk(sample, -1, [&](auto difference, Index count) {
     // The squares go through memory, so that none is fused with its addition.
-    for (Index k = 0; k < count; k += width<double>) {
-      const Vec<double> difference = load<double>(terms + k) - load<double>(origin + k);
-      store(terms + k, difference * difference);
-    }
+    Vec<double> terms[piece_length / width<double>];
+    for (Index k = 0; k < count; ++k) terms[k] = difference(k) * difference(k);
     ExactSum<Vec<double>> running = lanes;  // a copy stays in registers
-    for (Index k = 0; k < count; k += width<double>) running.add(load<double>(terms + k));
+    for (Index k = 0; k < count; ++k) running.add(terms[k]);
     lanes = running;
   });
   ExactSum<double> total{.lost = sum(lanes.lost)};

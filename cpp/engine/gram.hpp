@@ -3,8 +3,10 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "engine/accumulate.hpp"
+#include "engine/heavy_columns.hpp"
 
 namespace layersim {
 
@@ -26,7 +28,8 @@ class Gram {
   };
   static constexpr Index scratch_size = tile_side * tile_side;
 
-  Gram(Source source, Mode mode, Recipe recipe);
+  // With `heavy_apart`, any heavy columns take float64 whatever the recipe, which must not mix.
+  Gram(Source source, Mode mode, Recipe recipe, bool heavy_apart = false);
   Gram(const Gram&) = delete;  // its panels point at its source
   Gram& operator=(const Gram&) = delete;
   ~Gram();
@@ -38,15 +41,18 @@ class Gram {
   // Squared distances from one sample, by differences in float64.
   class Ruler {
    public:
+    static constexpr Index piece_length = 1024;
+
     Ruler(const Gram& gram, Index origin) : gram_(gram), origin_(origin) {}
-    [[nodiscard]] double to(Index sample);
+    // It fetches the row of the `next` sample meanwhile, if one is given.
+    [[nodiscard]] double to(Index sample, Index next = -1);
     // The squares are summed exactly, so that their order cannot part a tie.
     [[nodiscard]] double exactly_to(Index sample);
 
    private:
-    // Calls visit(values, origin's values, count) for each piece of the sample's row.
+    // Calls visit(difference, count) for each piece of the sample's row, where difference(k) is its k-th vector.
     template <class Visit>
-    void walk(Index sample, Visit visit);
+    void walk(Index sample, Index next, Visit visit);
 
     const Gram& gram_;
     Index origin_;
@@ -59,14 +65,18 @@ class Gram {
   [[nodiscard]] Index size() const { return recipe_.mixed ? padded(source_.rows()) : source_.rows(); }
   // Each sample's squared length, known once its band has been loaded.
   [[nodiscard]] const std::vector<double>& squares() const { return squares_; }
+  // The same as far as rounding goes, in which heavy columns that are held apart count for little.
+  [[nodiscard]] const std::vector<double>& rounded_squares() const { return heavy_ ? rounded_squares_ : squares_; }
+  // The most that rounding to integers has moved each sample, and the coarsest unit.
+  [[nodiscard]] const std::vector<double>& slips() const { return slips_; }
   [[nodiscard]] double unit() const { return unit_; }
-  // The most that int16 has moved any sample loaded so far, relative to its length plus 1e-12.
-  [[nodiscard]] double rounding() const { return std::sqrt(rounding_); }
 
  private:
   [[nodiscard]] Operand band(Range samples) const;
   void pack(std::unique_ptr<Panel>& panel, Range samples, Team team);
   void record(const Tally& tally, Range samples);
+  // Of packed bands.
+  void multiply(Range rows, Range columns, double* out, Index stride, bool add) const;
 
   Source source_, uncentred_;
   double ruler_scale_ = 1;  // what squared distances in `uncentred_` still lack
@@ -75,8 +85,10 @@ class Gram {
   Range row_band_, column_band_;
   std::unique_ptr<Panel> row_panel_, column_panel_;
   Matrix stored_;
-  std::vector<double> squares_;
-  double unit_ = 0, rounding_ = 0;
+  std::optional<ColumnSplit> split_;
+  std::unique_ptr<Gram> heavy_;
+  std::vector<double> squares_, rounded_squares_, slips_;
+  double unit_ = 0;
 };
 
 // Which tiles to visit. Each figure is a multiple of the tile's side.

@@ -7,12 +7,13 @@
 namespace layersim {
 namespace {
 
-static_assert(block_depth == Index{Int16::run} * Int16::terms && chunk_lanes % wide_group == 0);
+static_assert(block_depth == Index{Int16::run} * Int16::terms && block_depth == Index{Int8::run} * Int8::terms);
+static_assert(chunk_lanes % wide_group == 0);
 static_assert(Folded<Float32>::run <= Mirror::most_steps);
 
-constexpr Index figure_count = 3;  // of each lane in each block
+constexpr Index figure_count = 4;  // of each lane in each block
 
-// A patch of floats on its way to int16. Strips are one vector longer than a block, to spread them over the cache.
+// A patch of floats on its way to integers. Strips are one vector longer than a block, to spread them over the cache.
 Target<float> staging() {
   constexpr Index strip = (block_depth + 1) * width<float>;
   thread_local const Buffer<float> values(chunk_lanes / width<float> * strip);
@@ -35,7 +36,7 @@ Panel::Panel(Operand operand, Recipe recipe, Index capacity)
     const Index strips = lanes_ / width<typename Format::Word>;
     words_ = Buffer<char>(strips * strip_bytes_);
     if (Format::scaled) units_ = Buffer<char>(strips * runs_ * isa::vector_bytes);
-    if (Format::folded) excesses_ = Buffer<char>(strips * runs_ * isa::vector_bytes);
+    if (has_excess<Format>) excesses_ = Buffer<char>(strips * runs_ * isa::vector_bytes);
   });
   if (operand.axis == Lanes::features) row_squares_ = Buffer<double>(chunks_ * blocks_ * block_depth);
 }
@@ -59,7 +60,7 @@ void Panel::pack_as(Range lanes, Index block) {
   const Index strips = padded(lanes.size()) / n;
 
   Target<Real> patch{};
-  if constexpr (Format::terms == 2) {
+  if constexpr (Format::terms > 1) {
     patch = staging();
   } else {
     const Strips<Format> first = place<Format>(lanes.begin, block * block_depth);
@@ -91,19 +92,23 @@ void Panel::pack_as(Range lanes, Index block) {
   }
 }
 
-// Gives each run of one strip of a patch its units, and its excesses if it is folded.
+// Gives each run of one strip of a patch its units, and its excesses if it has any.
 template <class Format>
 void Panel::scale_strip(typename Format::Real* values, Index lane, Index block, Index steps) {
   for_each_piece({0, steps}, Format::run, [&](Range run) {
     const Strips<Format> to = place<Format>(lane, block * block_depth / Format::terms + run.begin);
-    if constexpr (Format::terms == 2) {
+    if constexpr (Format::terms > 1) {
       const std::uint64_t seed =
           scramble(recipe_.seed + depth_.begin + block * block_depth) + operand_.lanes.begin + lane;
-      store(to.units, quantise(values, run.size(), quantised_peak(Format::folded), seed, to.words));
+      const Rounding rounding =
+          quantise<Format::terms>(values, run.size(), Format::folded, recipe_.screens, seed, to.words);
+      store(to.units, rounding.unit);
+      deposit(&lane_figures_[((block + 1) * figure_count - 1) * lanes_ + lane], rounding.slack, false);
     } else {
       store(to.units, equalise(to.words, run.size()));
     }
     if constexpr (Format::folded) store(to.excesses, excess(to.words, run.size()));
+    if constexpr (std::is_same_v<Format, Int8>) store(to.excesses, byte_excess(to.words, run.size()));
   });
 }
 
@@ -158,19 +163,19 @@ void Panel::add_to(Tally& tally) const {
       deposit(&tally.squares[j], load<double>(figures + lanes_ + j), true);
       store(&tally.peaks[j], larger(load<double>(&tally.peaks[j]), load<double>(figures + 2 * lanes_ + j)));
     }
-    if (recipe_.arithmetic != Arithmetic::int16) continue;
-    Vec<float> unit{};
-    for (Index j = 0; j < lanes_; j += width<float>) {
-      const Vec<float> units = load<float>(place<Int16>(j, block * Int16::run).units);
-      unit = larger(unit, units);
-      deposit(&tally.slack[j], units * static_cast<float>(depth_.piece(block, block_depth).size() + 1) * units, true);
+    for (Index j = 0; j < lanes_ && is_integer(recipe_.arithmetic); j += width<double>) {
+      deposit(&tally.slack[j], load<double>(figures + 3 * lanes_ + j), true);
+      // Both integer formats have one run to a block.
+      const Vec<double> units = convert<double>(load<float, width<double>>(place<Int16>(j, block * Int16::run).units));
+      store(&tally.units[j], larger(load<double>(&tally.units[j]), units));
     }
-    tally.unit = std::max<double>(tally.unit, greatest(unit));
   }
 }
 
 void Panel::add_weighted(const double* weights, double* totals) const {
-  with_format(recipe_, [&]<class Format>(Format) { add_weighted_as<Format>(weights, totals); });
+  with_format(recipe_, [&]<class Format>(Format) {
+    if constexpr (!std::is_same_v<Format, Int8>) add_weighted_as<Format>(weights, totals);
+  });
 }
 
 template <class Format>

@@ -11,6 +11,7 @@ namespace layersim {
 template <class Visit>
 auto with_format(Recipe recipe, Visit visit) {
   const auto as = [&]<class Plain>(Plain plain) { return recipe.folded ? visit(Folded<Plain>{}) : visit(plain); };
+  if (recipe.arithmetic == Arithmetic::int8) return visit(Int8{});
   if (recipe.arithmetic == Arithmetic::int16) return as(Int16{});
   return recipe.arithmetic == Arithmetic::float32 ? as(Float32{}) : as(Float64{});
 }
@@ -28,7 +29,7 @@ class Panel {
   // When the lanes are features: each packed row's squared length, followed by zeros up to a whole vector.
   void row_squares(double* out) const;
   // Adds the sum of the packed terms, each times its weight, to each lane's total.
-  // The recipe must not mix, nor reflect in float32.
+  // The recipe must not mix, nor reflect in float32, nor be of bytes.
   void add_weighted(const double* weights, double* totals) const;
 
   // out = or += this[rows]ᵀ · other[columns], for lanes counted from each panel's first and padded to 16. Between a
@@ -46,7 +47,7 @@ class Panel {
     return {.words = reinterpret_cast<Word*>(words_.data()) + lane / n * word_stride + step * n + lane % n,
             .word_stride = word_stride,
             .units = Format::scaled ? reinterpret_cast<typename Format::Real*>(units_.data()) + run : nullptr,
-            .excesses = Format::folded ? reinterpret_cast<Word*>(excesses_.data()) + run : nullptr,
+            .excesses = has_excess<Format> ? reinterpret_cast<Word*>(excesses_.data()) + run : nullptr,
             .run_stride = runs_ * n};
   }
 
@@ -68,7 +69,7 @@ class Panel {
   Index runs_ = 0, strip_bytes_ = 0;
   Buffer<char> words_;
   Buffer<char> units_, excesses_;  // [strip][run][lane]
-  Buffer<double> lane_figures_;    // [block][sums, squares, peaks][lane]
+  Buffer<double> lane_figures_;    // [block][sums, squares, peaks, slack][lane]
   Buffer<double> row_squares_;     // [chunk][depth]
 };
 

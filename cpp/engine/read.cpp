@@ -38,6 +38,10 @@ class Framer {
   const Affine<Real>* affine_;
 };
 
+LAYERSIM_INLINE void frame_row(const RowFrame& frame, Index row, double* __restrict values, Index count) {
+  std::transform(values, values + count, values, frame.of_row(row));
+}
+
 // Gives a pointer to each line of a patch as values of type Held, in place if they are stored that way.
 template <class Held>
 class Lines {
@@ -103,14 +107,10 @@ class Lines {
  private:
   void frame_rows(const RowFrame& frame, Range lines, Range range) {
     for (Index l = 0; l < lines.size(); ++l) {
-      double* __restrict values = decoded_[l];
-      const auto framed = [&](Index i, Index row) {
-        values[i] = ((values[i] * frame.scale[row] - frame.shift[row]) - frame.residual[row]) * frame.gain[row];
-      };
       if (are_rows_) {
-        for (Index i = 0; i < range.size(); ++i) framed(i, lines.begin + l);
+        frame_row(frame, lines.begin + l, decoded_[l], range.size());
       } else {
-        for (Index i = 0; i < range.size(); ++i) framed(i, range.begin + i);
+        for (Index i = 0; i < range.size(); ++i) frame_row(frame, range.begin + i, decoded_[l] + i, 1);
       }
     }
   }
@@ -191,12 +191,16 @@ void read_as(const Source& source, const Affine<Real>* affine, Lanes axis, Range
 
 template <class T>
 void read(const Source& source, Lanes axis, Range lanes, Range depth, Target<T> target) {
-  // Long rows that need no frame go straight to their place.
-  if (source.plain() && axis == Lanes::features && target.strip == width<T> && source.view.fits<T>() &&
-      (depth.size() == 1 || (lanes.size() >= patch_length && source.view.row_major()))) {
+  // Long rows that need no frame for their columns go straight to their place.
+  constexpr bool in_double = std::is_same_v<T, double>;
+  if ((in_double ? !source.frame : source.plain()) && axis == Lanes::features && target.strip == width<T> &&
+      source.view.fits<T>() && (depth.size() == 1 || (lanes.size() >= patch_length && source.view.row_major()))) {
     decode_rows(source.view, depth, lanes, target.data, target.step);
     for (Index i = 0; i < depth.size(); ++i) {
       T* row = target.data + i * target.step;
+      if constexpr (in_double) {
+        if (source.row_frame) frame_row(*source.row_frame, depth.begin + i, row, lanes.size());
+      }
       std::fill(row + lanes.size(), row + round_up(lanes.size(), width<T>), T{0});
     }
     return;

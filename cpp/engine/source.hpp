@@ -29,13 +29,20 @@ struct Frame {
   std::vector<int> exponents;
   Affine<double> wide;
   Affine<float> narrow;
-  bool has_narrow = true;  // whether `narrow` is set; if not, floats are computed as doubles and then rounded
+  bool has_narrow = true;    // whether `narrow` is set; if not, floats are computed as doubles and then rounded
+  std::vector<Index> heavy;  // columns: see engine/heavy_columns.hpp
 };
 
 // Row i becomes ((x · scale_i − shift_i) − residual_i) · gain_i before the frame applies. Cosine and correlation
 // distances are Euclidean distances between such rows.
 struct RowFrame {
   std::vector<double> scale, shift, residual, gain;
+
+  // The function for one row, of values or of vectors. Adding zero keeps its last product from being fused with what
+  // the caller does next, so that a row has the same bits wherever it is read.
+  [[nodiscard]] auto of_row(Index i) const {
+    return [s = scale[i], t = shift[i], r = residual[i], g = gain[i]](auto x) { return ((x * s - t) - r) * g + 0.; };
+  }
 };
 
 struct Source {

@@ -48,6 +48,7 @@ std::vector<Tally> accumulate_thin(std::span<const Operand> operands, std::span<
         std::fill(line(i, j) + rows.size(), line(i, j) + count, 0.);
         tally_column(line(i, j), count, j, tallies[i], line(i, most_features));
       }
+      tallies[i].quartic += dot(line(i, most_features), line(i, most_features), count);
     }
     for (Block& block : blocks) {
       for (Index r = 0; r < block.totals.rows; ++r) {

@@ -1,4 +1,4 @@
-// What this x86-64 CPU can do. It is asked directly, since __builtin_cpu_supports needs a library that clang-cl does
+// What this CPU can do. An x86-64 is asked directly, since __builtin_cpu_supports needs a library that clang-cl does
 // not link. The bits are those of the CPUID instruction in Intel's manual, volume 2A.
 #pragma once
 
@@ -55,6 +55,17 @@ inline bool is_amd() {
   static const bool amd = identify(vendor_leaf).ebx == start_of_authentic_amd;
   return amd;
 }
+
+}  // namespace layersim::cpu
+
+#elif defined(__aarch64__) && defined(__linux__)
+
+#include <sys/auxv.h>
+
+namespace layersim::cpu {
+
+// Dot products came with Armv8.2, so a CPU that has them runs the rest of that level.
+inline bool runs_dotprod_level() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 
 }  // namespace layersim::cpu
 

@@ -41,7 +41,7 @@ LAYERSIM_INLINE V add_terms(V a, V b) {
 // −a − b. An integer sum may wrap on the way, since its end is known to fit.
 template <class V>
 LAYERSIM_INLINE V without(V a, V b) {
-  if constexpr (holds_int16<V>) {
+  if constexpr (std::is_same_v<ElementOf<V>, std::int32_t>) {
     return V(-Vec<std::uint32_t>(a) - Vec<std::uint32_t>(b));
   } else {
     return -a - b;

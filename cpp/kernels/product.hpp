@@ -1,12 +1,13 @@
 // The register-tile product, where nearly all the time goes.
 //
 // Both operands are packed alike, in strips. A strip is a run of vectors, one for each step of the sum, and its lanes
-// are the rows or columns of the result. An int16 step holds two terms of the sum in each 32-bit lane.
+// are the rows or columns of the result. An integer step holds two or four terms in each 32-bit lane.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/bytes.hpp"
 #include "kernels/fold.hpp"
 #include "kernels/simd.hpp"
 
@@ -37,12 +38,24 @@ struct Int16 {
   static constexpr bool scaled = true, folded = false;
 };
 
+// See kernels/bytes.hpp. With about two digits, it serves only to screen.
+struct Int8 {
+  using Word = std::int32_t;
+  using Real = float;
+  static constexpr int terms = 4, run = 64, strips = isa::int16_strips;
+  static constexpr bool scaled = true, folded = false;
+};
+
 // The same numbers, with two multiplications for every three steps: see kernels/fold.hpp.
 template <class Plain>
 struct Folded : Plain {
   static constexpr int run = sizeof(typename Plain::Word) == 8 ? 256 : 128, strips = 2;
   static constexpr bool scaled = true, folded = true;
 };
+
+// Whether its sums start from the lanes' excesses.
+template <class Format>
+inline constexpr bool has_excess = Format::folded || std::is_same_v<Format, Int8>;
 
 // The most steps in one call. The operands of a tile of the result then stay in the second-level cache.
 inline constexpr Index max_steps = 512;
@@ -79,34 +92,47 @@ template <class Format, int Count>
   const Index stride = b.word_stride;
   const Index run = first / Format::run * lanes;
 
-  Vec<Word> sums[rows][Count];
+  constexpr bool of_bytes = std::is_same_v<Format, Int8>;
+  using Sums = std::conditional_t<of_bytes, isa::ByteSums, Vec<Word>>;
+  Sums sums[rows][Count];
   const auto for_each_sum = [](auto visit) { unrolled<rows * Count>([&](int k) { visit(k / Count, k % Count); }); };
   const auto plain_step = [&] {
     __builtin_prefetch(left + 16 * lanes);
     Vec<Word> columns[Count];
     unrolled<Count>([&](int s) { columns[s] = load<Word>(right + s * stride); });
-    for_each_sum([&](int r, int s) { sums[r][s] = multiply_add(sums[r][s], splat(left[r]), columns[s]); });
+    for_each_sum([&](int r, int s) {
+      if constexpr (of_bytes) {
+        sums[r][s] = isa::quad_dot(sums[r][s], splat(left[r]), columns[s]);
+      } else {
+        sums[r][s] = multiply_add(sums[r][s], splat(left[r]), columns[s]);
+      }
+    });
     left += lanes;
     right += lanes;
   };
-  const auto folded_steps = [&] {
-    Vec<Word> columns[2][Count];
-    unrolled<2>([&](Index step) {
-      __builtin_prefetch(left + (16 + step) * lanes);
-      unrolled<Count>([&](int s) { columns[step][s] = load<Word>(right + s * stride + step * lanes); });
-    });
-    for_each_sum([&](int r, int s) {
-      sums[r][s] = multiply_add(sums[r][s], add_terms(splat(left[r]), columns[1][s]),
-                                add_terms(splat(left[lanes + r]), columns[0][s]));
-    });
-    left += 2 * lanes;
-    right += 2 * lanes;
-  };
+
+  for_each_sum([&](int r, int s) {
+    if constexpr (has_excess<Format>) {
+      sums[r][s] = without(Sums(splat(a.excesses[run + r])), Sums(load<Word>(b.excesses + s * b.run_stride + run)));
+    } else {
+      sums[r][s] = Sums{};
+    }
+  });
 
   if constexpr (Format::folded) {
-    for_each_sum([&](int r, int s) {
-      sums[r][s] = without(splat(a.excesses[run + r]), load<Word>(b.excesses + s * b.run_stride + run));
-    });
+    const auto folded_steps = [&] {
+      Vec<Word> columns[2][Count];
+      unrolled<2>([&](Index step) {
+        __builtin_prefetch(left + (16 + step) * lanes);
+        unrolled<Count>([&](int s) { columns[step][s] = load<Word>(right + s * stride + step * lanes); });
+      });
+      for_each_sum([&](int r, int s) {
+        sums[r][s] = multiply_add(sums[r][s], add_terms(splat(left[r]), columns[1][s]),
+                                  add_terms(splat(left[lanes + r]), columns[0][s]));
+      });
+      left += 2 * lanes;
+      right += 2 * lanes;
+    };
     const Word* upcoming = b.upcoming + first / 3 * lanes;
     const Word* const last = left + steps / 3 * 3 * lanes;
     while (left != last) {
@@ -116,19 +142,25 @@ template <class Format, int Count>
       upcoming += lanes;
     }
     while (left != end) plain_step();
+  } else if constexpr (Format::terms > 1) {
+    // Without a fused multiply and add, a step has so many instructions that those of the loop tell.
+    if (steps % 2 != 0) plain_step();
+    while (left != end) unrolled<2>([&](int) { plain_step(); });
   } else {
-    for_each_sum([&](int r, int s) { sums[r][s] = Vec<Word>{}; });
     do {
       plain_step();
     } while (left != end);
   }
 
   const auto real = [&](int r, int s) {
-    if constexpr (Format::scaled) {
-      return convert<Real>(sums[r][s]) * (a.units[run + r] * load<Real>(b.units + s * b.run_stride + run));
+    Vec<Real> value;
+    if constexpr (of_bytes) {
+      value = convert<Real>(isa::whole_sums(sums[r][s]));
     } else {
-      return sums[r][s];
+      value = convert<Real>(sums[r][s]);
     }
+    if constexpr (Format::scaled) value *= a.units[run + r] * load<Real>(b.units + s * b.run_stride + run);
+    return value;
   };
   if (first == 0) {
     for_each_sum([&](int r, int s) { subtotals[r][s] = real(r, s); });

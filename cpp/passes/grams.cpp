@@ -26,7 +26,7 @@ Matrix Grams::matrix(Kernel kernel, double slack, Call call) {
 
 LocalGrams::LocalGrams(Layers layers, Arithmetic rung, GramOptions options, Call call)
     : Grams(layers, rung), layers_(layers.begin(), layers.end()) {
-  constexpr double frame_bytes = 24, sample_bytes = 32;  // for each feature, and for each sample's sums
+  constexpr double frame_bytes = 24, sample_bytes = 40;  // for each feature, and for each sample's sums
   if (n > std::numeric_limits<std::int32_t>::max())
     throw std::length_error("measures of pairs of samples take at most 2,147,483,647 rows, not " + std::to_string(n));
   const std::vector<Index> widths =
@@ -38,11 +38,17 @@ LocalGrams::LocalGrams(Layers layers, Arithmetic rung, GramOptions options, Call
   const double busy_threads = std::min(as_real(call.team.size()), square(as_real(divide_up(n, tile_side))));
   const double scratch = double_bytes * as_real(std::min(tile_side, n), tile_side, size()) * busy_threads;
   const double frames = frame_bytes * as_real(features_);
-  const double bytes = bands.bytes + scratch + frames + sample_bytes * as_real(n, size()) + options.extra_bytes;
+  double bytes = bands.bytes + scratch + frames + sample_bytes * as_real(n, size()) + options.extra_bytes;
+  for (const Layer& layer : layers) {
+    const Index heavy = layer.source.frame ? std::ssize(layer.source.frame->heavy) : 0;
+    bytes += double_bytes * as_real(std::min(n, 2 * band_), padded(heavy));
+  }
   call.budget.reserve(bytes, {2 * frames > bytes ? "pairs_of_wide_samples" : "pairs_of_samples", n}, options.divisible);
 
   for (Index i = 0; i < size(); ++i) {
-    grams_.emplace_back(layers[i].source, bands.modes[i], recipe_for(rung, options.mixed, i, options.distances));
+    const Recipe recipe =
+        options.screens ? screening_recipe(rung) : recipe_for(rung, options.mixed, i, options.distances);
+    grams_.emplace_back(layers[i].source, bands.modes[i], recipe, options.screens || options.distances);
     if (band_ < n || bands.modes[i] != Gram::Mode::stored) cycles_a_pass += as_real(widths[i]) * cycles_per_term(rung);
   }
 }

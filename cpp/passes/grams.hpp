@@ -11,6 +11,7 @@ namespace layersim {
 struct GramOptions {
   bool mixed = false;      // as in `Recipe`
   bool distances = false;  // they serve only distances, which may take a quicker product
+  bool screens = false;    // they serve only bounds on distances
   bool revisited = false;  // as in `plan_bands`,
   double room = 0;         // like this
   bool divisible = false;
@@ -32,8 +33,9 @@ class Grams {
   // The kernel of one line, whole. Its diagonal is right for linear and product kernels, and otherwise 0.
   Matrix matrix(Kernel kernel, double slack, Call call);
 
-  // Each sample's squared length, and the coarsest int16 unit. They are known after the first pass.
+  // As in `Gram`. They are known after the first pass.
   [[nodiscard]] virtual std::span<const double> squares(Index layer) const = 0;
+  [[nodiscard]] virtual std::span<const double> rounded_squares(Index layer) const { return squares(layer); }
   [[nodiscard]] virtual double unit(Index /*layer*/) const { return 0; }
   // The bytes for what a pass collects, wherever it runs.
   [[nodiscard]] virtual double buffer(double wanted, Call call) const { return call.budget.buffer(wanted); }
@@ -53,6 +55,9 @@ class LocalGrams final : public Grams {
 
   [[nodiscard]] std::span<const double> squares(Index layer) const override {
     return std::span(grams_[layer].squares()).first(n);
+  }
+  [[nodiscard]] std::span<const double> rounded_squares(Index layer) const override {
+    return std::span(grams_[layer].rounded_squares()).first(n);
   }
   [[nodiscard]] double unit(Index layer) const override { return grams_[layer].unit(); }
   [[nodiscard]] Gram& gram(Index layer) { return grams_[layer]; }

@@ -20,9 +20,10 @@ void order_by_distance(NeighborLists& lists, const Gram& gram, const std::vector
   lists.squares.resize(n * k);
   for_each_sample(n, as_real(k) * distance_cycles(gram.source().columns()), team, [&](Index i) {
     TiedDistances from(gram, row_of[i]);
-    auto nearest = each(lists.of(i), [&](std::int32_t j) {
-      const auto [tied, plain] = from.tied_and_plain(row_of[j]);
-      return std::tuple(tied, j, plain);
+    const std::span<const std::int32_t> list = lists.of(i);
+    auto nearest = each_below(k, [&](Index place) {
+      const auto [tied, plain] = from.tied_and_plain(row_of[list[place]], row_of[list[std::min(place + 1, k - 1)]]);
+      return std::tuple(tied, list[place], plain);
     });
     std::ranges::sort(nearest);
     // Small cosines need the digits beyond those that decide a tie, so a tie takes the distance of its first member.
@@ -48,12 +49,14 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
                      Call call, Constant constant, bool ordered = false) {
   const Index n = layer.rows;
   const Index listed = queries > 0 ? queries : n;
-  const GramOptions options{.extra_bytes = reserve_search(listed, k, call.budget)};
+  reserve_search(listed, k, call.budget);
+  const auto list_bytes = [&](Arithmetic rung) { return as_real(listed, search_bytes(listed, k, rung)); };
+  const bool in_bytes = bytes_may_screen(n, layer.columns, k) && call.budget.fits_buffer(list_bytes(Arithmetic::int8));
   const std::vector<std::int32_t> indices(order.begin(), order.end());
   const Layer points = framed_here(std::ranges::is_sorted(order) ? layer : layer.take(order), geometry, call.team);
 
-  return climb(screening_rung(n, layer.columns), [&](Arithmetic rung) {
-    LocalGrams grams({&points, 1}, rung, options, call);
+  return climb(in_bytes ? Arithmetic::int8 : screening_rung(n, layer.columns), [&](Arithmetic rung) {
+    LocalGrams grams({&points, 1}, rung, {.screens = true, .extra_bytes = list_bytes(rung)}, call);
     NeighborLists lists{k, std::vector<std::int32_t>(listed * k), 0, queries > 0 ? n : 0};
     const Progress progress(call.budget, as_real(listed, n - listed / 2, layer.columns), "neighbours");
     const auto ties = nearest_neighbors(grams.gram(0), {.band = grams.band(), .queries = queries}, indices.data(), k,
@@ -97,10 +100,8 @@ std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists
   return counts;
 }
 
-double reserve_search(Index n, Index k, Budget& budget) {
-  const double bytes = as_real(n, search_bytes(n, std::min(k, n)));
-  budget.reserve(bytes, {"neighbor_search", k, n});
-  return bytes;
+void reserve_search(Index n, Index k, Budget& budget) {
+  budget.reserve(as_real(n, search_bytes(n, std::min(k, n))), {"neighbor_search", k, n});
 }
 
 NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call, Constant constant) {
@@ -122,7 +123,8 @@ NeighborLists nearest_candidates(std::span<const std::int32_t> indices, const Ma
   for (Index i = 0; i < distances.rows; ++i) {
     team.check();
     for (Index j = 0; j < distances.columns; ++j) candidates[j] = {distances(i, j), indices[i * distances.columns + j]};
-    if (rank_candidates(std::span(candidates), k, std::identity())) ++lists.ties;
+    std::ranges::sort(candidates);
+    if (k > 0 && k < distances.columns && candidates[k].first == candidates[k - 1].first) ++lists.ties;
     for (const auto& [distance, index] : std::span(candidates).first(k)) {
       lists.squares.push_back(distance);
       lists.indices.push_back(index);

@@ -28,8 +28,8 @@ struct NeighborLists {
 // For each sample, how many neighbours the two have in common.
 std::vector<Index> shared_counts(const NeighborLists& first, const NeighborLists& second);
 
-// The bytes that a search takes beside its Gram matrix, unless that is too much.
-double reserve_search(Index n, Index k, Budget& budget);
+// Refuses a search that takes too much beside its Gram matrix.
+void reserve_search(Index n, Index k, Budget& budget);
 
 // What to make of a layer whose rows are all the same. Part of a layer may be so when the whole is not.
 enum class Constant : std::uint8_t { undefined, tied };

@@ -27,7 +27,7 @@ std::vector<std::int32_t> ranks_here(const Layer& layer, const NeighborLists& ta
 std::vector<std::int32_t> nearer_here(const Layer& framed, std::span<const std::int32_t> indices, Targets targets,
                                       Index split, Call call) {
   const Index n = framed.rows;
-  const GramOptions options{.extra_bytes = bytes_a_target * as_real(n, targets.count)};
+  const GramOptions options{.screens = true, .extra_bytes = bytes_a_target * as_real(n, targets.count)};
   return climb(screening_rung(n, framed.columns), [&](Arithmetic rung) {
     LocalGrams grams({&framed, 1}, rung, options, call);
     const Progress progress(call.budget, as_real(n, n, framed.columns) / 2, "ranks");

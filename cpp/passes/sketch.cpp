@@ -9,17 +9,7 @@ namespace {
 
 // The layer less the sketch's centre, in its units.
 Source about_centre(const Layer& layer, const Sketch& sketch) {
-  constexpr int most_float_exponent = 100;
-  Frame frame{.exponent = sketch.exponent};
-  frame.wide = {.scale = std::ldexp(1., -sketch.exponent), .shift = sketch.centre};
-  frame.wide.shift.resize(sketch.centre.size() + padding);
-  const auto is_float = [](double x) { return std::abs(x) < 0x1p100 && static_cast<float>(x) == x; };
-  frame.has_narrow = std::abs(sketch.exponent) <= most_float_exponent && std::ranges::all_of(sketch.centre, is_float);
-  if (frame.has_narrow) {
-    frame.narrow.scale = static_cast<float>(frame.wide.scale);
-    frame.narrow.shift.assign(frame.wide.shift.begin(), frame.wide.shift.end());
-  }
-  return {layer.source.view, std::make_shared<const Frame>(std::move(frame))};
+  return about(layer.source, sketch.centre, sketch.exponent);
 }
 
 // Writes the product of two operands to the first columns of `out`. It gives the first one's sum of squares.
@@ -86,6 +76,12 @@ bool suits_float32(double squares, Index rows) { return squares > 1e-8 * as_real
 struct SketchedRows {
   Matrix values;
   bool in_range;  // of float32
+
+  Layer as_layer(Index number, Team team) && {
+    Layer layer = in_range ? narrowed(values, team) : Layer::owning(std::make_shared<Matrix>(std::move(values)), 0);
+    layer.number = number;
+    return layer;
+  }
 };
 
 SketchedRows sketched_rows(const Layer& layer, const Sketch& sketch, Team team) {
@@ -181,8 +177,7 @@ Sketch fitted_sketch(const Layer& pilot, Index width, Index steps, std::uint64_t
 Layer projected(const Layer& layer, const Sketch& sketch, Team team) {
   SketchedRows rows = sketched_rows(layer, sketch, team);
   rows.values.columns = sketch.coordinates();
-  if (rows.in_range) return narrowed(rows.values, team);
-  return Layer::owning(std::make_shared<const Matrix>(std::move(rows.values)), layer.number);
+  return std::move(rows).as_layer(layer.number, team);
 }
 
 Moments sketched_moments(Layers layers, std::span<const Sketch> sketches, const Blocks& blocks, Team team) {
@@ -193,7 +188,7 @@ Moments sketched_moments(Layers layers, std::span<const Sketch> sketches, const 
   team.side_by_side(std::ssize(layers), cycles, [&](Index i, Team share) {
     SketchedRows rows = sketched_rows(layers[i], sketches[i], share);
     in_range[i] = rows.in_range ? 1 : 0;
-    sketched[i] = Layer::owning(std::make_shared<const Matrix>(std::move(rows.values)), layers[i].number);
+    sketched[i] = std::move(rows).as_layer(layers[i].number, share);
   });
   const Arithmetic rung = float_rung(std::ranges::count(in_range, 0) > 0);
   return Moments::of(sum_blocks(sketched, blocks, recipe_for(rung), Wanted::blocks, team), blocks);

@@ -22,7 +22,7 @@ Totals for_biased_cka(Layers layers, const Blocks& blocks, const Totals& earlier
     BlockSums sums =
         sum_blocks(layers, blocks, recipe_for(rung, rung == Arithmetic::int16, seen), Wanted::blocks, call.team);
     const auto units =
-        each(sums.layers, [](const LayerSums& layer) { return std::pair(layer.unit, layer.source.frame->exponent); });
+        each(sums.layers, [](const LayerSums& layer) { return std::pair(layer.unit(), layer.source.frame->exponent); });
     Totals totals{Moments::of(std::move(sums), blocks)};
     totals.absorb(earlier, call.team);
     for (Index i = 0; i < std::ssize(layers) && rung == Arithmetic::int16; ++i) {
@@ -47,7 +47,7 @@ Totals debiasable(Layers layers, const RowPass& pass, Index seen, Call call) {
     BlockSums sums = sum_blocks(layers, pass.blocks, recipe, Wanted::cubics, call.team);
     for (Index i = 0; i < std::ssize(layers); ++i) {
       const Index own = pass.blocks.place(i, i);
-      insist(rung, survives_debiasing(rung, {sums.layers[i].unit, sums.norms[own]}, own_u_centred(sums, i, own),
+      insist(rung, survives_debiasing(rung, {sums.layers[i].unit(), sums.norms[own]}, own_u_centred(sums, i, own),
                                       unnormalised_sensitivity, allowed));
     }
     return Totals{Moments::of(std::move(sums), pass.blocks)};

@@ -71,6 +71,16 @@ bool entries_survive_debiasing(std::span<const double> row_squares, Index width,
   return longest[0] * longest[1] <= squared_norm * allowance;
 }
 
+double nuclear_bias(std::span<const double> values, Values noise) {
+  // The root is concave, so the most noise does the most where it meets the least value.
+  std::ranges::sort(noise);
+  double bias = 0;
+  for (std::size_t k = 0; k < noise.size(); ++k) {
+    if (noise[k] > 0) bias += noise[k] / std::max(k < values.size() ? values[k] : 0, std::sqrt(noise[k]));
+  }
+  return bias;
+}
+
 bool survives_centring(std::span<const double> diagonal, double uncentred_norm, double centred_norm) {
   // The errors of different samples average out, so the more of them there are, the more cancellation is harmless.
   constexpr double same_sample = 1e-5, samples_a_unit = 4, least_allowance = 4;

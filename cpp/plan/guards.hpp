@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "engine/recipe.hpp"
 #include "solve/tolerances.hpp"
@@ -12,6 +13,8 @@ inline constexpr double narrow_promise = tolerances(false).score;
 
 // Normalising cancels part of the rounding error in a CKA, and none in an HSIC.
 inline constexpr double unnormalised_sensitivity = 3.2;
+// That of two different layers feels each one's rounding once, and their errors are independent.
+inline constexpr double between_sensitivity = 1.5;
 
 // A debiased sum of moments in float64 is off by up to this share of the terms that cancel in it.
 inline constexpr double moment_rounding = 2e-15;
@@ -38,6 +41,10 @@ bool survives_debiasing(Arithmetic rung, Quantised layer, double left, double se
 
 // On the sample route: whether the rounding of the longest rows' product is small beside the U-centred kernel.
 bool entries_survive_debiasing(std::span<const double> row_squares, Index width, double squared_norm);
+
+// The most that noise E adds on average to the sum of a matrix's singular values, given the eigenvalues of the mean of
+// EᵀE or of EEᵀ. The singular values are those of the noisy matrix, largest first.
+double nuclear_bias(std::span<const double> values, std::vector<double> noise);
 
 // Whether float32 serves a kernel that is rounded relative to its uncentred entries. Both norms are squared.
 bool survives_centring(std::span<const double> diagonal, double uncentred_norm, double centred_norm);

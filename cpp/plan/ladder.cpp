@@ -2,13 +2,11 @@
 
 #include "plan/blocks.hpp"
 #include "plan/guards.hpp"
+#include "reductions/neighbors.hpp"
 
 namespace layersim {
-namespace {
 
 bool int16_pays() { return cycles_per_term(Arithmetic::int16) < cycles_per_term(Arithmetic::float32); }
-
-}  // namespace
 
 Arithmetic linear_rung(bool in_double, Index depth, Index lanes, double sensitivity) {
   // Fewer lanes do not pay for rounding them, and less work does not pay for the chance of doing it twice.
@@ -33,6 +31,19 @@ Arithmetic screening_rung(Index n, Index width) {
   if (int16_pays() && width > few_for_int16 && as_real(width) < square(as_real(n) / samples_a_root_feature))
     return Arithmetic::int16;
   return float_rung(width <= few_for_float32);
+}
+
+bool bytes_may_screen(Index n, Index width, Index k) {
+  constexpr Index fewest_candidates = 8;  // beside twice k, as in a language model's middle layers
+  return affordable_candidates(n, width, k) >= as_real(2 * k + fewest_candidates);
+}
+
+Arithmetic matching_rung(Index n, Index units) {
+  // With fewer rows or units, screening and then recomputing takes longer than float64 does.
+  constexpr Index fewest_rows = 128, fewest_units = 128, fewest_for_int8 = 1024;
+  if (n < fewest_rows || units < fewest_units) return Arithmetic::float64;
+  const Arithmetic coarsest = units >= fewest_for_int8 ? Arithmetic::int8 : Arithmetic::int16;
+  return std::ranges::min({Arithmetic::float32, Arithmetic::int16, coarsest}, {}, cycles_per_term);
 }
 
 }  // namespace layersim

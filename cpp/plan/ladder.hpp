@@ -1,5 +1,5 @@
-// The one ladder of precisions: int16, float32, float64. Work starts on the lowest rung that is likely to keep the
-// promise, and climbs whenever a guard says that it did not.
+// The one ladder of precisions: int8, int16, float32, float64. Work starts on the lowest rung that is likely to keep
+// the promise, and climbs whenever a guard says that it did not.
 #pragma once
 
 #include <exception>
@@ -28,6 +28,9 @@ auto climb(Arithmetic first, Attempt attempt) {
   }
 }
 
+// Whether it is quicker than float32 on this CPU.
+bool int16_pays();
+
 // The first rungs.
 
 constexpr Arithmetic float_rung(bool in_double) { return in_double ? Arithmetic::float64 : Arithmetic::float32; }
@@ -41,5 +44,10 @@ Arithmetic distance_rung(bool in_double, Index n, Index widest);
 
 // For screening neighbours, which gives the exact lists on any rung.
 Arithmetic screening_rung(Index n, Index width);
+// Whether a search for k of them should try int8 first.
+bool bytes_may_screen(Index n, Index width, Index k);
+
+// For screening the correlations of units.
+Arithmetic matching_rung(Index n, Index units);
 
 }  // namespace layersim

@@ -197,12 +197,12 @@ BlockSums block_sums(std::vector<Source> sources, std::span<const Pair> pairs, R
 
   result.layers.reserve(sources.size());
   for (std::size_t i = 0; i < sources.size(); ++i) {
-    auto& [sums, squares, peaks, slack, unit] = tallies[i];
+    auto& [sums, squares, peaks, slack, units, quartic] = tallies[i];
     for (std::size_t j = 0; j < sums.size(); ++j) {
       squares[j] = std::max(0., squares[j] - sums[j] * sums[j] / n);
       sums[j] /= n;
     }
-    result.layers.push_back({std::move(sources[i]), std::move(sums), std::move(squares), unit});
+    result.layers.push_back({std::move(sources[i]), std::move(sums), std::move(squares), std::move(units), quartic});
   }
   finish(result, recipe.mixed && !are_thin(operands), wanted != Wanted::norms, n, team);
   if (wanted == Wanted::cubics && !exact) {

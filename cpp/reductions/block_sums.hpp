@@ -14,8 +14,10 @@ struct LayerSums {
   Source source;                // with the frame that was used
   std::vector<double> offset;   // the mean, less the frame's centre
   std::vector<double> squares;  // each column's centred sum of squares
-  double unit = 0;              // the coarsest int16 unit, or 0
+  std::vector<double> units;    // each lane's coarsest int16 unit, or zeros
+  double quartic = 0;           // Σ‖x‖⁴, about the frame's centre
 
+  [[nodiscard]] double unit() const { return std::ranges::max(units); }
   [[nodiscard]] double trace() const { return std::reduce(squares.begin(), squares.end()); }
 };
 

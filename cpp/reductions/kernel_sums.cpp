@@ -160,6 +160,8 @@ class RunReducer {
     const DistanceFilter& filter = job_.filters[layer];
     const double own = source.squares()[segment.row];
     const double* others = source.squares().data() + segment.whole.begin;
+    const double own_rounded = source.rounded_squares()[segment.row];
+    const double* rounded = source.rounded_squares().data() + segment.whole.begin;
     const double* products = gram(layer, segment.row, segment.whole.begin);
     double* out = &distances_[layer * tile_side];
     const Index count = segment.whole.size();
@@ -169,15 +171,14 @@ class RunReducer {
     Vec<double> deficit = splat(-1.);
     for (Index k = 0; k < count; k += lanes) {
       __builtin_prefetch(next + k, 0, 2);
-      const Vec<double> lengths = own + load<double>(others + k);
-      const Vec<double> d = larger(lengths - 2 * load<double>(products + k), Vec<double>{});
+      const Vec<double> d = larger((own + load<double>(others + k)) - 2 * load<double>(products + k), Vec<double>{});
       store(out + k, d);
-      deficit = larger(reliable * lengths - d, deficit);
+      deficit = larger(reliable * (own_rounded + load<double>(rounded + k)) - d, deficit);
     }
     if (greatest(deficit) >= filter.slack) {
       Gram::Ruler from(source, segment.row);
       for (Index j = segment.valid.begin, k = j - segment.whole.begin; j < segment.valid.end; ++j, ++k) {
-        if (reliable * (own + others[k]) - out[k] < filter.slack) continue;
+        if (reliable * (own_rounded + rounded[k]) - out[k] < filter.slack) continue;
         out[k] = from.to(j);
         ++repairs_;
       }

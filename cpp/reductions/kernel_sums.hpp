@@ -42,7 +42,7 @@ struct DistanceFilter {
 
 // The usual share.
 constexpr double reliable_share(Arithmetic arithmetic) {
-  if (arithmetic == Arithmetic::int16) return 1;
+  if (is_integer(arithmetic)) return 1;
   // Five of a float's bits may cancel, and fourteen of a double's.
   constexpr double float32_share = 0x1p-5, float64_share = 0x1p-14;
   return arithmetic == Arithmetic::float32 ? float32_share : float64_share;

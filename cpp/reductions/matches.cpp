@@ -1,8 +1,9 @@
 #include "reductions/matches.hpp"
 
+#include <numeric>
 #include <optional>
 
-#include "reductions/elementwise.hpp"
+#include "engine/read.hpp"
 
 namespace layersim {
 namespace {
@@ -12,6 +13,8 @@ constexpr double tie = 1e-13;
 
 struct Tile {
   Range units, partners;
+
+  [[nodiscard]] Index entries() const { return units.size() * partners.size(); }
 };
 
 struct Screened {
@@ -20,22 +23,20 @@ struct Screened {
 };
 
 Screened correlations_in(Units first, Units second, Tile tile, Arithmetic arithmetic, Team team) {
-  // Beside int16's own: float32's rounding in a lane's products, and the square of what may underflow in a value.
+  // Beside the integers' own: float32's rounding in a lane's products, and the square of what may underflow in a value.
   constexpr double float_error = 5e-6, underflow = 1e-36;
-  const Operand operands[] = {{&first.source, Lanes::features, tile.units},
-                              {&second.source, Lanes::features, tile.partners}};
-  Block block{0, 1, Matrix(tile.units.size(), tile.partners.size())};
-  const std::vector<Tally> tallies = accumulate(operands, {&block, 1}, recipe_for(arithmetic), team);
-  if (!std::ranges::all_of(tallies, &Tally::finite)) throw std::overflow_error("the data changed while it was read");
-
+  constexpr double safety = 1.001;  // for the rounding of the slack itself
+  const std::array<Operand, 2> operands{
+      {{&first.source, Lanes::features, tile.units}, {&second.source, Lanes::features, tile.partners}}};
+  auto [products, tallies] = product_of(operands, screening_recipe(arithmetic), team);
   const double* scales[] = {&first.scales[tile.units.begin], &second.scales[tile.partners.begin]};
-  to_correlations(block.totals, scales[0], scales[1], team);
-  Screened result{std::move(block.totals)};
+  to_correlations(products, scales[0], scales[1], team);
+  Screened result{std::move(products)};
   const double lost = underflow * static_cast<double>(first.source.rows());
   for (const Index side : {0, 1}) {
     for (Index j = 0; j < operands[side].lanes.size(); ++j) {
       // The two sides' errors multiply too, which the square covers.
-      const double share = float_error + std::sqrt(tallies[side].slack[j] + lost) * scales[side][j];
+      const double share = float_error + safety * std::sqrt(tallies[side].slack[j] + lost) * scales[side][j];
       result.errors[side].push_back(share + share * share);
     }
   }
@@ -62,34 +63,43 @@ std::optional<std::vector<Pair>> candidates_in(const Screened& screened, const d
   return pairs;
 }
 
-// The products of these pairs of a tile's columns, in float64.
-Values exact_products(const Source& first, const Source& second, Tile tile, std::span<const Pair> pairs, Team team) {
-  constexpr Index together = 8;  // rows, which stay in cache
-  const Range all{0, first.rows()};
+std::vector<Pair> likeliest_in(const Matrix& correlations) {
+  std::vector<Pair> pairs(correlations.rows);
+  for (Index i = 0; i < correlations.rows; ++i)
+    pairs[i] = {i, std::ranges::max_element(correlations[i]) - correlations[i].begin()};
+  return pairs;
+}
+
+// Of these pairs of a tile's columns, in float64.
+Values exact_correlations(Units first, Units second, Tile tile, std::span<const Pair> pairs, Team team) {
+  constexpr Index together = 32;  // rows, which stay in cache. Each column's values lie side by side.
+  const Range all{0, first.source.rows()};
   const Index p = tile.units.size();
   const Index q = tile.partners.size();
   team = team.sized_for(static_cast<double>(all.size() * (p + q)));
   const Index slab = round_up(divide_up(all.size(), team.size()), together);
   std::vector<Values> parts(all.pieces(slab), Values(pairs.size()));
   team.for_each(std::ssize(parts), [&](Index task) {
-    const Matrix x = Matrix::contiguous(together, p);
-    const Matrix y = Matrix::contiguous(together, q);
+    const Buffer<double> x(p * together);
+    const Buffer<double> y(q * together);
     for_each_piece(all.piece(task, slab), together, [&](Range rows) {
       team.check();
-      copy_rows(first, rows, tile.units, x.row(0), team.alone());
-      copy_rows(second, rows, tile.partners, y.row(0), team.alone());
-      std::fill(x.row(rows.size()), x.row(together), 0.);
-      std::fill(y.row(rows.size()), y.row(together), 0.);
-      for (std::size_t k = 0; k < pairs.size(); ++k) {
-        double sum = 0;
-        for (Index i = 0; i < together; ++i) sum += x(i, pairs[k][0]) * y(i, pairs[k][1]);
-        parts[task][k] += sum;
-      }
+      read(first.source, Lanes::samples, rows, tile.units, Target<double>::row_major(x.data(), together));
+      read(second.source, Lanes::samples, rows, tile.partners, Target<double>::row_major(y.data(), together));
+      const auto add = [&, sums = parts[task].data()](auto count) {
+        for (std::size_t k = 0; k < pairs.size(); ++k)
+          sums[k] += dot(&x[pairs[k][0] * together], &y[pairs[k][1] * together], count);
+      };
+      rows.size() == together ? add(std::integral_constant<Index, together>{}) : add(rows.size());
     });
   });
-  for (const Values& part : std::span(parts).subspan(1))
-    std::ranges::transform(parts[0], part, parts[0].begin(), std::plus());
-  return std::move(parts[0]);
+  Values correlations(pairs.size());
+  for (std::size_t k = 0; k < pairs.size(); ++k) {
+    for (const Values& part : parts) correlations[k] += part[k];
+    const double scale = first.scales[tile.units.begin + pairs[k][0]];
+    correlations[k] = std::clamp(correlations[k] * scale * second.scales[tile.partners.begin + pairs[k][1]], -1., 1.);
+  }
+  return correlations;
 }
 
 }  // namespace
@@ -131,17 +141,35 @@ BestMatches best_matches(Units first, Units second, Arithmetic screen, Index sid
   // Recomputing one pair takes about as long as this many entries of a tile in float64.
   constexpr Index entries_a_pair = 32;
   BestMatches best(first.source.columns());
-  const auto screens = [&](Tile tile) {
-    const auto [units, partners] = tile;
-    const auto pairs = candidates_in(correlations_in(first, second, tile, screen, team), &first.scales[units.begin],
-                                     &best.correlations[units.begin], units.size() * partners.size() / entries_a_pair);
-    if (!pairs || pairs->empty()) return pairs.has_value();
-    const Values products = exact_products(first.source, second.source, tile, *pairs, team);
-    for (std::size_t k = 0; k < products.size(); ++k) {
-      const Index i = units.begin + (*pairs)[k][0];
-      const Index j = partners.begin + (*pairs)[k][1];
-      best.offer(i, j, std::clamp(products[k] * first.scales[i] * second.scales[j], -1., 1.));
+  // Where few correlations stand out, bytes cannot part them. A few units show that, by the bounds alone.
+  if (screen == Arithmetic::int8) {
+    constexpr Index entries_a_bounded_pair = 8;
+    const Tile pilot{{0, std::min(2 * padding, first.source.columns())}, {0, std::min(side, second.source.columns())}};
+    if (!candidates_in(correlations_in(first, second, pilot, screen, team), first.scales.data(),
+                       best.correlations.data(), pilot.entries() / entries_a_bounded_pair))
+      screen = Arithmetic::int16;
+  }
+
+  const auto candidates = [&](Tile tile) {
+    const Screened screened = correlations_in(first, second, tile, screen, team);
+    Values floors(&best.correlations[tile.units.begin], best.correlations.data() + tile.units.end);
+    // Bytes leave so many in doubt that it pays to know each unit's likeliest correlation first.
+    if (screen == Arithmetic::int8) {
+      const Values known = exact_correlations(first, second, tile, likeliest_in(screened.correlations), team);
+      std::ranges::transform(floors, known, floors.begin(), std::ranges::max);
     }
+    return candidates_in(screened, &first.scales[tile.units.begin], floors.data(), tile.entries() / entries_a_pair);
+  };
+  const auto screens = [&](Tile tile) {
+    auto pairs = candidates(tile);
+    if (!pairs && screen == Arithmetic::int8) {
+      screen = Arithmetic::int16;
+      pairs = candidates(tile);
+    }
+    if (!pairs || pairs->empty()) return pairs.has_value();
+    const Values exact = exact_correlations(first, second, tile, *pairs, team);
+    for (std::size_t k = 0; k < exact.size(); ++k)
+      best.offer(tile.units.begin + (*pairs)[k][0], tile.partners.begin + (*pairs)[k][1], exact[k]);
     return true;
   };
   const auto even_side = [side](Index count) { return padded(divide_up(count, divide_up(count, side))); };

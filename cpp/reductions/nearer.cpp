@@ -25,14 +25,13 @@ struct Target {
 
 class Counter {
  public:
-  Counter(const Gram& gram, const std::int32_t* order, Targets given, Team team)
+  Counter(const Gram& gram, Screening& screening, const std::int32_t* order, Targets given, Team team)
       : gram_(gram),
+        screening_(screening),
         order_(order),
         count_(given.count),
-        bound_(gram),
         targets_(std::ssize(given.indices)),
-        nearer_(given.indices.size()),
-        waste_limit_(most_waste(gram, gram.size())) {
+        nearer_(given.indices.size()) {
     for (Index i = 0; i < gram.size(); ++i) {
       if (i % tile_side == 0) team.check();
       for (std::int32_t place = 0; place < count_; ++place)
@@ -42,20 +41,15 @@ class Counter {
     }
   }
 
-  // The bound follows the bands as they are loaded.
-  void begin_round() { bound_ = ErrorBound(gram_); }
-  [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
-
   void take_tile(Range rows, Range columns, Gram::Tile tile) {
-    const Side across(*this, rows);
-    const Side down(*this, columns);
+    const Side across(gram_, rows);
+    const Side down(gram_, columns);
     const bool diagonal = rows == columns;
     // Between layers that are alike, few lines of a tile hold anything as near as their farthest target.
     alignas(64) double column_least[tile_side];
     std::fill_n(column_least, tile_side, diagonal ? -infinity : infinity);
     for (Index i = 0; i < rows.size(); ++i) {
-      const double least =
-          diagonal ? -infinity : least_bound(across, i, down, columns.size(), tile.row(i), column_least);
+      const double least = diagonal ? -infinity : least_bound(across, i, down, tile.row(i), column_least);
       if (least <= farthest_[rows.begin + i])
         take_line(across, i, down, {diagonal ? i + 1 : 0, columns.size()}, tile.row(i));
     }
@@ -93,18 +87,6 @@ class Counter {
   }
 
  private:
-  // The figures of a tile's rows or columns.
-  struct Side {
-    Index first;
-    const double* squares;
-    alignas(64) double lengths[tile_side];
-
-    Side(const Counter& counter, Range samples)
-        : first(samples.begin), squares(counter.gram_.squares().data() + samples.begin) {
-      for (Index i = 0; i < padded(samples.size()); ++i) lengths[i] = std::sqrt(squares[i]) + ErrorBound::least_length;
-    }
-  };
-
   // Bounds on the distances from one sample to a side's. They are infinite where the pair does not count.
   struct Line {
     Index sample, first, size;  // the size is a whole number of vectors
@@ -114,27 +96,12 @@ class Counter {
 
   [[nodiscard]] std::span<Target> targets_of(Index i) const { return {&targets_[i * count_], std::size_t(count_)}; }
 
-  // Calls visit(j, lower, upper) for each vector of the bounds on one sample's distances to some of a side's.
-  template <class Visit>
-  LAYERSIM_INLINE void for_each_bound(const Side& own, Index i, const Side& others, Range some, const double* products,
-                                      Visit visit) const {
-    const double own_square = own.squares[i];
-    const double* const other_squares = others.squares;
-    const double cross = bound_.cross * own.lengths[i];
-    const ErrorBound bound = bound_;  // a copy stays in registers
-    for (Index j = some.begin; j < some.end; j += lanes) {
-      const Vec<double> squares = own_square + load<double>(other_squares + j);
-      const Vec<double> estimate = squares - 2 * load<double>(products + j);
-      const Vec<double> error = cross * load<double>(others.lengths + j) + (bound.own * squares + bound.floor);
-      visit(j, estimate - error, estimate + error);
-    }
-  }
-
   // The least lower bound in a row of a tile. It also lowers that of each column.
-  double least_bound(const Side& own, Index i, const Side& others, Index count, const double* products,
-                     double* column_least) const {
+  static double least_bound(const Side& own, Index i, const Side& others, const double* products,
+                            double* column_least) {
     Vec<double> least = splat(infinity);
-    for_each_bound(own, i, others, {0, count}, products, [&](Index j, Vec<double> lower, Vec<double> /*upper*/) {
+    for_each_estimate(own, i, others, {0, others.count}, products, [&](Index j, auto estimate, auto error) {
+      const Vec<double> lower = estimate - error;
       least = smaller(lower, least);
       store(column_least + j, smaller(lower, load<double>(column_least + j)));
     });
@@ -147,11 +114,11 @@ class Counter {
     line.sample = own.first + i;
     line.first = others.first;
     line.size = round_up(wanted.end, lanes);
-    for_each_bound(own, i, others, {wanted.begin / lanes * lanes, line.size}, products,
-                   [&](Index j, Vec<double> lower, Vec<double> upper) {
-                     store(line.lower + j, lower);
-                     store(line.upper + j, upper);
-                   });
+    for_each_estimate(own, i, others, {wanted.begin / lanes * lanes, line.size}, products,
+                      [&](Index j, auto estimate, auto error) {
+                        store(line.lower + j, estimate - error);
+                        store(line.upper + j, estimate + error);
+                      });
     for (double* bounds : {line.lower, line.upper}) {
       std::fill(bounds, bounds + wanted.begin, infinity);
       std::fill(bounds + wanted.end, bounds + line.size, infinity);
@@ -170,7 +137,7 @@ class Counter {
     Exact(const Exact&) = delete;
     Exact& operator=(const Exact&) = delete;
     ~Exact() {
-      if (wasted_ > 0) counter_.wasted_ += wasted_;
+      if (wasted_ > 0) counter_.screening_.waste(wasted_);
     }
 
     [[nodiscard]] bool is_before(Index j, const Target& target) {
@@ -244,37 +211,22 @@ class Counter {
   }
 
   const Gram& gram_;
+  Screening& screening_;
   const std::int32_t* order_;
   Index count_;
-  ErrorBound bound_;
   Buffer<Target> targets_;                         // each sample's, nearest first
   std::vector<std::atomic<std::int32_t>> nearer_;  // than each target, and not than the one before
   std::vector<double> farthest_;                   // the distance of each sample's last target
-  std::atomic<Index> wasted_ = 0;
-  Index waste_limit_;
 };
 
 }  // namespace
 
 std::optional<std::vector<std::int32_t>> count_nearer(Gram& gram, Tiling tiling, const std::int32_t* order,
                                                       Targets targets, Team team) {
-  constexpr double cycles_an_entry = 4;
-  Counter counter(gram, order, targets, team);
-  const Team counters = team.sized_for(cycles_an_entry * static_cast<double>(gram.size() * gram.size()));
-  const PerThread<double> scratch(counters, Gram::scratch_size);
-
-  Gram* const layers[] = {&gram};
-  for_each_round(layers, tiling, team, [&](std::span<const Run> runs) {
-    counter.begin_round();
-    counters.for_each(std::ssize(runs), [&](Index task) {
-      for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
-        if (counter.hopeless()) return;
-        counter.take_tile(runs[task].rows, columns, gram.tile(runs[task].rows, columns, scratch.mine(), team));
-      });
-    });
-    return !counter.hopeless();
-  });
-  return counter.hopeless() ? std::nullopt : std::optional(counter.counts());
+  Screening screening(gram, tiling, team);
+  Counter counter(gram, screening, order, targets, team);
+  if (!screening.run(std::bind_front(&Counter::take_tile, &counter))) return std::nullopt;
+  return counter.counts();
 }
 
 }  // namespace layersim

@@ -29,10 +29,13 @@ struct Offer {
 
 constexpr Index offer_capacity = 2 * (tile_side * tile_side + 1);
 
-Index list_capacity(Index n, Index k) {
+Index list_capacity(Index n, Index k, Arithmetic screen) {
   constexpr Index least_room = 32;  // so that even a short list is seldom pruned
-  return std::min(2 * k + least_room, n);
+  return std::min((screen == Arithmetic::int8 ? 2 : 1) * (2 * k + least_room), n);
 }
+
+// A list that still has more once it is pruned is cut to k by exact distances.
+Index most_in_doubt(Index k, Index capacity) { return (k + capacity) / 2; }
 
 // How many candidates beyond k a limit may let through. A limit that may be loose is quicker to find.
 Index spare_candidates(Index k) {
@@ -42,67 +45,58 @@ Index spare_candidates(Index k) {
 
 class Search {
  public:
-  Search(const Gram& gram, const std::int32_t* order, Index k, Index queries)
+  Search(const Gram& gram, Screening& screening, const std::int32_t* order, Index k, Index queries)
       : gram_(gram),
+        screening_(screening),
         order_(order),
         k_(k),
         spare_(spare_candidates(k)),
-        capacity_(list_capacity(gram.size(), k)),
-        bound_(gram),
+        capacity_(list_capacity(gram.size(), k, gram.recipe().arithmetic)),
         candidates_(queries * capacity_),
         counts_(queries),
         limits_(padded(gram.size()), infinity),
         tied_at_(queries, -1),
-        locks_(divide_up(gram.size(), tile_side)),
-        waste_limit_(most_waste(gram, queries)) {
+        locks_(divide_up(gram.size(), tile_side)) {
     std::fill(limits_.begin() + queries, limits_.begin() + gram.size(), -infinity);  // the others are offered nothing
   }
 
-  // The bound follows the bands as they are loaded.
-  void begin_round() { bound_ = ErrorBound(gram_); }
-
-  [[nodiscard]] bool hopeless() const { return wasted_ > waste_limit_; }
-
   // The tile offers its columns to its rows, and its rows to its columns.
   void take_tile(Range rows, Range columns, Gram::Tile tile, Offer* scratch) {
-    Side across(*this, rows);
-    Side down(*this, columns);
+    Limited across(*this, rows);
+    Limited down(*this, columns);
     Offer* const to_rows = scratch;
     Offer* const to_columns = scratch + offer_capacity / 2;
     Index row_offers = 0;
     Index column_offers = 0;
     alignas(64) double lower[tile_side];
+    alignas(64) double errors[tile_side];
     if (rows != columns) {
-      seed(across, rows.size(), down, columns.size(), [&](Index i, Index j) { return tile.row(i)[j]; });
-      seed(down, columns.size(), across, rows.size(), [&](Index j, Index i) { return tile.row(i)[j]; });
+      seed(across, down, [&](Index i, Index j) { return tile.row(i)[j]; });
+      seed(down, across, [&](Index j, Index i) { return tile.row(i)[j]; });
     } else {
-      seed(across, rows.size(), down, columns.size(),
+      seed(across, down,
            [&](Index i, Index j) { return i == j ? -infinity : tile.row(std::min(i, j))[std::max(i, j)]; });
       std::copy_n(across.limits, rows.size(), down.limits);
     }
 
     for (Index i = 0; i < rows.size(); ++i) {
       const Index first = rows == columns ? i + 1 : 0;
-      const double cross = bound_.cross * across.lengths[i];
-      const double own = across.lowered[i] - bound_.floor;
       const Vec<double> limit = splat(across.limits[i]);
       for_each_piece({first / 64 * 64, columns.size()}, 64, [&](Range word) {
         std::uint64_t near = 0;
-        for (Index j = word.begin; j < word.end; j += width<double>) {
-          const Vec<double> bound = (own + load<double>(down.lowered + j)) - 2 * load<double>(tile.row(i) + j) -
-                                    cross * load<double>(down.lengths + j);
+        for_each_estimate(across, i, down, word, tile.row(i), [&](Index j, auto estimate, auto error) {
+          const Vec<double> bound = estimate - error;
           store(lower + j, bound);
+          store(errors + j, error);
           near |= std::uint64_t{isa::at_most(bound, larger(limit, load<double>(down.limits + j)))} << (j - word.begin);
-        }
+        });
         near &= ~std::uint64_t{0} >> (64 - word.size());
         if (first > word.begin) near &= ~std::uint64_t{0} << (first - word.begin);
 
         for (; near != 0; near &= near - 1) {
           const Index j = word.begin + std::countr_zero(near);
-          const double error =
-              cross * down.lengths[j] + bound_.own * (across.squares[i] + down.squares[j]) + bound_.floor;
           constexpr double both_sides = 2.001;  // with a margin for the rounding to float
-          const float spread = static_cast<float>(both_sides * error) + std::numeric_limits<float>::min();
+          const float spread = static_cast<float>(both_sides * errors[j]) + std::numeric_limits<float>::min();
           const auto row = static_cast<std::int32_t>(rows.begin + i);
           const auto column = static_cast<std::int32_t>(columns.begin + j);
           // Written in any case and kept if wanted, since a branch could not be predicted.
@@ -126,36 +120,29 @@ class Search {
   }
 
  private:
-  // The figures of a tile's rows or columns. The limits only ever fall, so a stale copy is safe.
-  struct Side {
-    const double* squares;
-    alignas(64) double lengths[tile_side];
-    alignas(64) double lowered[tile_side];
+  // The limits only ever fall, so a stale copy is safe.
+  struct Limited : Side {
     alignas(64) double limits[tile_side];
 
-    Side(Search& search, Range samples) : squares(search.gram_.squares().data() + samples.begin) {
-      for (Index i = 0; i < padded(samples.size()); ++i) {
-        lengths[i] = std::sqrt(squares[i]) + ErrorBound::least_length;
-        lowered[i] = squares[i] * (1 - search.bound_.own);
-      }
+    Limited(Search& search, Range samples) : Side(search.gram_, samples) {
       const std::scoped_lock lock(search.locks_[samples.begin / tile_side]);
       std::copy_n(&search.limits_[samples.begin], padded(samples.size()), limits);
     }
   };
 
   // Gives a limit from this tile to the samples that have none yet, which would otherwise be offered all of it.
-  template <class Product>
-  void seed(Side& side, Index count, const Side& others, Index other_count, Product product) const {
+  template <class Entry>
+  void seed(Limited& side, const Side& others, Entry product) const {
     constexpr double margin = 1.01;  // keeps these above the upper bounds of the candidates themselves
-    alignas(64) double uppers[tile_side + padding];
-    std::fill_n(uppers + other_count, padding, infinity);
-    for (Index i = 0; i < count && other_count > k_ + 1; ++i) {
+    alignas(64) double line[tile_side + padding];
+    std::fill_n(line + others.count, padding, infinity);
+    for (Index i = 0; i < side.count && others.count > k_ + 1; ++i) {
       if (side.limits[i] < infinity) continue;
-      for (Index j = 0; j < other_count; ++j) {
-        uppers[j] = (side.squares[i] + others.squares[j]) * (1 + margin * bound_.own) - 2 * product(i, j) +
-                    margin * (bound_.cross * side.lengths[i] * others.lengths[j] + bound_.floor);
-      }
-      side.limits[i] = limit_for(uppers, other_count, k_, spare_);
+      for (Index j = 0; j < others.count; ++j) line[j] = product(i, j);
+      for_each_estimate(side, i, others, {0, others.count}, line,
+                        [&](Index j, auto estimate, auto error) { store(line + j, estimate + margin * error); });
+      std::fill_n(line + others.count, padding, infinity);
+      side.limits[i] = limit_for(line, others.count, k_, spare_);
     }
   }
 
@@ -163,7 +150,7 @@ class Search {
     return {&candidates_[i * capacity_], std::size_t(counts_[i])};
   }
 
-  void accept(Range samples, const Side& side, std::span<const Offer> offers) {
+  void accept(Range samples, const Limited& side, std::span<const Offer> offers) {
     const std::scoped_lock lock(locks_[samples.begin / tile_side]);
     for (Index i = samples.begin; i < samples.end; ++i)
       limits_[i] = std::min(limits_[i], side.limits[i - samples.begin]);
@@ -176,7 +163,7 @@ class Search {
       candidates_[i * capacity_ + counts_[i]++] = candidate;
       if (counts_[i] < capacity_) continue;
       prune(i, spare_);
-      if (counts_[i] > (k_ + capacity_) / 2) resolve_all(i);
+      if (counts_[i] > most_in_doubt(k_, capacity_)) resolve_all(i);
     }
   }
 
@@ -219,39 +206,44 @@ class Search {
 
   // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance.
   double keep_best(Index i, std::span<Candidate> last) {
-    Index recomputed = 0;
-    TiedDistances from(gram_, i);
-    for (Candidate& candidate : last) {
-      if (candidate.spread == 0) continue;
-      candidate.lower = from.to(candidate.row);
-      candidate.spread = 0;
-      ++recomputed;
-    }
     const Index places = k_ - (counts_[i] - std::ssize(last));
-    const bool tied =
-        rank_candidates(last, places, [&](const Candidate& c) { return std::pair(c.lower, order_[c.row]); });
     counts_[i] = static_cast<std::int32_t>(k_);
     if (places == 0) return infinity;
 
+    // The likeliest go first, since their exact distances rule out more of the others than their bounds did.
+    std::ranges::sort(last, {}, &Candidate::lower);
+    const auto key = [&](const Candidate& c) { return std::pair(c.lower, order_[c.row]); };
+    TiedDistances from(gram_, i);
+    Index recomputed = 0;
+    Index known = 0;  // these are exact, and in order
+    for (; known < std::ssize(last) && (known < places || last[known].lower <= last[places - 1].lower); ++known) {
+      Candidate candidate = last[known];
+      if (candidate.spread != 0) {
+        candidate = {from.to(candidate.row, known + 1 < std::ssize(last) ? last[known + 1].row : -1), 0, candidate.row};
+        ++recomputed;
+      }
+      const auto place = std::ranges::upper_bound(last.first(known), key(candidate), {}, key);
+      std::copy_backward(place, last.begin() + known, last.begin() + known + 1);
+      *place = candidate;
+    }
+    const bool tied = places < known && last[places].lower == last[places - 1].lower;
     const double kth = last[places - 1].lower;
     if (tied) {
       tied_at_[i] = kth;
     } else {
-      wasted_ += recomputed;  // no finer screen could have parted true ties
+      screening_.waste(recomputed);  // no finer screen could have parted true ties
     }
     return kth;
   }
 
   const Gram& gram_;
+  Screening& screening_;
   const std::int32_t* order_;
   Index k_, spare_, capacity_;
-  ErrorBound bound_;
   Buffer<Candidate> candidates_;
   std::vector<std::int32_t> counts_;
   std::vector<double> limits_, tied_at_;
   std::vector<std::mutex> locks_;  // one for the samples of each row of tiles
-  std::atomic<Index> wasted_ = 0;
-  Index waste_limit_;
 };
 
 }  // namespace
@@ -263,13 +255,13 @@ double TiedDistances::least_distance(const Gram& gram) {
 
 TiedDistances::TiedDistances(const Gram& gram, Index origin) : ruler_(gram, origin), zero_(least_distance(gram)) {
   // The ruler sums pieces of a row in at least 8 chains, and then adds up the pieces.
-  constexpr Index piece = 1024, fewest_chains = 8, other_roundings = 16;
+  constexpr Index piece = Gram::Ruler::piece_length, fewest_chains = 8, other_roundings = 16;
   const Index p = gram.source().columns();
   const Index roundings = std::min(p, piece) / fewest_chains + p / piece + other_roundings;
   plain_error_ = static_cast<double>(roundings) * double_unit;
 }
 
-std::pair<double, double> TiedDistances::tied_and_plain(Index sample) {
+std::pair<double, double> TiedDistances::tied_and_plain(Index sample, Index next) {
   const auto tied = [this](double value) {
     constexpr std::uint64_t dropped = (1U << 13U) - 1;  // which leaves 40 significant bits
     return value < zero_ ? 0
@@ -277,39 +269,39 @@ std::pair<double, double> TiedDistances::tied_and_plain(Index sample) {
   };
   // A plain sum nearly always rounds as the exact one does, unless its terms underflow.
   constexpr double least_plain = 0x1p-600;
-  const double plain = ruler_.to(sample);
+  const double plain = ruler_.to(sample, next);
   const double low = tied(plain * (1 - plain_error_));
   const bool is_settled = low == tied(plain * (1 + plain_error_)) && (plain == 0 || plain > least_plain);
   return {is_settled ? low : tied(ruler_.exactly_to(sample)), plain};
 }
 
-Index search_bytes(Index n, Index k) {
-  return Index{sizeof(Candidate)} * list_capacity(n, k) + Index{sizeof(std::int32_t)} * k;
+Index search_bytes(Index n, Index k, Arithmetic screen) {
+  return Index{sizeof(Candidate)} * list_capacity(n, k, screen) + Index{sizeof(std::int32_t)} * k;
+}
+
+double affordable_candidates(Index n, Index width, Index k) {
+  constexpr double cycles_a_candidate = 200, cycles_a_feature = 0.6;
+  const auto p = static_cast<double>(width);
+  const double saved = cycles_per_term(Arithmetic::int16) - cycles_per_term(Arithmetic::int8);
+  return std::min(static_cast<double>(most_in_doubt(k, list_capacity(n, k, Arithmetic::int8))),
+                  saved * p * static_cast<double>(n) / 2 / (cycles_a_candidate + cycles_a_feature * p));
 }
 
 std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team) {
-  constexpr double cycles_an_entry = 4;
   constexpr Index samples_a_task = 16;
-  const Range all{0, tiling.queries > 0 ? tiling.queries : gram.size()};
-  Search search(gram, order, k, all.size());
-  const Team searchers = team.sized_for(cycles_an_entry * static_cast<double>(all.size() * gram.size()));
-  const PerThread<double> scratch(searchers, Gram::scratch_size);
-  const PerThread<Offer> offers(searchers, offer_capacity);
+  if (gram.recipe().arithmetic == Arithmetic::int8 &&
+      usual_candidates(gram, tiling, k, team) > affordable_candidates(gram.size(), gram.source().columns(), k))
+    return std::nullopt;
 
-  Gram* const layers[] = {&gram};
-  for_each_round(layers, tiling, team, [&](std::span<const Run> runs) {
-    search.begin_round();
-    searchers.for_each(std::ssize(runs), [&](Index task) {
-      for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
-        if (search.hopeless()) return;
-        search.take_tile(runs[task].rows, columns, gram.tile(runs[task].rows, columns, scratch.mine(), team),
-                         offers.mine());
-      });
-    });
-    return !search.hopeless();
-  });
-  if (search.hopeless()) return std::nullopt;
+  const Range all{0, tiling.queries > 0 ? tiling.queries : gram.size()};
+  Screening screening(gram, tiling, team);
+  Search search(gram, screening, order, k, all.size());
+  const Team searchers = screening.workers();
+  const PerThread<Offer> offers(searchers, offer_capacity);
+  if (!screening.run(
+          [&](Range rows, Range columns, auto tile) { search.take_tile(rows, columns, tile, offers.mine()); }))
+    return std::nullopt;
 
   std::atomic<Index> ties = 0;
   searchers.for_each(all.pieces(samples_a_task), [&](Index task) {

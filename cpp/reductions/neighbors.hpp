@@ -19,22 +19,14 @@ namespace layersim {
 std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team);
 
-// Sorts candidates for a sample's last `places` neighbours, nearest first and ties by index, and tells whether the last
-// place is tied. `key` gives a candidate's tied distance and its index, as a pair.
-template <class Candidate, class Key>
-bool rank_candidates(std::span<Candidate> candidates, Index places, Key key) {
-  std::ranges::sort(candidates, {}, key);
-  return places > 0 && places < std::ssize(candidates) &&
-         key(candidates[places]).first == key(candidates[places - 1]).first;
-}
-
 // The squared distances from one sample, as they are compared: exact, and then rounded so that ties are equal.
 class TiedDistances {
  public:
   TiedDistances(const Gram& gram, Index origin);
-  [[nodiscard]] double to(Index sample) { return tied_and_plain(sample).first; }
+  // `next` is as for a ruler.
+  [[nodiscard]] double to(Index sample, Index next = -1) { return tied_and_plain(sample, next).first; }
   // The second has all its digits, and an error in the last few.
-  [[nodiscard]] std::pair<double, double> tied_and_plain(Index sample);
+  [[nodiscard]] std::pair<double, double> tied_and_plain(Index sample, Index next = -1);
 
   // Rows of unit length that are parallel differ by rounding alone, so distances under this are zero.
   static double least_distance(const Gram& gram);
@@ -45,7 +37,10 @@ class TiedDistances {
 };
 
 // The bytes that a search takes for each sample.
-Index search_bytes(Index n, Index k);
+Index search_bytes(Index n, Index k, Arithmetic screen = Arithmetic::int16);
+
+// How many candidates int8 may leave to be recomputed for each sample, and still be quicker than int16.
+double affordable_candidates(Index n, Index width, Index k);
 
 // For each sample, how many of its neighbours among n two lists have in common.
 void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,

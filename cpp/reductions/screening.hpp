@@ -1,9 +1,10 @@
 // How far a squared distance from a Gram matrix can be from the exact one, and when that is too far to be of use.
 #pragma once
 
-#include <cmath>
-#include <limits>
+#include <atomic>
+#include <functional>
 
+#include "kernels/simd.hpp"
 #include "reductions/neighbors.hpp"
 
 namespace layersim {
@@ -11,40 +12,60 @@ namespace layersim {
 // The most that one rounding changes, relatively.
 inline constexpr double double_unit = 0x1p-53, float_unit = 0x1p-24;
 
-// |estimate − d²| ≤ cross · ‖x‖‖y‖ + own · (‖x‖² + ‖y‖²) + floor.
-struct ErrorBound {
-  static constexpr double least_length = 1e-12;  // the root of the floor in `Gram::rounding`'s divisor
+// The figures of a tile's rows or columns, whose band is loaded. For samples i and j,
+//
+//   |estimate − d²| ≤ marginᵢ + marginⱼ + slipᵢ reachⱼ + reachᵢ slipⱼ
+//
+// The margins cover the floats. The rest covers integers, which move a sample by at most its slip.
+struct Side {
+  Side(const Gram& gram, Range samples);
 
-  double cross, own, floor;
-
-  explicit ErrorBound(const Gram& gram) {
-    const auto p = static_cast<double>(gram.source().columns());
-    if (gram.recipe().arithmetic == Arithmetic::float64) {
-      // A subtotal's roundings, more for adding the subtotals, and then the rounding that defines ties.
-      constexpr double subtotal_roundings = 1100, features_a_rounding = 128, tie_rounding = 0x1p-37;
-      constexpr double underflow = 0x1p-1000;
-      cross = 0;
-      own = (subtotal_roundings + p / features_a_rounding) * double_unit + tie_rounding;
-      floor = underflow + TiedDistances::least_distance(gram);
-      return;
-    }
-    // Floats round once for each step of a run and 16 times besides. Folded, they round a few more times, and terms can
-    // be 3 times as large. Reflecting two runs costs one more rounding for each step, and 40 besides.
-    constexpr double run = 64, plain_extra = 16, folded_roundings = 320 + 2 * run, reflection_extra = 40;
-    constexpr double int16_reach = 4.05;       // twice a product of two rounded rows, with a margin
-    constexpr double floor_a_feature = 1e-28;  // underflow, and the least unit
-    own = ((gram.recipe().folded ? folded_roundings : 2 * std::min(p, run) + plain_extra) + reflection_extra) *
-          float_unit;
-    cross = 2 * own + int16_reach * gram.rounding();
-    floor = floor_a_feature * p + TiedDistances::least_distance(gram);
-  }
+  Index first, count;
+  const double* squares;
+  const double* slips;
+  alignas(64) double margins[tile_side];
+  alignas(64) double reaches[tile_side];
 };
 
-// With more recomputed distances than these, a finer screen would be quicker.
-inline Index most_waste(const Gram& gram, Index queries) {
-  constexpr Index entries_a_waste = 64, waste_a_sample = 16;
-  if (gram.recipe().arithmetic == Arithmetic::float64) return std::numeric_limits<Index>::max();
-  return queries * gram.size() / entries_a_waste + queries * waste_a_sample;
+// Calls visit(j, estimate, error) for each vector of the squared distances from one side's i-th sample to some of the
+// other's, given their products.
+template <class Visit>
+LAYERSIM_INLINE void for_each_estimate(const Side& own, Index i, const Side& others, Range some, const double* products,
+                                       Visit visit) {
+  // Copies stay in registers.
+  const double square = own.squares[i];
+  const double margin = own.margins[i];
+  const double slip = own.slips[i];
+  const double reach = own.reaches[i];
+  const double* const squares = others.squares;
+  const double* const slips = others.slips;
+  for (Index j = some.begin; j < some.end; j += width<double>) {
+    visit(j, (square + load<double>(squares + j)) - 2 * load<double>(products + j),
+          (margin + load<double>(others.margins + j)) + slip * load<double>(others.reaches + j) +
+              reach * load<double>(slips + j));
+  }
 }
+
+// One pass over the tiles, which ends early if so many distances are recomputed that a finer screen would be quicker.
+class Screening {
+ public:
+  Screening(Gram& gram, Tiling tiling, Team team);
+
+  // Those that take tiles.
+  [[nodiscard]] Team workers() const { return workers_; }
+  void waste(Index distances) { wasted_ += distances; }
+  // Calls take(rows, columns, tile) for each, and tells whether it came to the end.
+  bool run(const std::function<void(Range, Range, Gram::Tile)>& take);
+
+ private:
+  Gram& gram_;
+  Tiling tiling_;
+  Team team_, workers_;
+  Index most_waste_;
+  std::atomic<Index> wasted_ = 0;
+};
+
+// For a few samples, the mean number of others that the bounds cannot put beyond their k nearest.
+double usual_candidates(Gram& gram, Tiling tiling, Index k, Team team);
 
 }  // namespace layersim

@@ -4,10 +4,13 @@
 #include "solve/gram_ridge.hpp"
 
 #include <cmath>
+#include <numeric>
+#include <optional>
 #include <stdexcept>
 
 #include "reductions/elementwise.hpp"
 #include "solve/inverse.hpp"
+#include "solve/probes.hpp"
 
 namespace layersim {
 namespace {
@@ -30,6 +33,10 @@ class Inverse {
     at_floor = wanted <= floor && (!found || 2 * floor * norm > 1);
     if (found && (!at_floor || wanted >= floor)) return;
     if (!succeeds(floor, team)) throw std::logic_error("a Gram matrix is not positive");
+  }
+
+  [[nodiscard]] Matrix times(const Source& targets, Team team) const {
+    return product({view_of(values)}, targets, Lanes::features, team);
   }
 
   const Matrix& gram;
@@ -72,36 +79,26 @@ class Elimination {
     coupling_ = times(factor_, rows_of(inverse.values, rows), team);
     weights_ = column_squares({view_of(coupling_)}, team);
     weights_.resize(inverse.values.rows);
-    for (Index i = 0; i < std::ssize(weights_); ++i) weights_[i] = 1 / (inverse.values(i, i) - weights_[i]);
+    for (Index i = 0; i < std::ssize(weights_); ++i) weights_[i] = std::pow(inverse.values(i, i) - weights_[i], -2);
     for (const Index i : rows) weights_[i] = 0;
   }
 
-  struct Fit {
-    Matrix whitened;      // W C_F, for WᵀW = G_FF⁻¹
-    Matrix coefficients;  // the training rows' own C, with zeros in the others
-    double error;
-  };
-
-  [[nodiscard]] Fit fit(const Matrix& coefficients, Team team) const {
-    Matrix whitened = times(factor_, rows_of(coefficients, rows_), team);
-    Matrix left = product(coupling_, whitened, team);
-    Values errors(left.rows);
-    for_each_row(left.rows, left.columns, team, [&](Index i) {
-      std::ranges::transform(coefficients[i], left[i], left.row(i), std::minus());
-      if (weights_[i] == 0) std::ranges::fill(left[i], 0);
-      errors[i] = inner(left[i], left[i]) * weights_[i] * weights_[i];
-    });
-    return {std::move(whitened), std::move(left), total(errors)};
+  // Each column's leave-one-out error on the training rows, given C.
+  [[nodiscard]] Values errors(const Matrix& coefficients, Team team) const {
+    Values sums(coefficients.columns);
+    add_errors(view_of(product(coupling_, whitened(coefficients, team), team)), coefficients, weights_.data(),
+               sums.data());
+    return sums;
   }
 
-  [[nodiscard]] FoldScores scores(const Fit& fit, const SplitRows& target, Index choice, Team team) const {
+  [[nodiscard]] FoldScores scores(const Matrix& coefficients, const SplitRows& target, Index choice, Team team) const {
     // Beyond this condition number, rounding outgrows what counts as constant predictions.
     constexpr double benign_condition = 1e5;
     const Matrix truths = values_in(target.held_out, {0, std::ssize(rows_)}, team);
     const double shrinkage = inverse_.trace / inverse_.alpha;
     // Predictions that have shrunk to little would be lost in the difference of the truths and the residuals.
-    const Matrix guesses =
-        shrinkage < 1 ? times(held_out_kernel(), fit.coefficients, team) : product(factor_, fit.whitened, team);
+    const Matrix guesses = shrinkage < 1 ? times(held_out_kernel(), of_training_rows(coefficients, team), team)
+                                         : product(factor_, whitened(coefficients, team), team);
     for (Index i = 0; i < truths.rows && shrinkage >= 1; ++i)
       std::ranges::transform(truths[i], guesses[i], guesses.row(i), std::minus());
     Agreement agreement(truths.columns);
@@ -112,6 +109,18 @@ class Elimination {
   }
 
  private:
+  // W C_F, for WᵀW = G_FF⁻¹.
+  [[nodiscard]] Matrix whitened(const Matrix& coefficients, Team team) const {
+    return times(factor_, rows_of(coefficients, rows_), team);
+  }
+
+  // Their own C, with zeros in the other rows.
+  [[nodiscard]] Matrix of_training_rows(const Matrix& coefficients, Team team) const {
+    const Matrix taken = product(coupling_, whitened(coefficients, team), team);
+    return Matrix::of(taken.rows, taken.columns,
+                      [&](Index i, Index j) { return weights_[i] == 0 ? 0 : coefficients(i, j) - taken(i, j); });
+  }
+
   // The held-out rows of K, less the mean of the training rows. That of all the rows is zero.
   [[nodiscard]] Matrix held_out_kernel() const {
     Matrix kernel = rows_of(inverse_.gram, rows_);
@@ -127,30 +136,77 @@ class Elimination {
   const Inverse& inverse_;
   Rows rows_;
   Matrix factor_, coupling_;  // W, and W times the fold's rows of G
-  Values weights_;            // 1 / Gᵢᵢ of each training row, and 0 for the others
+  Values weights_;            // 1 / Gᵢᵢ² of each training row, and 0 for the others
 };
+
+// For each target and fold, the alphas that may be the best.
+using Candidates = std::vector<std::vector<std::vector<Index>>>;
+
+// The inverse of each α that the probes leave must be found again.
+bool probing_pays(Index n, std::span<const GramTarget> targets, Index alphas) {
+  constexpr Index rows_a_column = 2;  // an inverse takes as long as trying n over this many targets
+  constexpr Index alphas_a_survivor = 5;
+  Index columns = 0;
+  for (const GramTarget& target : targets) columns += target.centred.columns();
+  const Index count = std::ssize(targets);
+  return probes_pay(columns / count, alphas) && (columns - count * probe_count) * rows_a_column * alphas_a_survivor > n;
+}
+
+void probe(Candidates& candidates, Inverse& inverse, std::span<const std::vector<Index>> folds,
+           std::span<const GramTarget> targets, const Penalties& penalties, Team team) {
+  const Index alphas = std::ssize(penalties.alphas);
+  std::vector<Matrix> probes;
+  std::vector<Matrix> errors;  // by target, and then by fold
+  for (const GramTarget& target : targets) {
+    probes.push_back(probes_of(target.centred, team));
+    for (std::size_t f = 0; f < folds.size(); ++f) errors.emplace_back(alphas, probe_count);
+  }
+  for (Index a = 0; a < alphas; ++a) {
+    inverse.find(penalties.alphas[a], penalties.floor, team);
+    std::vector<Matrix> coefficients;
+    coefficients.reserve(probes.size());
+    for (const Matrix& mixtures : probes) coefficients.push_back(inverse.times({view_of(mixtures)}, team));
+    for (std::size_t f = 0; f < folds.size(); ++f) {
+      const Elimination elimination(inverse, folds[f], team);
+      for (std::size_t t = 0; t < targets.size(); ++t)
+        std::ranges::copy(elimination.errors(coefficients[t], team), errors[t * folds.size() + f].row(a));
+    }
+  }
+  for (std::size_t k = 0; k < errors.size(); ++k) drop_worse(candidates[k / folds.size()][k % folds.size()], errors[k]);
+}
 
 }  // namespace
 
 std::vector<std::vector<FoldScores>> gram_ridge(const Matrix& gram, std::span<const std::vector<Index>> folds,
                                                 std::span<const GramTarget> targets, const Penalties& penalties,
                                                 Team team) {
+  std::vector<Index> all(penalties.alphas.size());
+  std::iota(all.begin(), all.end(), 0);  // NOLINT(modernize-use-ranges): for clang 14
+  Candidates candidates(targets.size(), std::vector(folds.size(), all));
+  Inverse inverse(gram);
+  if (probing_pays(gram.rows, targets, std::ssize(all))) probe(candidates, inverse, folds, targets, penalties, team);
+
   std::vector best(targets.size(), std::vector<FoldScores>(folds.size()));
   std::vector least_errors(targets.size(), Values(folds.size(), HUGE_VAL));
-  Inverse inverse(gram);
-  for (Index a = 0; a < std::ssize(penalties.alphas); ++a) {
+  for (const Index a : all) {
+    const auto is_tried = [a](const std::vector<Index>& alphas) { return std::ranges::binary_search(alphas, a); };
+    const auto in_some_fold = [&](const auto& by_fold) { return std::ranges::any_of(by_fold, is_tried); };
+    if (std::ranges::none_of(candidates, in_some_fold)) continue;
     inverse.find(penalties.alphas[a], penalties.floor, team);
-    std::vector<Matrix> coefficients;
-    coefficients.reserve(targets.size());
-    for (const GramTarget& target : targets)
-      coefficients.push_back(product(Source{view_of(inverse.values)}, target.centred, Lanes::features, team));
+    std::vector<Matrix> coefficients(targets.size());
+    for (std::size_t t = 0; t < targets.size(); ++t) {
+      if (in_some_fold(candidates[t])) coefficients[t] = inverse.times(targets[t].centred, team);
+    }
     for (std::size_t f = 0; f < folds.size(); ++f) {
-      const Elimination elimination(inverse, folds[f], team);
+      std::optional<Elimination> elimination;
       for (std::size_t t = 0; t < targets.size(); ++t) {
-        const Elimination::Fit fit = elimination.fit(coefficients[t], team);
-        if (a > 0 && !(fit.error < least_errors[t][f])) continue;
-        least_errors[t][f] = fit.error;
-        best[t][f] = elimination.scores(fit, targets[t].folds[f], a, team);
+        const std::vector<Index>& alphas = candidates[t][f];
+        if (!is_tried(alphas)) continue;
+        if (!elimination) elimination.emplace(inverse, folds[f], team);
+        const double error = alphas.size() > 1 ? total(elimination->errors(coefficients[t], team)) : 0;
+        if (a > alphas[0] && !(error < least_errors[t][f])) continue;
+        least_errors[t][f] = error;
+        best[t][f] = elimination->scores(coefficients[t], targets[t].folds[f], a, team);
         best[t][f].at_floor = inverse.at_floor;
       }
     }

@@ -50,6 +50,15 @@ FoldScores Agreement::scores(Index choice, double reach, const Values& training_
   return result;
 }
 
+void add_errors(const View& fits, const Matrix& truths, const double* weights, double* __restrict errors) {
+  for (Index i = 0; i < truths.rows; ++i) {
+    const double* fit = row_of(fits, i);
+    const double* truth = truths.row(i);
+    const double weight = weights[i];
+    for (Index j = 0; j < truths.columns; ++j) errors[j] += weight * (fit[j] - truth[j]) * (fit[j] - truth[j]);
+  }
+}
+
 Matrix values_in(const Source& source, Range rows, Team team) {
   Matrix values = Matrix::contiguous(rows.size(), source.columns());
   copy_rows(source, rows, {0, source.columns()}, values.row(0), team);

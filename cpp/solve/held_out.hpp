@@ -43,6 +43,9 @@ class Agreement {
   Index rows_ = 0;
 };
 
+// Adds each column's Σ wᵢ (fitᵢ − truthᵢ)² to `errors`.
+void add_errors(const View& fits, const Matrix& truths, const double* weights, double* errors);
+
 Matrix values_in(const Source& source, Range rows, Team team);
 
 // Calls visit(i) for each row of so many values.

@@ -19,28 +19,27 @@ void for_each_tile(Range range, Team team, Visit visit) {
   team.for_each(range.pieces(side), [&](Index k) { visit(range.piece(k, side)); });
 }
 
-// Cholesky's factor. Tiles above the diagonal are left as they were.
-bool factor(const Matrix& a, Team team) {
-  const Range all{0, a.rows};
+}  // namespace
+
+bool factor(const Matrix& matrix, Team team) {
+  const Range all{0, matrix.rows};
   for (Index step = 0; step < all.pieces(side); ++step) {
     const Range panel = all.piece(step, side);
     const Range done{0, panel.begin};
     for_each_tile({panel.begin, all.end}, team, [&](Range rows) {
-      if (step > 0) part(a, rows, panel).noalias() -= part(a, rows, done) * part(a, panel, done).transpose();
+      if (step > 0)
+        part(matrix, rows, panel).noalias() -= part(matrix, rows, done) * part(matrix, panel, done).transpose();
     });
-    const Eigen::LLT<RowMajor> pivot(part(a, panel, panel));
+    const Eigen::LLT<RowMajor> pivot(part(matrix, panel, panel));
     if (pivot.info() != Eigen::Success) return false;
-    part(a, panel, panel) = pivot.matrixL();
+    part(matrix, panel, panel) = pivot.matrixL();
     for_each_tile({panel.end, all.end}, team,
-                  [&](Range rows) { pivot.matrixU().solveInPlace<Eigen::OnTheRight>(part(a, rows, panel)); });
+                  [&](Range rows) { pivot.matrixU().solveInPlace<Eigen::OnTheRight>(part(matrix, rows, panel)); });
   }
   return true;
 }
 
-}  // namespace
-
-bool invert_factor(const Matrix& matrix, Team team) {
-  if (!factor(matrix, team)) return false;
+void invert_lower(const Matrix& matrix, Team team) {
   const Index n = matrix.rows;
   const Matrix band(std::min(side, n), n);
   for_each_piece({0, n}, side, [&](Range rows) {
@@ -58,6 +57,11 @@ bool invert_factor(const Matrix& matrix, Team team) {
     part(matrix, rows, {0, rows.end}) = part(band, held, {0, rows.end});
     part(matrix, rows, {rows.end, n}).setZero();
   });
+}
+
+bool invert_factor(const Matrix& matrix, Team team) {
+  if (!factor(matrix, team)) return false;
+  invert_lower(matrix, team);
   return true;
 }
 

@@ -5,6 +5,12 @@
 
 namespace layersim {
 
+// Puts Cholesky's factor in the lower triangle, or tells that the matrix is not positive definite.
+[[nodiscard]] bool factor(const Matrix& matrix, Team team);
+
+// Replaces a lower triangle by its inverse, with zeros above it.
+void invert_lower(const Matrix& matrix, Team team);
+
 // Replaces A by the lower triangular W with WᵀW = A⁻¹, or tells that A is not positive definite.
 [[nodiscard]] bool invert_factor(const Matrix& matrix, Team team);
 

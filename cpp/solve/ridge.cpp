@@ -1,13 +1,15 @@
 // Row i's leave-one-out residual is its own residual over 1 − hᵢ, for its leverage hᵢ. With the weights w = (1 − h)⁻²
 // and the residuals R = Ȳ − U F L, an α's error is Σ wᵢ ‖rᵢ‖². Expanding that square leaves the targets only in ȲLᵀ and
 // LLᵀ, which serve every α. The expansion cancels, so it only screens the alphas, and residuals settle any that are
-// left.
+// left. Where the targets are many, probes go first.
 #include "solve/ridge.hpp"
 
 #include <cmath>
+#include <deque>
 #include <numeric>
 
 #include "reductions/elementwise.hpp"
+#include "solve/probes.hpp"
 #include "solve/symmetric.hpp"
 
 namespace layersim {
@@ -31,18 +33,17 @@ double weighted_inner(std::span<const double> a, const double* b, const double* 
   return std::reduce(sums, sums + ways);
 }
 
-// The product of the first operand with the last. With only one, it is only the upper triangle.
-Matrix product_in(Arithmetic arithmetic, std::initializer_list<Operand> operands, Team team) {
-  Block block{0, std::ssize(operands) - 1, Matrix(operands.begin()->lanes.size(), (operands.end() - 1)->lanes.size())};
-  const auto tallies = accumulate(operands, {&block, 1}, recipe_for(arithmetic), team);
-  if (!std::ranges::all_of(tallies, &Tally::finite)) throw std::overflow_error("a product overflowed");
-  return std::move(block.totals);
+// The upper triangle of its product with itself.
+Matrix own_product(const Source& source, Lanes axis, Arithmetic arithmetic, Team team) {
+  return product_of(std::array{Operand::whole(source, axis)}, recipe_for(arithmetic), team).values;
 }
 
 // Some rows of the source, times the transpose of the matrix.
 Matrix rows_times(const Source& source, Range rows, const Matrix& matrix, Arithmetic arithmetic, Team team) {
   const Source other{view_of(matrix)};
-  return product_in(arithmetic, {{&source, Lanes::samples, rows}, Operand::whole(other, Lanes::samples)}, team);
+  return product_of({&source, Lanes::samples, rows}, Operand::whole(other, Lanes::samples), recipe_for(arithmetic),
+                    team)
+      .values;
 }
 
 }  // namespace
@@ -139,7 +140,7 @@ void Ridge::screen(std::span<Search> searches, const Matrix& factors, Arithmetic
   couplings.reserve(open.size());
   for (const Search* search : open) {
     const Source loadings{view_of(search->loadings)};
-    couplings.push_back(product_in(Arithmetic::float64, {Operand::whole(loadings, Lanes::samples)}, team));
+    couplings.push_back(own_product(loadings, Lanes::samples, Arithmetic::float64, team));
   }
   const Matrix errors = Matrix::zeros(std::ssize(open), factors.rows);
   const Matrix margins = Matrix::zeros(std::ssize(open), factors.rows);
@@ -168,7 +169,7 @@ void Ridge::screen(std::span<Search> searches, const Matrix& factors, Arithmetic
       RowFrame roots{Values(rows.size(), 1), Values(rows.size()), Values(rows.size()), Values(rows.size())};
       std::ranges::transform(weights[a], roots.gain.begin(), [](double weight) { return std::sqrt(weight); });
       const Source weighted{view_of(basis), {}, std::make_shared<const RowFrame>(std::move(roots))};
-      const Matrix overlaps = product_in(arithmetic, {Operand::whole(weighted, Lanes::features)}, team);
+      const Matrix overlaps = own_product(weighted, Lanes::features, arithmetic, team);
       for (Index t = 0; t < errors.rows; ++t) {
         Values diagonal(size());
         Values upper(size());
@@ -186,14 +187,16 @@ void Ridge::screen(std::span<Search> searches, const Matrix& factors, Arithmetic
   for (Index t = 0; t < errors.rows; ++t) open[t]->narrow(errors[t], margins[t]);
 }
 
-void Ridge::settle(std::span<Search> searches, const Matrix& factors, Team team) const {
+std::vector<Matrix> Ridge::errors_of(std::span<const Search> searches, const Matrix& factors, Team team) const {
   constexpr Index stacked_columns = 512;  // narrow targets take several alphas in one product
-  if (std::ranges::none_of(searches, &Search::is_open)) return;
-  const Matrix errors = Matrix::zeros(std::ssize(searches), factors.rows);
+  std::vector<Matrix> errors(searches.size());
+  if (std::ranges::none_of(searches, &Search::is_open)) return errors;
+  for (std::size_t t = 0; t < searches.size(); ++t)
+    errors[t] = Matrix::zeros(factors.rows, searches[t].loadings.columns);
   for_each_piece({0, rows_.training.rows()}, block_rows(searches), [&](Range rows) {
     const Matrix basis = coordinates(rows_.training, rows, team);
     const Matrix weights = row_weights(basis, factors, team);
-    for (Index t = 0; t < errors.rows; ++t) {
+    for (std::size_t t = 0; t < searches.size(); ++t) {
       const Search& search = searches[t];
       if (!search.is_open()) continue;
       const Index q = search.loadings.columns;
@@ -208,19 +211,38 @@ void Ridge::settle(std::span<Search> searches, const Matrix& factors, Team team)
           }
         });
         const Matrix fits = times(basis, shrunk, team);
-        const Matrix squares(some.size(), rows.size());
-        for_each_row(rows.size(), fits.columns, team, [&](Index i) {
-          for (Index s = 0; s < some.size(); ++s) {
-            const std::span misses = fits[i].subspan(s * q, q);
-            std::ranges::transform(misses, values[i], misses.begin(), std::minus());
-            squares(s, i) = inner(misses, misses);
-          }
+        team.sized_for(real(rows.size() * fits.columns)).for_each(some.size(), [&](Index s) {
+          add_errors(columns_of(fits, {s * q, (s + 1) * q}), values, weights.row(alphas[s]), errors[t].row(alphas[s]));
         });
-        for (Index s = 0; s < some.size(); ++s) errors(t, alphas[s]) += inner(weights[alphas[s]], squares[s]);
       });
     }
   });
-  for (Index t = 0; t < errors.rows; ++t) searches[t].narrow(errors[t], Values(factors.rows));
+  return errors;
+}
+
+void Ridge::probe(std::span<Search> searches, const Matrix& factors, Team team) const {
+  std::deque<Matrix> mixtures;
+  std::deque<SplitRows> rows;
+  std::vector<Search> probes;
+  std::vector<Search*> probed;
+  for (Search& search : searches) {
+    if (!probes_pay(search.loadings.columns, std::ssize(search.candidates))) continue;
+    rows.push_back({.training = {view_of(mixtures.emplace_back(probes_of(search.rows->training, team)))}});
+    probes.push_back({&rows.back(), probes_of({view_of(search.loadings)}, team), {}, search.candidates});
+    probed.push_back(&search);
+  }
+  const std::vector<Matrix> errors = errors_of(probes, factors, team);
+  for (std::size_t t = 0; t < probed.size(); ++t) drop_worse(probed[t]->candidates, errors[t]);
+}
+
+void Ridge::settle(std::span<Search> searches, const Matrix& factors, Team team) const {
+  const std::vector<Matrix> errors = errors_of(searches, factors, team);
+  for (std::size_t t = 0; t < searches.size(); ++t) {
+    if (!searches[t].is_open()) continue;
+    Values totals(factors.rows);
+    for (const Index a : searches[t].candidates) totals[a] = total(errors[t][a]);
+    searches[t].narrow(totals, Values(factors.rows));
+  }
 }
 
 std::vector<FoldScores> Ridge::predict(std::span<const Search> searches, const Matrix& factors, Team team) const {
@@ -258,6 +280,7 @@ std::vector<FoldScores> Ridge::scores(std::span<const RidgeTarget> targets, cons
                         column_squares(target.rows.training, team), all});
   }
   const Matrix factors = factors_of(alphas, std::max(floor, least_judged_share * squares_[0]));
+  probe(searches, factors, team);
   for (const Arithmetic rung : {Arithmetic::float32, Arithmetic::float64}) screen(searches, factors, rung, team);
   settle(searches, factors, team);
   std::vector<FoldScores> result = predict(searches, factors_of(alphas, floor), team);

@@ -38,6 +38,11 @@ class Ridge {
   [[nodiscard]] Matrix factors_of(const Values& alphas, double least) const;
   [[nodiscard]] Matrix row_weights(const Matrix& basis, const Matrix& factors, Team team) const;
 
+  // For each open search, the leave-one-out error of each candidate α in each column.
+  [[nodiscard]] std::vector<Matrix> errors_of(std::span<const Search> searches, const Matrix& factors, Team team) const;
+
+  // Each narrows the searches further.
+  void probe(std::span<Search> searches, const Matrix& factors, Team team) const;
   void screen(std::span<Search> searches, const Matrix& factors, Arithmetic arithmetic, Team team) const;
   void settle(std::span<Search> searches, const Matrix& factors, Team team) const;
   [[nodiscard]] std::vector<FoldScores> predict(std::span<const Search> searches, const Matrix& factors,

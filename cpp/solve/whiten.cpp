@@ -1,10 +1,10 @@
 #include "solve/whiten.hpp"
 
-#include <Eigen/Cholesky>
 #include <Eigen/Householder>
 #include <vector>
 
 #include "solve/eigen.hpp"
+#include "solve/inverse.hpp"
 #include "solve/symmetric.hpp"
 
 namespace layersim {
@@ -12,9 +12,6 @@ namespace {
 
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
-
-// Eigen cannot be interrupted, so large products are made in panels of this many rows or columns.
-constexpr Index panel = 256;
 
 MatrixXd arbitrary(Index rows, Index columns) {
   return MatrixXd::NullaryExpr(rows, columns, [&](Index i, Index j) { return uniform(1 + i * columns + j); });
@@ -34,49 +31,6 @@ double largest_eigenvalue(const MatrixXd& matrix) {
   VectorXd v = arbitrary(matrix.rows(), 1);
   for (int step = 0; step < 6; ++step) v = matrix * v.normalized();
   return std::max(1., v.norm());
-}
-
-// Replaces the lower triangle by its inverse, by halves so that the work is in matrix products.
-void invert_lower(Eigen::Ref<MatrixXd> l, Team team) {
-  const Index n = l.rows();
-  if (n <= 32) {
-    l.triangularView<Eigen::Lower>() = MatrixXd(l.triangularView<Eigen::Lower>().solve(MatrixXd::Identity(n, n)));
-    return;
-  }
-  const Index half = n / 2;
-  auto first = l.topLeftCorner(half, half);
-  auto second = l.bottomRightCorner(n - half, n - half);
-  auto corner = l.bottomLeftCorner(n - half, half);
-  invert_lower(first, team);
-  invert_lower(second, team);
-  MatrixXd partial(corner.rows(), half);
-  for_each_piece({0, corner.rows()}, panel, [&](Range rows) {
-    team.check();
-    partial.middleRows(rows.begin, rows.size()).noalias() =
-        -corner.middleRows(rows.begin, rows.size()) * first.triangularView<Eigen::Lower>();
-  });
-  for_each_piece({0, half}, panel, [&](Range columns) {
-    team.check();
-    corner.middleCols(columns.begin, columns.size()).noalias() =
-        second.triangularView<Eigen::Lower>() * partial.middleCols(columns.begin, columns.size());
-  });
-}
-
-// Overwrites the lower triangle with its Cholesky factor.
-bool factor(MatrixXd& matrix, Team team) {
-  const Range all{0, matrix.rows()};
-  for (Index step = 0; step < all.pieces(panel); ++step) {
-    team.check();
-    const Range part = all.piece(step, panel);
-    const Index rest = all.end - part.end;
-    Eigen::Ref<MatrixXd> pivot = matrix.block(part.begin, part.begin, part.size(), part.size());
-    if (Eigen::LLT<Eigen::Ref<MatrixXd>>(pivot).info() != Eigen::Success) return false;
-    if (rest == 0) break;
-    auto below = matrix.block(part.end, part.begin, rest, part.size());
-    pivot.transpose().triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(below);
-    matrix.bottomRightCorner(rest, rest).selfadjointView<Eigen::Lower>().rankUpdate(below, -1);
-  }
-  return true;
 }
 
 }  // namespace
@@ -100,12 +54,14 @@ std::optional<Whitener> whiten(const View& moments, double rtol, Team team) {
   // Pivots are not singular values, so find the weakest directions by inverse iteration. A shift of about the rounding
   // error lets a singular matrix be factored, and keeps its null direction from drowning all the others.
   const double shift = 1e-13 * largest;
-  MatrixXd l = correlation;
-  const bool shifted = !factor(l, team) || l.diagonal().cwiseAbs2().minCoeff() < shift;
+  const Matrix triangle(p, p);
+  auto l = as_eigen(triangle);
+  l = correlation.transpose();  // which is the same, and lies in the same order
+  const bool shifted = !factor(triangle, team) || l.diagonal().cwiseAbs2().minCoeff() < shift;
   if (shifted) {
-    l = correlation;
+    l = correlation.transpose();
     l.diagonal().array() += shift;
-    if (!factor(l, team)) return std::nullopt;
+    if (!factor(triangle, team)) return std::nullopt;
   }
   MatrixXd weakest = arbitrary(p, std::min<Index>(p, 8));
   for (int step = 0; step < 3; ++step) {
@@ -125,12 +81,12 @@ std::optional<Whitener> whiten(const View& moments, double rtol, Team team) {
   MatrixXd null(p, 0);
   if (dropped > 0) null = weakest * MatrixXd(as_eigen(ritz.all_vectors(team)).rightCols(dropped));
   if (dropped > 0 || shifted) {
-    l = std::move(correlation);
+    l = correlation.transpose();
     l.noalias() += null * null.transpose();
-    if (!factor(l, team)) return std::nullopt;
+    if (!factor(triangle, team)) return std::nullopt;
   }
-  invert_lower(l, team);
-  l.triangularView<Eigen::StrictlyUpper>().setZero();
+  correlation.resize(0, 0);
+  invert_lower(triangle, team);
 
   // Reflect the whitened null directions onto the first axes, and leave those out.
   null = l * null;

@@ -29,9 +29,8 @@ struct Basis {
   Values gain, squares;
   std::shared_ptr<const Matrix> scores;
 
-  [[nodiscard]] Index size() const {
-    return !weights.empty() ? weights.columns : scores ? scores->columns : layer.columns;
-  }
+  [[nodiscard]] Index coordinates() const { return scores ? scores->columns : layer.columns; }
+  [[nodiscard]] Index size() const { return weights.empty() ? coordinates() : weights.columns; }
   // These combinations of the basis, as a layer that passes can read. `rows` is the layer itself.
   [[nodiscard]] Layer mixed(const Layer& rows, Matrix mixture, Team team) const;
   // Weights on the layer's features, in its units, for these combinations of the basis.

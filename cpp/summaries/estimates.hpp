@@ -41,9 +41,14 @@ double missed_share(const Moments& moments, const Sketch& sketch);
 // sketching.cpp
 
 std::optional<Alignments> sketched_alignments(const Comparison& comparison, const AlignmentQuery& query, Call call);
+
+// sketch_sizes.cpp
+
 // The widths of the sketched rows that usually meet the tolerance.
 std::vector<Index> usual_sketch_widths(std::span<const Index> features, double allowed);
 double sketch_cycles(Index n, std::span<const Index> features, std::span<const Index> widths, const Blocks& blocks);
+
+// stream_sketching.cpp
 
 // What a stream expects before its first row.
 struct StreamPlan {

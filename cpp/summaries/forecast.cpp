@@ -49,13 +49,13 @@ Work exact_work(const AlignmentQuery& query, const Shape& shape) {
   if (query.kind == Kind::features) return {0, as_real(shape.n) * features};
   if (query.kind == Kind::linear) {
     const Index narrowest = std::ranges::min(shape.widths);
-    const double sensitivity = query.normalised ? 1 : unnormalised_sensitivity;
+    const double sensitivity = query.normalised ? 1 : between_sensitivity;
     const bool tall = shape.n >= narrowest;
     const Arithmetic rung =
         linear_rung(shape.in_double, tall ? shape.n : narrowest, tall ? narrowest : shape.n, sensitivity);
     const Work work = linear_work(shape, rung);
-    // Outside int16, a score that needs no norms is spared the layers' own blocks.
-    const double share = query.normalised || rung == Arithmetic::int16 || shape.blocks.divisible() ? 1 : 0.5;
+    // A score that needs no norms is spared the layers' own blocks.
+    const double share = query.normalised || shape.blocks.divisible() ? 1 : 0.5;
     return {share * work.terms, share * work.cycles};
   }
   const double pairs = as_real(shape.n, shape.n) / 2;

@@ -184,7 +184,7 @@ class GaussianJob {
     for (Index k = 0; k < std::ssize(all) && grams_.arithmetic != Arithmetic::float64; ++k) {
       const Kernel& kernel = all[k];
       const GaussianScale scale{kernel.rate, kernel.floor, medians_[kernel.layer].least,
-                                std::ranges::max(grams_.squares(kernel.layer))};
+                                std::ranges::max(grams_.rounded_squares(kernel.layer))};
       insist(grams_.arithmetic, survives_exponent(scale, lines.product(k * terms, k * terms), comparison_.tolerance()));
     }
   }

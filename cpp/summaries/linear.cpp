@@ -106,33 +106,42 @@ struct LinearJob {
 
   // Without the layers' own norms, which are half the work, where that is quickest and known to be exact enough.
   [[nodiscard]] std::optional<Alignments> between_layers() const {
+    if (!all_in_memory(layers)) return {};
     const std::vector<Index> widths = widths_of(layers);
-    Arithmetic rung = feature_rung(std::ranges::min(widths));
-    // int16 is quicker still, but its guard needs the norms.
-    if (rung == Arithmetic::int16 || !all_in_memory(layers)) return {};
+    const bool has_own = std::ranges::any_of(blocks.list(), [](Pair pair) { return pair[0] == pair[1]; });
+    const double cross_sensitivity = has_own ? sensitivity : between_sensitivity;
+    Arithmetic first_rung = linear_rung(in_double, n(), std::ranges::min(widths), cross_sensitivity);
     // Few rows cancel too much for float32. The sample route can keep to it, so this one must then win by twice.
     const bool widened = debiased && !in_double && 2 * n() < 3 * std::ranges::max(widths);
-    if (!takes_features(widened ? n() / 2 : n(), widths, rung)) return {};
-    if (widened) rung = Arithmetic::float64;
+    if (!takes_features(widened ? n() / 2 : n(), widths, float_rung(in_double))) return {};
+    if (widened) first_rung = Arithmetic::float64;
 
     reserve_moments(layers, blocks, blocks.size() > 1, call);
     const std::vector<Layer> centred = centred_if_debiased();
-    const BlockSums sums = norms(debiased ? centred : layers, blocks, rung);
-    Alignments found = from_sums(sums, blocks);
-    if (!debiased) return found;
-    debias(found, sums, n());
+    const Layers read = debiased ? centred : layers;
+    return climb(first_rung, [&](Arithmetic rung) -> std::optional<Alignments> {
+      const BlockSums sums = norms(read, blocks, rung);
+      Alignments found = from_sums(sums, blocks);
+      if (debiased) debias(found, sums, n());
+      if (rung != Arithmetic::int16 && (!debiased || (rung == Arithmetic::float64 && stands_out(found, sums))))
+        return found;
+      for (Index i = 0; i < std::ssize(layers); ++i) {
+        if (is_exact_enough(read[i], sums, i, rung, cross_sensitivity)) continue;
+        if (rung == Arithmetic::int16) throw TooCoarse();
+        return {};
+      }
+      return found;
+    });
+  }
 
-    // A product that is exact enough beside itself is so beside the layers' norms.
-    bool stands_out = rung == Arithmetic::float64;
+  // A debiased product that is exact enough beside itself is so beside the layers' norms.
+  [[nodiscard]] bool stands_out(const Alignments& found, const BlockSums& sums) const {
     for (Index b = 0; b < blocks.size(); ++b) {
       const double traces = found.kernels[blocks[b][0]].trace * found.kernels[blocks[b][1]].trace;
       const double size = std::sqrt(sums.norms[b] * traces) + 2 * sums.blocks[b].row_squares_product;
-      stands_out = stands_out && size * moment_rounding < tolerance() * std::abs(found.products[b]);
+      if (!(size * moment_rounding < tolerance() * std::abs(found.products[b]))) return false;
     }
-    for (std::size_t i = 0; i < layers.size() && !stands_out; ++i) {
-      if (!cancels_little(centred[i], sums.layers[i], rung)) return {};
-    }
-    return found;
+    return true;
   }
 
   [[nodiscard]] Index n() const { return layers[0].rows; }
@@ -156,14 +165,16 @@ struct LinearJob {
     return sum_blocks(some, wanted, recipe_for(rung, rung == Arithmetic::int16), Wanted::norms, call.team);
   }
 
-  // Whether debiasing leaves enough of a layer's own norm. A larger one loses a smaller share, so a floor will do.
-  [[nodiscard]] bool cancels_little(const Layer& layer, const LayerSums& sums, Arithmetic rung) const {
-    Values squares(n());
-    row_squares(layer.source, squares.data(), call.team);
+  // Whether a layer's own norm, or what debiasing leaves of it, is large beside its rounding. A larger norm loses a
+  // smaller share, so a floor will do.
+  [[nodiscard]] bool is_exact_enough(const Layer& layer, const BlockSums& all, Index i, Arithmetic rung,
+                                     double cross_sensitivity) const {
+    const LayerSums& sums = all.layers[i];
     const auto leaves_enough = [&](double norm) {
-      const double left = u_centred(norm, inner(squares, squares), square(sums.trace()), n());
-      return survives_debiasing(rung, {0, norm}, left, 1, tolerance());
+      const double left = debiased ? u_centred(norm, sums.quartic, square(sums.trace()), n()) : norm;
+      return survives_debiasing(rung, {sums.unit(), norm}, left, cross_sensitivity, tolerance());
     };
+    if (blocks.has(i, i)) return leaves_enough(all.norms[blocks.place(i, i)]);
     if (leaves_enough(inner(sums.squares, sums.squares))) return true;
     if (layer.columns > n()) return false;  // its own block would cost more than starting again
     const Blocks own({{0, 0}});
@@ -182,7 +193,7 @@ struct LinearJob {
         const BlockSums sums = norms(debiased ? centred : layers, blocks, rung);
         found = from_sums(sums, blocks);
         if (!debiased && rung != Arithmetic::int16) return true;
-        const Values units = each(sums.layers, [](const LayerSums& layer) { return layer.unit; });
+        const Values units = each(sums.layers, [](const LayerSums& layer) { return layer.unit(); });
         if (!debiased && mend_noisy_pairs(*found, units)) return true;
         const Values biased = found->products;
         if (debiased) debias(*found, sums, n());

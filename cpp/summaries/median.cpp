@@ -169,7 +169,7 @@ std::vector<MedianSearch> MedianSearch::start(Grams& grams, Call call) {
     });
     // Nothing is recomputed at first, which stands if the lengths that set the errors are not far above the median.
     for (Index i = 0; i < grams.size(); ++i) {
-      const std::span<const double> squares = grams.squares(i);
+      const std::span<const double> squares = grams.rounded_squares(i);
       Values some(squares.begin(), squares.begin() + (whole ? 0 : std::min(n, lengths_to_judge)));
       const double length = whole ? std::ranges::max(squares) : quantile(some, 0.5, 0, 0);
       if (job.filters[i].slack == 0 || searches[i].estimate >= 2 * reliable_share(grams.arithmetic) * length) continue;

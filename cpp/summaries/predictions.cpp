@@ -5,6 +5,7 @@
 #include "plan/routes.hpp"
 #include "reductions/centring.hpp"
 #include "solve/gram_ridge.hpp"
+#include "solve/probes.hpp"
 #include "solve/ridge.hpp"
 #include "solve/symmetric.hpp"
 #include "summaries/comparison.hpp"
@@ -146,7 +147,9 @@ Regressions::Scores Regressions::from_moments(Call call) {
   const Blocks blocks(each_below(last + 1, [last](Index i) { return Pair{i, last}; }));
   const double a_part = blocks.entries(widths_of(layers));
   const double a_fold = squares_a_decomposition * as_real(p, p) + a_part + split_values_a_row * as_real(n(), last + 1);
+  const auto is_probed = [&](Index width) { return probes_pay(width, std::ssize(penalties.alphas)); };
   const double once = as_real(p, p * last + columns()) +
+                      as_real(n() + p, probe_count, std::ranges::count_if(target_widths(), is_probed)) +
                       forms_of_a_block * as_real(std::min(n(), Ridge::block_rows(std::max(p, widest))), p + widest);
   reserve(once + a_fold, p, call);
   const auto fits = [&](Index together, Index parts) {

@@ -132,7 +132,7 @@ struct BasisProduct {
   Index count;                       // of its singular values: the smaller rank
   double first_trace, second_trace;  // each layer's Σ‖x̄‖², in the units of a basis that leaves it as it is
   double squared_norm, nuclear_norm;
-  Values values, weights;
+  Values values, weights;  // in a grid, only the sum of the values may keep the promise
   double chance;  // of the mean value, or else of the share of the smaller basis, or of the first layer, that is shared
   Index widest;   // the number of features in the wider layer
   double squared_distance;

@@ -37,7 +37,7 @@ bool is_distance(Figure figure) { return figure == Figure::rotated_distance || f
 // `mean` is the layer's, unless it is wide.
 double constant_share(const Basis& basis, const Values& mean, Team team) {
   const Index n = basis.layer.rows;
-  Matrix row = Matrix::zeros(1, basis.scores ? basis.scores->columns : basis.layer.columns);
+  Matrix row = Matrix::zeros(1, basis.coordinates());
   std::ranges::copy(mean, row.row(0));
   for (Index i = 0; i < n && basis.scores; ++i) {
     for (Index k = 0; k < row.columns; ++k) row(0, k) += (*basis.scores)(i, k) / as_real(n);
@@ -94,7 +94,7 @@ std::shared_ptr<const Subspaces> Subspaces::of(const SubspaceQuery& query, Compa
   return comparison.kept_subspaces.emplace_back(std::make_shared<Subspaces>(query, limits, comparison, call));
 }
 
-Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& comparison, Call call)
+Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& comparison, Call call, bool crossed)
     : reductions_(query.reductions), limits_(limits), n_(comparison.n) {
   const bool rereadable = comparison.rereadable();
   std::vector<Layer> narrow;
@@ -112,7 +112,7 @@ Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& 
   places_.fill(std::vector<Index>(comparison.layers.size(), -1));
   for (const Pair pair : comparison.pairs) {
     const Pair ends{narrow_places_[pair[0]], narrow_places_[pair[1]]};
-    if (ends[0] >= 0 && ends[1] >= 0) blocks.push_back(ends);
+    if (crossed && ends[0] >= 0 && ends[1] >= 0) blocks.push_back(ends);
     for (const Index side : {0, 1}) {
       const std::pair key(pair[side], reductions_[side]);
       places_[side][pair[side]] = std::ranges::find(wanted, key) - wanted.begin();
@@ -122,7 +122,9 @@ Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& 
     }
   }
   reserve_decompositions(size, std::ssize(wanted), std::ssize(comparison.pairs), rereadable, call);
-  if (narrow.size() == comparison.layers.size()) {
+  if (blocks.empty() && !crossed) {
+    moments_ = std::make_shared<Moments>(call.passes.totals({RowPass::Kind::column_stats}, narrow, call).moments);
+  } else if (narrow.size() == comparison.layers.size()) {
     moments_ = comparison.moments(Blocks(blocks), call);
   } else if (!narrow.empty()) {
     if (blocks.empty()) blocks.push_back({0, 0});  // a pass needs one
@@ -149,7 +151,11 @@ Subspaces::Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& 
     basis.constant_share =
         constant_share(basis, basis.scores ? Values() : means[narrow_places_[basis.layer.number]], call.team);
   }
-  cross_stand_ins(comparison.pairs, call);
+  if (!crossed) return;
+  std::vector<Pair> stood_in = comparison.pairs;
+  std::erase_if(stood_in,
+                [&](Pair pair) { return !defines(pair) || !(basis(pair, 0).stand_in || basis(pair, 1).stand_in); });
+  cross_exactly(stood_in, call);
   // These may outlive the comparison, for the weights, and only a wide layer's weights read its rows.
   for (Basis& basis : bases_) {
     if (basis.scores) continue;
@@ -183,32 +189,33 @@ void Subspaces::find_bases(std::vector<BasisFinder> finders, const Comparison& c
                          [&](Index b, Team team) { bases_[b] = finders[b].finish(noise[finders[b].number()], team); });
 }
 
-// One more pass, for the pairs in which a layer has a stand-in.
-void Subspaces::cross_stand_ins(std::span<const Pair> pairs, Call call) {
-  std::vector<const Basis*> members;
+Subspaces::Crossing Subspaces::crossing_of(std::span<const Pair> pairs) const {
+  Crossing crossing{{pairs.begin(), pairs.end()}};
   const auto member = [&](const Basis& basis) {
-    const Index place = std::ranges::find(members, &basis) - members.begin();
-    if (place == std::ssize(members)) members.push_back(&basis);
+    const Index place = std::ranges::find(crossing.bases, &basis) - crossing.bases.begin();
+    if (place < std::ssize(crossing.bases)) return place;
+    crossing.bases.push_back(&basis);
+    crossing.layers.push_back(basis.stand_in.value_or(basis.layer));
+    crossing.units.push_back(basis.stand_in ? ColumnStats{0, std::vector<int>(basis.coordinates())} : basis.columns);
     return place;
   };
-  std::vector<Pair> links;
-  for (const Pair pair : pairs) {
-    if (!defines(pair) || !(basis(pair, 0).stand_in || basis(pair, 1).stand_in)) continue;
-    links.push_back({member(basis(pair, 0)), member(basis(pair, 1))});
-    crossed_.emplace_back(pair, Matrix());
-  }
-  if (links.empty()) return;
+  for (const Pair pair : pairs) crossing.links.push_back({member(basis(pair, 0)), member(basis(pair, 1))});
+  return crossing;
+}
 
-  const auto layers = each(members, [](const Basis* each) { return each->stand_in.value_or(each->layer); });
-  Moments moments = totals_of({RowPass::Kind::exact, Blocks(links)}, layers, false, call).moments;
+void Subspaces::keep(const Crossing& crossing, Moments moments) {
+  Moments& kept = later_moments_.emplace_back(std::move(moments));
+  kept.rescale(crossing.units);
+  for (std::size_t k = 0; k < crossing.pairs.size(); ++k)
+    crossed_[crossing.pairs[k]] = kept.block(crossing.links[k][0], crossing.links[k][1]);
+}
+
+void Subspaces::cross_exactly(std::span<const Pair> pairs, Call call) {
+  if (pairs.empty()) return;
+  const Crossing crossing = crossing_of(pairs);
+  Moments moments = totals_of({RowPass::Kind::exact, Blocks(crossing.links)}, crossing.layers, false, call).moments;
   if (!reductions_[0].centred) move_to_origin(moments);
-  // This pass chose its own units.
-  const auto steps = each_below(std::ssize(members), [&](Index i) {
-    return members[i]->stand_in ? moments.layers[i].exponents : steps_between(moments.layers[i], members[i]->columns);
-  });
-  for (std::size_t k = 0; k < links.size(); ++k)
-    crossed_[k].second = shifted_block(moments.block(links[k][0], links[k][1]), steps[links[k][0]], steps[links[k][1]]);
-  std::ranges::sort(crossed_, {}, &std::pair<Pair, Matrix>::first);
+  keep(crossing, std::move(moments));
 }
 
 Notes Subspaces::notes() const {
@@ -231,8 +238,7 @@ Notes Subspaces::notes() const {
 }
 
 View Subspaces::cross(Pair pair) const {
-  const auto place = std::ranges::lower_bound(crossed_, pair, {}, &std::pair<Pair, Matrix>::first);
-  if (place != crossed_.end() && place->first == pair) return view_of(place->second);
+  if (const auto place = crossed_.find(pair); place != crossed_.end()) return place->second;
   return moments_->block(narrow_places_[pair[0]], narrow_places_[pair[1]]);
 }
 
@@ -346,6 +352,7 @@ Summary Subspaces::summary(Figure figure, const Comparison& comparison, Call cal
 }
 
 std::vector<Summary> summarise(const SubspaceQuery& query, Comparison& comparison, Call call) {
+  if (auto rough = Subspaces::rough_summary(query, comparison, call)) return only(std::move(*rough));
   auto subspaces = Subspaces::of(query, comparison, call);
   Summary summary = subspaces->summary(query.figure, comparison, call);
   if (query.figure != Figure::projection_weights || !comparison.rereadable() || weights_settled(summary, comparison))

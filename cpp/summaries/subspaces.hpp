@@ -1,6 +1,9 @@
 // The bases of several layers, and the products of pairs of them: what the CCA family is made of.
 #pragma once
 
+#include <deque>
+#include <map>
+
 #include "plan/routes.hpp"
 #include "summaries/bases.hpp"
 
@@ -10,7 +13,11 @@ class Subspaces {
  public:
   // From the comparison, if an earlier query left them there.
   static std::shared_ptr<const Subspaces> of(const SubspaceQuery& query, Comparison& comparison, Call call);
-  Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& comparison, Call call);
+  // Unless the pairs are `crossed` now, their products are left to be made later.
+  Subspaces(const SubspaceQuery& query, Tolerances limits, Comparison& comparison, Call call, bool crossed = true);
+
+  // With the products between layers in int16 wherever that keeps the promise, or nothing if it is unlikely to pay.
+  static std::optional<Summary> rough_summary(const SubspaceQuery& query, Comparison& comparison, Call call);
 
   [[nodiscard]] const Basis& basis(Pair pair, Index side) const { return bases_[places_[side][pair[side]]]; }
   [[nodiscard]] bool defines(Pair pair) const { return !basis(pair, 0).undefined && !basis(pair, 1).undefined; }
@@ -36,9 +43,16 @@ class Subspaces {
 
  private:
   void find_bases(std::vector<BasisFinder> finders, const Comparison& comparison, Call call);
-  void cross_stand_ins(std::span<const Pair> pairs, Call call);
+  // One more pass, for these pairs.
+  void cross_exactly(std::span<const Pair> pairs, Call call);
+  struct Crossing;
+  [[nodiscard]] Crossing crossing_of(std::span<const Pair> pairs) const;
+  void keep(const Crossing& crossing, Moments moments);
   // The product of the pair's coordinates.
   [[nodiscard]] View cross(Pair pair) const;
+
+  // rough_subspaces.cpp
+  class Noise;
 
   // basis_distances.cpp
   [[nodiscard]] double squared_distance(Pair pair, const View& between, SubspaceQuery::Figure figure, Team team) const;
@@ -52,10 +66,19 @@ class Subspaces {
   Index n_;
   double cycles_ = 0;
   std::vector<Basis> bases_;
-  std::array<std::vector<Index>, 2> places_;      // of each layer's basis on each side, or −1
-  std::shared_ptr<const Moments> moments_;        // of the layers that are not wide,
-  std::vector<Index> narrow_places_;              // with each layer's place in them, or −1
-  std::vector<std::pair<Pair, Matrix>> crossed_;  // for the pairs in which a layer has a stand-in, in order
+  std::array<std::vector<Index>, 2> places_;  // of each layer's basis on each side, or −1
+  std::shared_ptr<const Moments> moments_;    // of the layers that are not wide,
+  std::vector<Index> narrow_places_;          // with each layer's place in them, or −1
+  std::deque<Moments> later_moments_;
+  std::map<Pair, View> crossed_;  // the blocks of those, which take the place of any in `moments_`
+};
+
+// What a pass must read for some pairs.
+struct Subspaces::Crossing {
+  std::vector<Pair> pairs, links;  // of layers, and of places in `layers`
+  std::vector<const Basis*> bases;
+  std::vector<Layer> layers;
+  std::vector<ColumnStats> units;  // that the bases' weights expect
 };
 
 // The side of the matrix that a layer's basis is found from.

@@ -1,5 +1,6 @@
 // The correlations between two layers' units: from their moments where those are at hand or all are wanted, and
 // otherwise a tile at a time, with no p × q array.
+#include "plan/ladder.hpp"
 #include "plan/routes.hpp"
 #include "reductions/matches.hpp"
 #include "summaries/comparison.hpp"
@@ -53,19 +54,14 @@ Summary from_moments(const MatchQuery& query, Comparison& comparison, Call call)
 Summary from_tiles(const Comparison& comparison, Call call) {
   // Larger tiles save little packing. A tile of totals is held beside about as much of packed rows.
   constexpr double usual_bytes = 160 * mebibyte, bytes_an_entry = 2 * double_bytes;
-  // With fewer rows or units, screening and then recomputing takes longer than float64 does.
-  constexpr Index fewest_rows = 128, fewest_units = 128;
   const auto side =
       std::max<Index>(tile_side, std::lround(std::sqrt(call.budget.buffer(usual_bytes) / bytes_an_entry)));
-  const Arithmetic quickest = std::ranges::min({Arithmetic::float32, Arithmetic::int16}, {}, cycles_per_term);
   const auto layers = each(comparison.layers, [&](const Layer& layer) {
     return framed_here(call.passes.gathered(layer), Geometry::euclidean, call.team);
   });
   const auto scales = each(layers, [&](const Layer& x) { return inverse_lengths(column_stats(x, call.team).squares); });
   return summary_of(comparison, scales, [&](Index i, Index j) {
-    const Index units = std::min(layers[i].columns, layers[j].columns);
-    const bool screens = comparison.n >= fewest_rows && units >= fewest_units;
-    const Arithmetic screen = screens ? quickest : Arithmetic::float64;
+    const Arithmetic screen = matching_rung(comparison.n, std::min(layers[i].columns, layers[j].columns));
     return cell_of(best_matches({layers[i].source, scales[i]}, {layers[j].source, scales[j]}, screen, side, call.team),
                    scales[i]);
   });

@@ -16,7 +16,7 @@ from layersim import reference
 SOURCES = st.randoms(use_true_random=False)
 
 
-@pytest.mark.parametrize(("size", "cases"), [("small", 300), ("tall", 20), ("wide", 10), ("square", 4)])
+@pytest.mark.parametrize(("size", "cases"), [("small", 300), ("tall", 20), ("wide", 10), ("square", 4), ("deep", 6)])
 def test_scores_keep_their_promise(size, cases):
     @settings(max_examples=cases)
     @given(SOURCES)

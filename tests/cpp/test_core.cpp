@@ -8,10 +8,12 @@
 #include "engine/cores.hpp"
 #include "engine/framing.hpp"
 #include "kernels/exp.hpp"
+#include "plan/ladder.hpp"
 #include "reductions/block_sums.hpp"
 #include "reductions/kernel_sums.hpp"
 #include "reductions/neighbors.hpp"
 #include "reductions/ranks.hpp"
+#include "reductions/screening.hpp"
 #include "solve/singular.hpp"
 #include "solve/symmetric.hpp"
 #include "solve/whiten.hpp"
@@ -103,6 +105,29 @@ void test_sample_route(Index n, Index p, Gram::Mode mode, Level level, Team team
   const Kernel kernel{.kind = Kernel::Kind::gaussian, .rate = 1 / static_cast<double>(p)};
   const auto sums = kernel_sums({{&gram}, {DistanceFilter{}}, {kernel}, {Pair{0, 0}}, tiling}, team);
   expect(sums && std::abs(sums->products[0] / expected - 1) < level.tolerance, "kernel sums of " + std::to_string(n));
+}
+
+// Rows of one sign fill the sums to their limit.
+void test_screen(Index p, Arithmetic arithmetic, bool one_sign, Team team) {
+  Data data(70, p);
+  for (Index k = 0; k < data.n * p && one_sign; ++k) data.values[k] += k / p % 2 == 0 ? 40 : -40;
+  Gram gram(centred(data.source(), team), Gram::Mode::packed, screening_recipe(arithmetic));
+  const Range all{0, data.n};
+  gram.hold(all, all, team);
+  const Buffer<double> scratch(Gram::scratch_size);
+  const Gram::Tile tile = gram.tile(all, all, scratch.data(), team);
+  const Side side(gram, all);
+  bool bounded = true;
+  double widest = 0;
+  for (Index i = 0; i < data.n; ++i) {
+    for_each_estimate(side, i, side, all, tile.row(i), [&](Index first, auto estimate, auto error) {
+      for (Index j = std::max(first, i); j < std::min(first + width<double>, data.n); ++j) {
+        bounded = bounded && std::abs(estimate[j - first] - data.distance(i, j)) <= error[j - first];
+        widest = std::max(widest, error[j - first] / (side.squares[i] + side.squares[j]));
+      }
+    });
+  }
+  expect(bounded && widest < (arithmetic == Arithmetic::int8 ? 0.06 : 4e-4), "screen of " + std::to_string(p));
 }
 
 void test_exponential() {
@@ -240,7 +265,7 @@ void test_plans(Team team) {
   ask(layers_with_factors(2, 2, 500, 4000), {{0, 1}}, {debiased}, noise);
   expect(noise.made == Made{{Arithmetic::float32, 2}}, "debiased noise wastes no pass in int16");
 
-  if (cycles_per_term(Arithmetic::int16) < cycles_per_term(Arithmetic::float32)) {
+  if (int16_pays()) {
     RecordedPasses grid;
     ask(layers_with_factors(7, 1, 500, 4000), {{0, 1}, {2, 3}, {4, 5}, {5, 6}}, {debiased}, grid);
     expect(grid.made == Made{{Arithmetic::int16, 7}, {Arithmetic::float32, 2}},
@@ -252,6 +277,14 @@ void test_plans(Team team) {
   ask(layers_with_factors(2, 0, 900, 30), {{0, 1}},
       {{SubspaceQuery{{span, span}}}, {SubspaceQuery{}}, {AlignmentQuery{}}}, shared);
   expect(shared.over_rows == 1 && shared.made.empty(), "three measures share one pass");
+
+  for (const bool repeated : {false, true}) {
+    std::vector<Data> data = layers_with_factors(2, 0, 8200, 128);
+    for (Index k = 0; k < 8200 * 128 && repeated; ++k) data[0].values[k] = data[0].values[k / 64 * 64];
+    RecordedPasses passes;
+    ask(data, {{0, 1}}, {{SubspaceQuery{}}}, passes);
+    expect(passes.over_rows == (repeated && int16_pays() ? 2 : 1), "only noise on zero singular values is done again");
+  }
 
   for (const bool outlier : {false, true}) {
     std::vector<Data> data = layers_with_factors(2, 0, 900, 20);
@@ -333,6 +366,11 @@ void test_all() {
       }
       test_sample_route(193, 17, Gram::Mode::packed, level, team);
       test_sample_route(200, 257, Gram::Mode::stored, level, team);
+    }
+    for (const Arithmetic arithmetic : {Arithmetic::int8, Arithmetic::int16}) {
+      for (const Index p : {33, 256, 2307}) {
+        for (const bool one_sign : {false, true}) test_screen(p, arithmetic, one_sign, team);
+      }
     }
     test_solvers(team);
     test_svds(team);

@@ -163,6 +163,16 @@ class TestPredictivity:
         check_predictions(y, x, groups=np.arange(120) % 11)
         check_predictions(y, x, folds=40)
 
+    @pytest.mark.parametrize("width", [30, 200])
+    @pytest.mark.parametrize("targets", ["alike", "one decides", "two disagree"])
+    def test_probes_of_many_targets_keep_the_best_alpha(self, width, targets):
+        y, x = related(150, 400, width)
+        if targets != "alike":
+            y[:, 0] = 300 * (x[:, 0] + y[:, 0] / 3)
+        if targets == "two disagree":
+            y[:, 1] = 300 * np.random.default_rng(1).standard_normal(150)
+        check_predictions(y, x, alphas=np.geomspace(1, 1e4, 25))
+
     def test_groups_keep_repeated_samples_from_leaking(self):
         rng = np.random.default_rng(0)
         stimulus = np.arange(200) % 40

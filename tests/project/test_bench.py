@@ -87,7 +87,7 @@ def test_exact_baseline_breaks_ties_by_index():
     assert grid[0, 0] == pytest.approx(reference.neighborhood_overlap(x, y), abs=1e-12)
 
 
-MACHINE = {"peak": {"int16": 1e12}, "forced_avx2": False}
+MACHINE = {"peak": {"int16": 1e12}, "forced_avx2": False, "unfolded": False}
 
 
 def timed(name, seconds, error=0.0):
@@ -99,6 +99,7 @@ def test_the_rival_is_the_fastest_right_peer():
     verdict = judge(ROWS["1"], contenders, MACHINE)
     assert (verdict["rival"], verdict["ratio"], verdict["met"]) == ("right", 2, False)
     assert judge(ROWS["1"], contenders, MACHINE | {"forced_avx2": True})["met"] is True
+    assert judge(ROWS["1"], contenders, MACHINE | {"unfolded": True})["target"] == "2.5×"
 
 
 def test_a_target_is_not_judged_without_its_rival():

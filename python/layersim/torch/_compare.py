@@ -156,7 +156,8 @@ def compare_models(
                 bar.scoring_seconds = exact.scoring_seconds
             if minibatch:
                 minibatch.add({i: rows for i, rows in numbered.items() if i >= 0})
-            del sides, numbered  # or they would be held through the next batch
+            sides.clear()  # the generator still has the list, and a stream may be about to make its first totals
+            del numbered
             if exact and not minibatch and (projections := exact.projections()):
                 _project_on_devices(recorders, layout, projections)
         with bar.scoring():

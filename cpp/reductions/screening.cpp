@@ -1,0 +1,102 @@
+#include "reductions/screening.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/select.hpp"
+
+namespace layersim {
+namespace {
+
+// What floats can add to a distance for each of its samples: a share of the squared length, and a floor.
+std::pair<double, double> float_errors(const Gram& gram) {
+  const auto p = static_cast<double>(gram.source().columns());
+  if (gram.recipe().arithmetic == Arithmetic::float64) {
+    // A subtotal's roundings, more for adding the subtotals, and then the rounding that defines ties.
+    constexpr double subtotal_roundings = 1100, features_a_rounding = 128, tie_rounding = 0x1p-37;
+    constexpr double underflow = 0x1p-1000;
+    return {(subtotal_roundings + p / features_a_rounding) * double_unit + tie_rounding, underflow};
+  }
+  // Floats round once for each step of a run and 16 times besides. Folded, they round a few more times, and terms can
+  // be 3 times as large. Reflecting two runs costs one more rounding for each step, and 40 besides.
+  constexpr double run = 64, plain_extra = 16, folded_roundings = 320 + 2 * run, reflection_extra = 40;
+  constexpr double floor_a_feature = 1e-28;  // underflow, and the least unit
+  const double roundings = gram.recipe().folded ? folded_roundings : 2 * std::min(p, run) + plain_extra;
+  // Once for the squared length, and once for the product.
+  return {2 * (roundings + reflection_extra) * float_unit, floor_a_feature * p};
+}
+
+Index queries_of(const Gram& gram, Tiling tiling) { return tiling.queries > 0 ? tiling.queries : gram.size(); }
+
+}  // namespace
+
+Side::Side(const Gram& gram, Range samples)
+    : first(samples.begin), count(samples.size()), squares(&gram.squares()[first]), slips(&gram.slips()[first]) {
+  constexpr double safety = 1.001;  // for the rounding of the lengths and slips themselves
+  const auto [share, underflow] = float_errors(gram);
+  const double floor = underflow + TiedDistances::least_distance(gram);
+  const double* rounded = &gram.rounded_squares()[first];
+  for (Index i = 0; i < padded(count); ++i) {
+    margins[i] = share * rounded[i] + floor;
+    reaches[i] = safety * (2 * std::sqrt(rounded[i]) + slips[i]);
+  }
+}
+
+Screening::Screening(Gram& gram, Tiling tiling, Team team)
+    : gram_(gram), tiling_(tiling), team_(team), workers_(team), most_waste_(std::numeric_limits<Index>::max()) {
+  constexpr double cycles_an_entry = 4;
+  constexpr Index entries_a_waste = 64, waste_a_sample = 16;
+  const Index queries = queries_of(gram, tiling);
+  workers_ = team.sized_for(cycles_an_entry * static_cast<double>(queries * gram.size()));
+  if (gram.recipe().arithmetic != Arithmetic::float64)
+    most_waste_ = queries * gram.size() / entries_a_waste + queries * waste_a_sample;
+}
+
+bool Screening::run(const std::function<void(Range, Range, Gram::Tile)>& take) {
+  const PerThread<double> scratch(workers_, Gram::scratch_size);
+  Gram* const layers[] = {&gram_};
+  for_each_round(layers, tiling_, team_, [&](std::span<const Run> runs) {
+    workers_.for_each(std::ssize(runs), [&](Index task) {
+      for_each_piece(runs[task].columns, tile_side, [&](Range columns) {
+        if (wasted_ > most_waste_) return;
+        take(runs[task].rows, columns, gram_.tile(runs[task].rows, columns, scratch.mine(), team_));
+      });
+    });
+    return wasted_ <= most_waste_;
+  });
+  return wasted_ <= most_waste_;
+}
+
+double usual_candidates(Gram& gram, Tiling tiling, Index k, Team team) {
+  constexpr Index most_others = 128 * tile_side;  // beyond which the count changes little
+  constexpr Range asked{0, 2 * padding};
+  const Range band{0, std::min(tiling.band, gram.size())};
+  const Range others{tile_side, std::min(band.end, most_others)};
+  if (others.size() <= k) return HUGE_VAL;
+  gram.hold(band, band, team);
+
+  const Matrix lower(asked.size(), others.size());
+  const Matrix upper(asked.size(), others.size());
+  const Side across(gram, asked);
+  const PerThread<double> scratch(team, Gram::scratch_size);
+  team.for_each(others.pieces(tile_side), [&](Index task) {
+    const Range columns = others.piece(task, tile_side);
+    const Side down(gram, columns);
+    const Gram::Tile tile = gram.tile(asked, columns, scratch.mine(), team);
+    for (Index i = 0; i < asked.size(); ++i) {
+      for_each_estimate(across, i, down, {0, down.count}, tile.row(i), [&](Index j, auto estimate, auto error) {
+        store(&lower(i, task * tile_side + j), estimate - error);
+        store(&upper(i, task * tile_side + j), estimate + error);
+      });
+    }
+  });
+  Index count = 0;
+  for (Index i = 0; i < asked.size(); ++i) {
+    std::fill(&upper(i, upper.columns), &upper(i, padded(upper.columns)), HUGE_VAL);
+    const double limit = limit_for(upper.row(i), upper.columns, k, 0);
+    count += std::ranges::count_if(lower[i], [limit](double bound) { return bound <= limit; });
+  }
+  return static_cast<double>(count) / static_cast<double>(asked.size());
+}
+
+}  // namespace layersim
