@@ -283,7 +283,9 @@ py::tuple neighbors_of_part(py::handle object, Index k, py::handle transform, In
   Values distances(layer.rows * k, HUGE_VAL);
   run(settings, py::none(), [&](Call call) {
     if (k == 0) return;
-    lists = search_here(layer, k, units->geometry, call, Constant::tied);
+    const bool across = split % tile_side == 0 && std::min(split, layer.rows - split) >= k;
+    lists = across ? search_across(layer, k, units->geometry, split, call)
+                   : search_here(layer, k, units->geometry, call, Constant::tied);
     std::vector<Index> rows;
     std::vector<Index> others;
     std::vector<Index> places;

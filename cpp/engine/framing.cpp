@@ -330,9 +330,13 @@ Source about(const Source& source, std::span<const double> centre, int exponent)
 Source uncentred(Source source) {
   if (!source.frame) return source;
   const Frame& old = *source.frame;
-  if (old.exponent == 0 && old.exponents.empty() && old.wide.gain.empty()) return {source.view, {}, source.row_frame};
-  Frame frame{.exponent = old.exponent, .exponents = old.exponents};
-  frame.wide = {.scale = old.wide.scale, .scales = old.wide.scales, .gain = old.wide.gain};
+  const bool one_scale = std::ranges::all_of(old.exponents, [&](int exponent) { return exponent == old.exponent; });
+  if (old.exponent == 0 && one_scale && old.wide.gain.empty()) return {source.view, {}, source.row_frame};
+  Frame frame{.exponent = old.exponent, .wide = {.scale = std::ldexp(1., -old.exponent), .gain = old.wide.gain}};
+  if (!one_scale) {
+    frame.exponents = old.exponents;
+    frame.wide.scales = old.wide.scales;
+  }
   return framed(std::move(source), std::move(frame));
 }
 

@@ -93,7 +93,7 @@ class Gram {
 
 // Which tiles to visit. Each figure is a multiple of the tile's side.
 struct Tiling {
-  Index band;
+  Index band = 0;
   Index group = 0;    // if set, only pairs within each group of this many consecutive samples
   Index split = 0;    // if set, only pairs with one sample before this and the other not
   Index queries = 0;  // if set, only pairs with a sample before this, which may be any number

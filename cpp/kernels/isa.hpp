@@ -18,6 +18,15 @@
 
 namespace layersim::isa {
 
+#ifdef __SSE2__
+// Left to itself, GCC adds up an unrolled loop's products first, and runs out of registers.
+template <class V>
+V in_order(V sums) {
+  asm("" : "+x"(sums));
+  return sums;
+}
+#endif
+
 // A register tile holds `rows` × `strips` vectors of sums. `pair_dot` adds the products of neighbouring int16 values
 // to int32 sums, and `int16_gain` is its speed over float32. `at_most` has a bit for each lane where a ≤ b.
 // A level with a quick `quad_dot`, which does the same for four bytes from 0 to 127, defines LAYERSIM_QUAD_DOT. It adds
@@ -49,11 +58,6 @@ inline constexpr int vector_bytes = 32, rows = 4, strips = 3, int16_strips = 2, 
 using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
 using Doubles = double __attribute__((vector_size(vector_bytes)));
 
-// Left to itself, GCC adds up an unrolled loop's products first, and runs out of registers.
-template <class V> V in_order(V sums) {
-  asm("" : "+x"(sums));
-  return sums;
-}
 inline Words pair_dot(Words sums, Words a, Words b) {
   return in_order(sums + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
 }
@@ -81,7 +85,9 @@ inline constexpr int vector_bytes = 16, rows = 4, strips = 2, int16_strips = 2, 
 using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
 using Doubles = double __attribute__((vector_size(vector_bytes)));
 
-inline Words pair_dot(Words sums, Words a, Words b) { return sums + Words(_mm_madd_epi16(__m128i(a), __m128i(b))); }
+inline Words pair_dot(Words sums, Words a, Words b) {
+  return in_order(sums + Words(_mm_madd_epi16(__m128i(a), __m128i(b))));
+}
 inline unsigned at_most(Doubles a, Doubles b) { return _mm_movemask_pd(Doubles(a <= b)); }
 
 #elif defined(__aarch64__)

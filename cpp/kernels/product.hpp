@@ -96,8 +96,8 @@ template <class Format, int Count>
   using Sums = std::conditional_t<of_bytes, isa::ByteSums, Vec<Word>>;
   Sums sums[rows][Count];
   const auto for_each_sum = [](auto visit) { unrolled<rows * Count>([&](int k) { visit(k / Count, k % Count); }); };
-  const auto plain_step = [&] {
-    __builtin_prefetch(left + 16 * lanes);
+  const auto plain_step = [&](bool fetches = true) {
+    if (fetches) __builtin_prefetch(left + 16 * lanes);
     Vec<Word> columns[Count];
     unrolled<Count>([&](int s) { columns[s] = load<Word>(right + s * stride); });
     for_each_sum([&](int r, int s) {
@@ -144,8 +144,9 @@ template <class Format, int Count>
     while (left != end) plain_step();
   } else if constexpr (Format::terms > 1) {
     // Without a fused multiply and add, a step has so many instructions that those of the loop tell.
-    if (steps % 2 != 0) plain_step();
-    while (left != end) unrolled<2>([&](int) { plain_step(); });
+    constexpr int together = 4, steps_a_line = 64 / isa::vector_bytes;
+    for (Index odd = steps % together; odd > 0; --odd) plain_step();
+    while (left != end) unrolled<together>([&](int k) { plain_step(k % steps_a_line == 0); });
   } else {
     do {
       plain_step();

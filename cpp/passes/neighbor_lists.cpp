@@ -44,10 +44,11 @@ std::vector<Index> search_order(const Layer& layer) {
   return shuffling_pays(n, layer.columns) ? fixed_shuffle(n) : each_below(n, [](Index i) { return i; });
 }
 
-// No `queries` stands for all the samples.
-NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order, Index queries,
+// The tiling needs no band.
+NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order, Tiling tiling,
                      Call call, Constant constant, bool ordered = false) {
   const Index n = layer.rows;
+  const Index queries = tiling.queries;
   const Index listed = queries > 0 ? queries : n;
   reserve_search(listed, k, call.budget);
   const auto list_bytes = [&](Arithmetic rung) { return as_real(listed, search_bytes(listed, k, rung)); };
@@ -59,8 +60,8 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
     LocalGrams grams({&points, 1}, rung, {.screens = true, .extra_bytes = list_bytes(rung)}, call);
     NeighborLists lists{k, std::vector<std::int32_t>(listed * k), 0, queries > 0 ? n : 0};
     const Progress progress(call.budget, as_real(listed, n - listed / 2, layer.columns), "neighbours");
-    const auto ties = nearest_neighbors(grams.gram(0), {.band = grams.band(), .queries = queries}, indices.data(), k,
-                                        lists.indices.data(), call.team);
+    tiling.band = grams.band();
+    const auto ties = nearest_neighbors(grams.gram(0), tiling, indices.data(), k, lists.indices.data(), call.team);
     if (!ties) throw TooCoarse();
     lists.ties = *ties;
     // Rows that all have one direction need not be the same.
@@ -105,16 +106,21 @@ void reserve_search(Index n, Index k, Budget& budget) {
 }
 
 NeighborLists search_here(const Layer& layer, Index k, Geometry geometry, Call call, Constant constant) {
-  return search(layer, k, geometry, search_order(layer), 0, call, constant);
+  return search(layer, k, geometry, search_order(layer), {}, call, constant);
 }
 
 NeighborLists ordered_search_here(const Layer& layer, Index k, Geometry geometry, Call call) {
-  return search(layer, k, geometry, search_order(layer), 0, call, Constant::undefined, true);
+  return search(layer, k, geometry, search_order(layer), {}, call, Constant::undefined, true);
 }
 
 NeighborLists search_some(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order,
                           Index queries, Call call) {
-  return search(layer, k, geometry, order, queries, call, Constant::undefined);
+  return search(layer, k, geometry, order, {.queries = queries}, call, Constant::undefined);
+}
+
+NeighborLists search_across(const Layer& layer, Index k, Geometry geometry, Index split, Call call) {
+  const std::vector<Index> order = each_below(layer.rows, [](Index i) { return i; });
+  return search(layer, k, geometry, order, {.split = split}, call, Constant::tied);
 }
 
 NeighborLists nearest_candidates(std::span<const std::int32_t> indices, const Matrix& distances, Index k, Team team) {
@@ -139,7 +145,8 @@ Values tied_distances(const Layer& framed, std::span<const Index> rows, std::spa
   for (std::size_t k = 0; k < rows.size();) {
     team.check();
     TiedDistances from(gram, rows[k]);
-    for (const Index row = rows[k]; k < rows.size() && rows[k] == row; ++k) distances[k] = from.to(others[k]);
+    for (const Index row = rows[k]; k < rows.size() && rows[k] == row; ++k)
+      distances[k] = from.to(others[k], others[std::min(k + 1, rows.size() - 1)]);
   }
   return distances;
 }

@@ -44,6 +44,10 @@ NeighborLists ordered_search_here(const Layer& layer, Index k, Geometry geometry
 NeighborLists search_some(const Layer& layer, Index k, Geometry geometry, const std::vector<Index>& order,
                           Index queries, Call call);
 
+// Each sample's among those on the other side of the split, which is a whole number of tiles with at least k on each
+// side.
+NeighborLists search_across(const Layer& layer, Index k, Geometry geometry, Index split, Call call);
+
 // Of each sample's candidates from several searches, the k nearest in order. `distances` has a row of tied distances
 // for each sample, and `indices` is laid out likewise.
 NeighborLists nearest_candidates(std::span<const std::int32_t> indices, const Matrix& distances, Index k, Team team);

@@ -35,7 +35,7 @@ Arithmetic screening_rung(Index n, Index width) {
 
 bool bytes_may_screen(Index n, Index width, Index k) {
   constexpr Index fewest_candidates = 8;  // beside twice k, as in a language model's middle layers
-  return affordable_candidates(n, width, k) >= as_real(2 * k + fewest_candidates);
+  return affordable_candidates(n, width) >= as_real(2 * k + fewest_candidates);
 }
 
 Arithmetic matching_rung(Index n, Index units) {

@@ -223,6 +223,16 @@ class Counter {
 
 std::optional<std::vector<std::int32_t>> count_nearer(Gram& gram, Tiling tiling, const std::int32_t* order,
                                                       Targets targets, Team team) {
+  if (gram.recipe().arithmetic == Arithmetic::int8) {
+    // A few samples seldom show the rare target that lies far away, among a crowd.
+    constexpr double caution = 8;
+    const auto farthest = [&](Index i, std::span<const double>) {
+      return std::ranges::max(targets.squares.subspan(i * targets.count, targets.count));
+    };
+    if (caution * usual_candidates(gram, tiling, 0, farthest, team) >
+        affordable_candidates(gram.size(), gram.source().columns()))
+      return std::nullopt;
+  }
   Screening screening(gram, tiling, team);
   Counter counter(gram, screening, order, targets, team);
   if (!screening.run(std::bind_front(&Counter::take_tile, &counter))) return std::nullopt;

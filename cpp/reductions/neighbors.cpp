@@ -279,20 +279,17 @@ Index search_bytes(Index n, Index k, Arithmetic screen) {
   return Index{sizeof(Candidate)} * list_capacity(n, k, screen) + Index{sizeof(std::int32_t)} * k;
 }
 
-double affordable_candidates(Index n, Index width, Index k) {
-  constexpr double cycles_a_candidate = 200, cycles_a_feature = 0.6;
-  const auto p = static_cast<double>(width);
-  const double saved = cycles_per_term(Arithmetic::int16) - cycles_per_term(Arithmetic::int8);
-  return std::min(static_cast<double>(most_in_doubt(k, list_capacity(n, k, Arithmetic::int8))),
-                  saved * p * static_cast<double>(n) / 2 / (cycles_a_candidate + cycles_a_feature * p));
-}
-
 std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
                                        Team team) {
   constexpr Index samples_a_task = 16;
-  if (gram.recipe().arithmetic == Arithmetic::int8 &&
-      usual_candidates(gram, tiling, k, team) > affordable_candidates(gram.size(), gram.source().columns(), k))
-    return std::nullopt;
+  if (gram.recipe().arithmetic == Arithmetic::int8) {
+    const auto kth = [k](Index, std::span<const double> uppers) {
+      return limit_for(uppers.data(), std::ssize(uppers), k, 0);
+    };
+    const auto room = static_cast<double>(most_in_doubt(k, list_capacity(gram.size(), k, Arithmetic::int8)));
+    const double most = std::min(room, affordable_candidates(gram.size(), gram.source().columns()));
+    if (usual_candidates(gram, tiling, k, kth, team) > most) return std::nullopt;
+  }
 
   const Range all{0, tiling.queries > 0 ? tiling.queries : gram.size()};
   Screening screening(gram, tiling, team);

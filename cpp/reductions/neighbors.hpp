@@ -40,7 +40,7 @@ class TiedDistances {
 Index search_bytes(Index n, Index k, Arithmetic screen = Arithmetic::int16);
 
 // How many candidates int8 may leave to be recomputed for each sample, and still be quicker than int16.
-double affordable_candidates(Index n, Index width, Index k);
+double affordable_candidates(Index n, Index width);
 
 // For each sample, how many of its neighbours among n two lists have in common.
 void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/select.hpp"
-
 namespace layersim {
 namespace {
 
@@ -67,12 +65,20 @@ bool Screening::run(const std::function<void(Range, Range, Gram::Tile)>& take) {
   return wasted_ <= most_waste_;
 }
 
-double usual_candidates(Gram& gram, Tiling tiling, Index k, Team team) {
+double affordable_candidates(Index n, Index width) {
+  constexpr double cycles_a_candidate = 200, cycles_a_feature = 0.6;
+  const auto p = static_cast<double>(width);
+  const double saved = cycles_per_term(Arithmetic::int16) - cycles_per_term(Arithmetic::int8);
+  return saved * p * static_cast<double>(n) / 2 / (cycles_a_candidate + cycles_a_feature * p);
+}
+
+double usual_candidates(Gram& gram, Tiling tiling, Index fewest,
+                        const std::function<double(Index, std::span<const double>)>& limit, Team team) {
   constexpr Index most_others = 128 * tile_side;  // beyond which the count changes little
   constexpr Range asked{0, 2 * padding};
   const Range band{0, std::min(tiling.band, gram.size())};
   const Range others{tile_side, std::min(band.end, most_others)};
-  if (others.size() <= k) return HUGE_VAL;
+  if (others.size() <= fewest) return HUGE_VAL;
   gram.hold(band, band, team);
 
   const Matrix lower(asked.size(), others.size());
@@ -93,8 +99,7 @@ double usual_candidates(Gram& gram, Tiling tiling, Index k, Team team) {
   Index count = 0;
   for (Index i = 0; i < asked.size(); ++i) {
     std::fill(&upper(i, upper.columns), &upper(i, padded(upper.columns)), HUGE_VAL);
-    const double limit = limit_for(upper.row(i), upper.columns, k, 0);
-    count += std::ranges::count_if(lower[i], [limit](double bound) { return bound <= limit; });
+    count += std::ranges::count_if(lower[i], [most = limit(i, upper[i])](double bound) { return bound <= most; });
   }
   return static_cast<double>(count) / static_cast<double>(asked.size());
 }

@@ -65,7 +65,9 @@ class Screening {
   std::atomic<Index> wasted_ = 0;
 };
 
-// For a few samples, the mean number of others that the bounds cannot put beyond their k nearest.
-double usual_candidates(Gram& gram, Tiling tiling, Index k, Team team);
+// For a few samples, the mean number of others that the bounds cannot put beyond limit(sample, upper bounds).
+// Infinities follow those up to a whole vector. It is infinite if there are not over `fewest` others to try.
+double usual_candidates(Gram& gram, Tiling tiling, Index fewest,
+                        const std::function<double(Index, std::span<const double>)>& limit, Team team);
 
 }  // namespace layersim
