@@ -112,12 +112,16 @@ std::optional<Layer> plain_layer(py::handle object, Index number) {
   if (!view) return std::nullopt;
   Layer layer = Layer::reading(*view, number);
   layer.storage = std::move(offsets);
-  if (view->dtype == DType::float16) layer.rounded_as = coarse_float("float16");
-  if (view->dtype == DType::bfloat16) layer.rounded_as = coarse_float("bfloat16");
+  layer.rounded_as = own_rounding(*view);
   return layer;
 }
 
 }  // namespace
+
+const CoarseFloat* own_rounding(const View& view) {
+  if (view.dtype != DType::float16 && view.dtype != DType::bfloat16) return nullptr;
+  return coarse_float(view.dtype == DType::float16 ? "float16" : "bfloat16");
+}
 
 std::vector<Layer> plain_layers(const py::tuple& objects) {
   std::vector<Layer> layers;

@@ -70,6 +70,8 @@ std::vector<Layer> layers_from(const py::sequence& objects, Index first_number =
 std::vector<Layer> plain_layers(const py::tuple& objects);
 // Of such an array, if its features lie one stride apart.
 std::optional<View> plain_view(py::handle object);
+// The coarse float that it is stored as, if any.
+const CoarseFloat* own_rounding(const View& view);
 
 // calls.cpp
 

@@ -6,7 +6,13 @@ namespace layersim {
 namespace {
 
 struct BoundInbox : Inbox {
+  // The coarse float that each layer's rows must all have been rounded as, unless it is empty.
+  std::vector<const CoarseFloat*> roundings;
   bool open = false;  // to batches that come without the stream's lock
+
+  [[nodiscard]] bool suits(std::span<const CoarseFloat* const> batch) const {
+    return roundings.empty() || std::ranges::equal(roundings, batch);
+  }
 };
 
 // Letting go of the GIL would take longer than copying this many values.
@@ -33,13 +39,17 @@ bool offer(BoundInbox& inbox, py::handle a, py::handle b, bool in_double) {
   if (!inbox.open || (in_double && inbox.narrow())) return false;
   const std::optional<View> first = plain_view(a);
   const std::optional<View> second = plain_view(b);
-  if (!first || !second) return false;
+  if (!first || !second || !inbox.suits(std::array{own_rounding(*first), own_rounding(*second)})) return false;
   const Source batch[] = {{*first}, {*second}};
   return append(inbox, batch, std::nullopt);
 }
 
 std::vector<Source> sources_of(Layers layers) {
   return each(layers, [](const Layer& layer) { return layer.source; });
+}
+
+std::vector<const CoarseFloat*> roundings_of(Layers layers) {
+  return each(layers, [](const Layer& layer) { return layer.rounded_as; });
 }
 
 py::list waiting_rows(const py::object& self) {
@@ -58,15 +68,16 @@ py::list waiting_rows(const py::object& self) {
 
 void bind_inbox(py::module_& module) {
   py::class_<BoundInbox>(module, "Inbox", py::module_local())
-      .def(py::init([](const py::sequence& batch, Index capacity, bool narrow) {
+      .def(py::init([](const py::sequence& batch, Index capacity, bool narrow, bool rounded_alike) {
         require(!batch.empty() && capacity > 0, "expected a batch and some room");
-        return BoundInbox{Inbox(sources_of(layers_from(batch)), capacity, narrow)};
+        const std::vector<Layer> layers = layers_from(batch);
+        return BoundInbox{Inbox(sources_of(layers), capacity, narrow), roundings_of(rounded_alike ? layers : Layers())};
       }))
       .def_readwrite("open", &BoundInbox::open)
       .def_property_readonly("rows", &BoundInbox::rows)
       .def_property_readonly("capacity", &BoundInbox::capacity)
       .def("layers", waiting_rows)
-      .def("emptied", [](const BoundInbox& self) { return BoundInbox{self.emptied()}; })
+      .def("emptied", [](const BoundInbox& self) { return BoundInbox{self.emptied(), self.roundings}; })
       .def("offer", offer)
       .def("append",
            [](BoundInbox& self, const py::sequence& batch, int threads) {
@@ -75,7 +86,7 @@ void bind_inbox(py::module_& module) {
            })
       .def("append_plain", [](BoundInbox& self, const py::tuple& batch, int threads) {
         const std::vector<Layer> layers = plain_layers(batch);
-        return append(self, sources_of(layers), threads);
+        return self.suits(roundings_of(layers)) && append(self, sources_of(layers), threads);
       });
 }
 

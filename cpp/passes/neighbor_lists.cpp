@@ -1,5 +1,6 @@
 #include "passes/neighbor_lists.hpp"
 
+#include "passes/copies.hpp"
 #include "passes/grams.hpp"
 #include "plan/ladder.hpp"
 #include "reductions/neighbors.hpp"
@@ -54,7 +55,8 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
   const auto list_bytes = [&](Arithmetic rung) { return as_real(listed, search_bytes(listed, k, rung)); };
   const bool in_bytes = bytes_may_screen(n, layer.columns, k) && call.budget.fits_buffer(list_bytes(Arithmetic::int8));
   const std::vector<std::int32_t> indices(order.begin(), order.end());
-  const Layer points = framed_here(std::ranges::is_sorted(order) ? layer : layer.take(order), geometry, call.team);
+  const Layer rows = by_rows(layer, call);
+  const Layer points = framed_here(std::ranges::is_sorted(order) ? rows : rows.take(order), geometry, call.team);
 
   return climb(in_bytes ? Arithmetic::int8 : screening_rung(n, layer.columns), [&](Arithmetic rung) {
     LocalGrams grams({&points, 1}, rung, {.screens = true, .extra_bytes = list_bytes(rung)}, call);

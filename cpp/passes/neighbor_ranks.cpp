@@ -1,5 +1,6 @@
 #include "passes/neighbor_ranks.hpp"
 
+#include "passes/copies.hpp"
 #include "passes/grams.hpp"
 #include "plan/ladder.hpp"
 #include "reductions/neighbors.hpp"
@@ -8,7 +9,7 @@ namespace layersim {
 
 std::vector<std::int32_t> ranks_here(const Layer& layer, const NeighborLists& targets, Call call) {
   const Index n = layer.rows;
-  const Layer points = framed_here(layer, Geometry::euclidean, call.team);
+  const Layer points = framed_here(by_rows(layer, call), Geometry::euclidean, call.team);
   const Gram gram(points.source, Gram::Mode::packed, {});
   Values squares(targets.indices.size());
   for_each_sample(n, as_real(targets.k) * distance_cycles(layer.columns), call.team, [&](Index i) {

@@ -1,5 +1,6 @@
 #include "passes/sketch.hpp"
 
+#include "passes/copies.hpp"
 #include "plan/ladder.hpp"
 #include "plan/random.hpp"
 #include "solve/orthonormal.hpp"
@@ -55,20 +56,7 @@ Matrix leading_directions(const Source& rows, Index count, Index steps, std::uin
 }
 
 // In float32, which halves what a stream must keep.
-Layer narrowed(const Matrix& matrix, Team team) {
-  const auto values = std::make_shared<const Buffer<float>>(matrix.rows * matrix.columns + padding);
-  copy_rows({view_of(matrix)}, {0, matrix.rows}, {0, matrix.columns}, values->data(), team);
-  constexpr Index size = sizeof(float);
-  const auto* bytes = reinterpret_cast<const char*>(values->data());
-  Layer layer = Layer::reading({.data = bytes,
-                                .limit = bytes + matrix.rows * matrix.columns * size,
-                                .rows = {matrix.rows, matrix.columns * size},
-                                .columns = {matrix.columns, size},
-                                .dtype = DType::float32,
-                                .item_size = size});
-  layer.storage = values;
-  return layer;
-}
+Layer narrowed(const Matrix& matrix, Team team) { return copy_by_rows<float>(view_of(matrix), team); }
 
 // Whether float32 holds the fourth powers of rows whose squares have this sum. Rows of zeros may have underflowed.
 bool suits_float32(double squares, Index rows) { return squares > 1e-8 * as_real(rows) && squares < 1e16; }

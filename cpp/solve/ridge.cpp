@@ -8,6 +8,7 @@
 #include <deque>
 #include <numeric>
 
+#include "kernels/simd.hpp"
 #include "reductions/elementwise.hpp"
 #include "solve/probes.hpp"
 #include "solve/symmetric.hpp"
@@ -23,14 +24,12 @@ double real(Index count) { return static_cast<double>(count); }
 
 // Σ aᵢbᵢcᵢ, for arrays of any length.
 double weighted_inner(std::span<const double> a, const double* b, const double* c) {
-  constexpr std::size_t ways = 16;
-  double sums[ways] = {};
-  std::size_t k = 0;
-  for (; k + ways <= a.size(); k += ways) {
-    for (std::size_t way = 0; way < ways; ++way) sums[way] += a[k + way] * b[k + way] * c[k + way];
-  }
-  for (; k < a.size(); ++k) sums[0] += a[k] * b[k] * c[k];
-  return std::reduce(sums, sums + ways);
+  constexpr Index n = width<double>;
+  const Index vectors = std::ssize(a) / n;
+  double total = sum(sum_of(
+      vectors, [&](Index k) { return load<double>(&a[k * n]) * load<double>(b + k * n) * load<double>(c + k * n); }));
+  for (Index k = vectors * n; k < std::ssize(a); ++k) total += a[k] * b[k] * c[k];
+  return total;
 }
 
 // The upper triangle of its product with itself.
@@ -76,16 +75,16 @@ Ridge::Ridge(const View& moments, SplitRows predictors, Team team) : rows_(std::
                      [&](Index k, Index j) { return squares_[k] > 0 ? vectors(j, k) / std::sqrt(squares_[k]) : 0; });
 }
 
-Index Ridge::block_rows(Index width) {
+Index Ridge::block_rows(Index columns) {
   // Fewer rows would not repay packing the other operand, and more would only take memory.
   constexpr Index fewest = 1024, most = 16384, usual_values = Index{1} << 21;
-  return std::clamp(usual_values / width, fewest, most);
+  return std::clamp(usual_values / columns, fewest, most);
 }
 
 Index Ridge::block_rows(std::span<const Search> searches) const {
-  Index width = size();
-  for (const Search& search : searches) width = std::max(width, search.loadings.columns);
-  return block_rows(width);
+  Index widest = size();
+  for (const Search& search : searches) widest = std::max(widest, search.loadings.columns);
+  return block_rows(widest);
 }
 
 Matrix Ridge::coordinates(const Source& predictors, Range rows, Team team) const {

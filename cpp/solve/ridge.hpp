@@ -25,7 +25,7 @@ class Ridge {
                                                Team team) const;
 
   // Rows are taken in blocks of this many, if each has so many values.
-  static Index block_rows(Index width);
+  static Index block_rows(Index columns);
 
  private:
   struct Search;

@@ -54,6 +54,19 @@ def test_every_interface_agrees(measure, n):
     measure.check(x, y, measure.pair(x, y), measure.grid(x, y), measure.stream(x, y, batch=50))
 
 
+def test_a_stream_counts_the_rounding_of_each_batch_as_its_own_type():
+    x, y = np.random.default_rng(0).standard_normal((2, 90, 4)).astype(np.float16)
+    mixed, coarse = ls.Stream(), ls.Stream()
+    for number, rows in enumerate(np.split(np.arange(90), 9)):
+        is_coarse = number in (2, 3, 4, 7)
+        mixed.update(x[rows] if is_coarse else x[rows].astype(np.float32), y[rows].astype(np.float32))
+        if is_coarse:
+            coarse.update(x[rows], y[rows].astype(np.float32))
+    noise = mixed.__getstate__()["noise_0"]
+    assert noise.min() > 0
+    np.testing.assert_allclose(noise, coarse.__getstate__()["noise_0"], rtol=1e-12)
+
+
 def test_a_stream_remembers_when_added_and_pickled():
     x, y = MIXTURES.astype(np.float16)
     streams = [ls.Stream(), ls.Stream()]

@@ -146,6 +146,7 @@ class State(NamedTuple):
     inbox: core.Inbox | None = None  # the one part that changes: it takes a small batch whole or not at all
     shapes: tuple[tuple[int, ...], ...] = ()  # of a sample of each layer, in the last batch that was checked in full
     noise: tuple[Floats, ...] = ()  # each column's squared rounding errors, once a batch was of coarse floats
+    roundings: tuple[str | None, ...] = ()  # the coarse float of each layer's rows in the inbox, if noise is counted
     dropped: int = 0  # outliers, of batches that were captures
     #: By a layer's title, the first outliers of the first batch, where they decide its scores.
     outliers: Mapping[str, list[int]] | None = None
@@ -218,7 +219,7 @@ class State(NamedTuple):
     def takes_plainly(self, a: Any, b: Any) -> bool:
         """Add the batch, if it is plain arrays that the inbox has room for."""
         current = settings()
-        if self.inbox is None or self.noise or (self.narrow and current.precision == "double"):
+        if self.inbox is None or (self.narrow and current.precision == "double"):
             return False
         layers = self.schema.plain_layers(a, b)
         # The inbox sees only widths, so maps may go straight to it only in a shape that has been checked.
@@ -234,7 +235,7 @@ class State(NamedTuple):
         replace this one before anything else is done."""
         if self.inbox is None:
             return True
-        if self.narrow and not _are_narrow(layers):
+        if (self.narrow and not _are_narrow(layers)) or self._roundings_of(layers) != self.roundings:
             return False
         capacity = self.inbox.capacity
         return 2 * layers[0].n > capacity or self.waiting + layers[0].n <= capacity
@@ -243,22 +244,30 @@ class State(NamedTuple):
         columns, shapes = self._columns_with(layers), tuple([layer.shape[1:] for layer in layers])
         if layers[0].n == 0:
             return self._replace(columns=columns)
-        if self.schema.kind == Kind() and any(layer.rounded_as for layer in layers):
-            noise = (passes_for(layers) or ON_DISK).totals(RowPass("noise"), layers).noise
-            self = self._replace(noise=added(self.noise, noise))
-        narrow = self.narrow and _are_narrow(layers)
-        inbox = self.inbox if narrow == self.narrow else None
+        narrow, roundings = self.narrow and _are_narrow(layers), self._roundings_of(layers)
+        inbox = self.inbox if (narrow, roundings) == (self.narrow, self.roundings) else None
+        self = self._replace(columns=columns, narrow=narrow, shapes=shapes, roundings=roundings)
         capacity = inbox.capacity if inbox else self.schema.inbox_rows(4 if narrow else 8)
         if 2 * layers[0].n > capacity:
-            return self._replace(columns=columns, narrow=narrow, inbox=inbox, shapes=shapes)._with_rows(layers)
+            return self._replace(inbox=inbox)._with_noise_of(layers)._with_rows(layers)
 
         layers = [layer.resident() for layer in layers]
-        inbox = inbox or core.Inbox(layers, capacity, narrow)
+        inbox = inbox or core.Inbox(layers, capacity, narrow, bool(roundings))
         if not inbox.append(layers, threads()):
             for layer in layers:
                 layer.require_finite()
             raise RuntimeError("the batch changed while it was being read")
-        return self._replace(columns=columns, narrow=narrow, inbox=inbox, shapes=shapes)
+        return self._replace(inbox=inbox)
+
+    def _roundings_of(self, layers: Sequence[Layer]) -> tuple[str | None, ...]:
+        """Only the CCA family needs them, so only a stream that serves it counts their noise."""
+        return tuple([layer.rounded_as for layer in layers]) if self.schema.kind == Kind() else ()
+
+    def _with_noise_of(self, layers: Sequence[Layer]) -> State:
+        if not any(self.roundings):
+            return self
+        noise = (passes_for(layers) or ON_DISK).totals(RowPass("noise"), layers).noise
+        return self._replace(noise=added(self.noise, noise))
 
     def _columns_with(self, layers: Sequence[Layer]) -> tuple[Columns, ...]:
         given = tuple([layer.columns() for layer in layers])
@@ -276,6 +285,11 @@ class State(NamedTuple):
             after = self._with_rows(list(self._titled(self.inbox.layers())))
         else:
             after = self._replace(totals=of_part(self._row_pass, self.inbox.layers(), self.totals))
+        if any(self.roundings):
+            layers = list(self._titled(self.inbox.layers()))
+            for layer, rounded_as in zip(layers, self.roundings, strict=True):
+                layer.rounded_as = rounded_as
+            after = after._with_noise_of(layers)
         # One that has given up its sketches needs a larger inbox.
         suits = not self.schema.kind.tolerance or self.inbox.capacity >= after.schema.inbox_rows(
             4 if self.narrow else 8

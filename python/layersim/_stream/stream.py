@@ -97,7 +97,7 @@ class Stream:
                 del state  # or its rows and totals would outlive it
                 self._update(a, b)
                 state = self._sum_compressed(ENOUGH_ROWS) if had_sketches else self._compress_first_rows()
-            if state.inbox and state.schema.is_one_pair and not state.noise:
+            if state.inbox and state.schema.is_one_pair:
                 self._shapes, self._offer, state.inbox.open = state.shapes, state.inbox.offer, True
 
     def _closed(self) -> State | None:
