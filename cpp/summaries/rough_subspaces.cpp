@@ -69,8 +69,8 @@ class Subspaces::Noise {
  private:
   // The eigenvalues of the mean of EᵀE or of EEᵀ, whichever are known.
   [[nodiscard]] Values spectrum(const Noise& partner) const {
-    if (!gains_.empty()) return Values(partner.basis_->size(), inner(gains_, variances_));
-    return each(variances_, [&](double variance) { return variance * partner.light_trace_; });
+    if (gains_.empty()) return each(variances_, [&](double variance) { return variance * partner.light_trace_; });
+    return each_below(partner.basis_->size(), [all = inner(gains_, variances_)](Index) { return all; });
   }
 
   // The subtotals of an int16 product are floats. Both bases magnify their rounding, which goes with each entry.
