@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20...4.1)
 project(layersim LANGUAGES CXX)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
-  set(all_levels portable avx2 avx512)
+  set(all_levels portable avx2 avxvnni avx512)
 elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set(all_levels portable dotprod)
 else()
@@ -73,6 +73,7 @@ endif()
 set(portable_options "")
 set(dotprod_options -march=armv8.2-a+dotprod)
 set(avx2_options -mavx2 -mfma -mbmi -mbmi2)
+set(avxvnni_options ${avx2_options} -mavxvnni)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprfchw
                    -mprefer-vector-width=512)
 

@@ -47,4 +47,6 @@ void bind(py::module_& module) {
 // The bindings are compiled once and linked into every level's module, where Python looks for one of these names.
 PYBIND11_MODULE(_core_portable, module) { layersim::bind(module); }
 PYBIND11_MODULE(_core_avx2, module) { layersim::bind(module); }
+PYBIND11_MODULE(_core_avxvnni, module) { layersim::bind(module); }
 PYBIND11_MODULE(_core_avx512, module) { layersim::bind(module); }
+PYBIND11_MODULE(_core_dotprod, module) { layersim::bind(module); }

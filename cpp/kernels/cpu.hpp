@@ -10,9 +10,9 @@ struct Registers {
   unsigned eax, ebx, ecx, edx;
 };
 
-inline Registers identify(unsigned leaf) {
+inline Registers identify(unsigned leaf, unsigned subleaf = 0) {
   Registers out;
-  asm("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(0));
+  asm("cpuid" : "=a"(out.eax), "=b"(out.ebx), "=c"(out.ecx), "=d"(out.edx) : "a"(leaf), "c"(subleaf));
   return out;
 }
 
@@ -38,6 +38,12 @@ inline bool runs_avx2_level() {
   return last_leaf >= extended_features_leaf && system_saves(xmm_and_ymm) &&
          has_all(identify(features_leaf).ecx, fma | avx) &&
          has_all(identify(extended_features_leaf).ebx, bmi | avx2 | bmi2);
+}
+
+inline bool runs_avxvnni_level() {
+  constexpr unsigned subleaf = 1, avx_vnni = 1U << 4U;
+  return runs_avx2_level() && identify(extended_features_leaf).eax >= subleaf &&
+         has_all(identify(extended_features_leaf, subleaf).eax, avx_vnni);
 }
 
 inline bool runs_avx512_level() {

@@ -44,6 +44,17 @@ inline Words pair_dot(Words sums, Words a, Words b) {
   asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
+
+// Beside AMD's folded int16, bytes gain less than twice.
+#define LAYERSIM_QUAD_DOT
+inline constexpr int int8_gain = 3;
+using ByteSums = std::uint32_t __attribute__((vector_size(vector_bytes)));
+inline ByteSums quad_dot(ByteSums sums, Words a, Words b) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+inline Words whole_sums(ByteSums sums) { return Words(sums); }
+
 inline Doubles widen(__m256 floats) { return _mm512_maskz_cvtps_pd(0xff, floats); }
 template <class V> Words zero_extended(V v) {
   if constexpr (sizeof v == 16) return Words(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(v)));
@@ -53,23 +64,38 @@ inline unsigned at_most(Doubles a, Doubles b) { return _mm512_cmp_pd_mask(a, b, 
 
 #elif defined(__AVX2__)
 
-inline constexpr const char* name = "avx2";
-inline constexpr int vector_bytes = 32, rows = 4, strips = 3, int16_strips = 2, int16_gain = 2;
+inline constexpr int vector_bytes = 32, rows = 4, strips = 3, int16_gain = 2, int8_gain = 4;
 using Words = std::int32_t __attribute__((vector_size(vector_bytes)));
 using Doubles = double __attribute__((vector_size(vector_bytes)));
+#define LAYERSIM_QUAD_DOT
 
+#ifdef __AVXVNNI__
+inline constexpr const char* name = "avxvnni";
+inline constexpr int int16_strips = 3;
+// Without the prefix, these would be assembled in AVX-512's encoding.
+inline Words pair_dot(Words sums, Words a, Words b) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+using ByteSums = std::uint32_t __attribute__((vector_size(vector_bytes)));
+inline ByteSums quad_dot(ByteSums sums, Words a, Words b) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+inline Words whole_sums(ByteSums sums) { return Words(sums); }
+#else
+inline constexpr const char* name = "avx2";
+inline constexpr int int16_strips = 2;
 inline Words pair_dot(Words sums, Words a, Words b) {
   return in_order(sums + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
 }
-
 // Widening each product would take a second multiplication, so each half of a lane keeps a sum of 16 bits.
-#define LAYERSIM_QUAD_DOT
-inline constexpr int int8_gain = 4;
 using ByteSums = std::uint16_t __attribute__((vector_size(vector_bytes)));
 inline ByteSums quad_dot(ByteSums sums, Words a, Words b) {
   return in_order(sums + ByteSums(_mm256_maddubs_epi16(__m256i(a), __m256i(b))));
 }
 inline Words whole_sums(ByteSums sums) { return Words(_mm256_madd_epi16(__m256i(sums), _mm256_set1_epi16(1))); }
+#endif
 
 inline Doubles widen(__m128 floats) { return _mm256_cvtps_pd(floats); }
 template <class V> Words zero_extended(V v) {

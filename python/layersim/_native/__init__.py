@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from layersim._native import _cpu
 from layersim._system import cgroups
 
-LEVELS = ("portable", "avx2", "avx512", "dotprod")
+LEVELS = ("portable", "avx2", "avxvnni", "avx512", "dotprod")
 _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 
 
