@@ -1,6 +1,6 @@
 #include "reductions/matches.hpp"
 
-#include <numeric>
+#include <atomic>
 #include <optional>
 
 #include "engine/read.hpp"
@@ -11,18 +11,12 @@ namespace {
 // Correlations this close tie, so that the order of summation cannot part repeated units.
 constexpr double tie = 1e-13;
 
-struct Tile {
-  Range units, partners;
-
-  [[nodiscard]] Index entries() const { return units.size() * partners.size(); }
-};
-
 struct Screened {
   Matrix correlations;
   std::array<Values, 2> errors;  // the most that rounding each side's column can move one of them
 };
 
-Screened correlations_in(Units first, Units second, Tile tile, Arithmetic arithmetic, Team team) {
+Screened correlations_in(Units first, Units second, UnitTile tile, Arithmetic arithmetic, Team team) {
   // Beside the integers' own: float32's rounding in a lane's products, and the square of what may underflow in a value.
   constexpr double float_error = 5e-6, underflow = 1e-36;
   constexpr double safety = 1.001;  // for the rounding of the slack itself
@@ -43,35 +37,50 @@ Screened correlations_in(Units first, Units second, Tile tile, Arithmetic arithm
   return result;
 }
 
-// The tile's pairs that could be a unit's best, in order, unless there are over so many.
-std::optional<std::vector<Pair>> candidates_in(const Screened& screened, const double* scales, const double* best,
-                                               Index most) {
-  const auto& [values, errors] = screened;
+// The pairs of a tile that could beat each unit's floor, in order.
+struct Candidates {
   std::vector<Pair> pairs;
-  for (Index i = 0; i < values.rows; ++i) {
-    if (scales[i] == 0) continue;
-    double least = best[i];
-    for (Index j = 0; j < values.columns; ++j) {
-      if (const double low = values(i, j) - errors[1][j] - errors[0][i]; low > least) [[unlikely]]
-        least = low;
-    }
-    for (Index j = 0; j < values.columns; ++j) {
-      if (values(i, j) + errors[1][j] >= least - errors[0][i]) pairs.push_back({i, j});
-    }
-    if (std::ssize(pairs) > most) return std::nullopt;
-  }
-  return pairs;
-}
+  Values floors;
+};
 
-std::vector<Pair> likeliest_in(const Matrix& correlations) {
-  std::vector<Pair> pairs(correlations.rows);
-  for (Index i = 0; i < correlations.rows; ++i)
-    pairs[i] = {i, std::ranges::max_element(correlations[i]) - correlations[i].begin()};
-  return pairs;
+// A floor is what is `known` of the unit, or any of its correlations less this share of the bound on its error. It
+// gives nothing if a finer screen would be quicker than recomputing the pairs.
+std::optional<Candidates> candidates_in(const Screened& screened, const double* scales, const double* known,
+                                        double doubt, Team team) {
+  // Recomputing one pair takes about as long as this many entries of a tile in float64.
+  constexpr Index entries_a_pair = 32, rows_a_task = 64;
+  const Matrix& values = screened.correlations;
+  const std::array<Values, 2>& errors = screened.errors;
+  const Range all{0, values.rows};
+  Candidates found{{}, Values(known, known + values.rows)};
+  std::vector<std::vector<Pair>> parts(all.pieces(rows_a_task));
+  std::atomic<Index> room = values.rows * values.columns / entries_a_pair;
+  team.sized_for(static_cast<double>(values.rows * values.columns)).for_each(std::ssize(parts), [&](Index task) {
+    const Range rows = all.piece(task, rows_a_task);
+    for (Index i = rows.begin; i < rows.end && room >= 0; ++i) {
+      if (scales[i] == 0) continue;
+      double highest = -HUGE_VAL;
+      for (Index j = 0; j < values.columns; ++j) {
+        if (const double low = values(i, j) - doubt * errors[1][j]; low > highest) [[unlikely]]
+          highest = low;
+      }
+      found.floors[i] = std::max(known[i], highest - doubt * errors[0][i]);
+      const double least = found.floors[i] - errors[0][i];
+      const Index before = std::ssize(parts[task]);
+      for (Index j = 0; j < values.columns; ++j) {
+        if (values(i, j) + errors[1][j] >= least) parts[task].push_back({i, j});
+      }
+      room -= std::ssize(parts[task]) - before;
+    }
+  });
+  if (room < 0) return std::nullopt;
+  for (const std::vector<Pair>& part : parts) found.pairs.insert(found.pairs.end(), part.begin(), part.end());
+  return found;
 }
 
 // Of these pairs of a tile's columns, in float64.
-Values exact_correlations(Units first, Units second, Tile tile, std::span<const Pair> pairs, Team team) {
+Values exact_correlations(Units first, Units second, UnitTile tile, std::span<const Pair> pairs, Team team) {
+  if (pairs.empty()) return {};
   constexpr Index together = 32;  // rows, which stay in cache. Each column's values lie side by side.
   const Range all{0, first.source.rows()};
   const Index p = tile.units.size();
@@ -100,6 +109,27 @@ Values exact_correlations(Units first, Units second, Tile tile, std::span<const 
     correlations[k] = std::clamp(correlations[k] * scale * second.scales[tile.partners.begin + pairs[k][1]], -1., 1.);
   }
   return correlations;
+}
+
+// Where few correlations stand out, bytes cannot part them. A few units show that, on some of the rows.
+bool stand_out(Units first, Units second, UnitTile tile, Team team) {
+  constexpr Index most_rows = 4096;
+  const Index step = first.source.view.row_major() && second.source.view.row_major()
+                         ? std::max<Index>(1, first.source.rows() / most_rows)
+                         : 1;
+  std::vector<Index> offsets[2];
+  Source some[] = {first.source, second.source};
+  Values scales[] = {first.scales, second.scales};
+  for (const Index side : {0, 1}) {
+    Axis& rows = some[side].view.rows;
+    for (Index i = 0; i < rows.size; i += step) offsets[side].push_back(rows.at(i));
+    if (step > 1) rows = {std::ssize(offsets[side]), rows.stride, offsets[side].data()};
+    for (double& scale : scales[side]) scale *= std::sqrt(static_cast<double>(step));
+  }
+  tile.units = tile.units.piece(0, 2 * padding);
+  const Screened screened = correlations_in({some[0], scales[0]}, {some[1], scales[1]}, tile, Arithmetic::int8, team);
+  const Values unknown(tile.units.size(), -HUGE_VAL);
+  return candidates_in(screened, &scales[0][tile.units.begin], unknown.data(), 0, team).has_value();
 }
 
 }  // namespace
@@ -137,50 +167,28 @@ void BestMatches::offer(const Matrix& tile, Index first_unit, Index first_partne
   }
 }
 
-BestMatches best_matches(Units first, Units second, Arithmetic screen, Index side, Team team) {
-  // Recomputing one pair takes about as long as this many entries of a tile in float64.
-  constexpr Index entries_a_pair = 32;
-  BestMatches best(first.source.columns());
-  // Where few correlations stand out, bytes cannot part them. A few units show that, by the bounds alone.
-  if (screen == Arithmetic::int8) {
-    constexpr Index entries_a_bounded_pair = 8;
-    const Tile pilot{{0, std::min(2 * padding, first.source.columns())}, {0, std::min(side, second.source.columns())}};
-    if (!candidates_in(correlations_in(first, second, pilot, screen, team), first.scales.data(),
-                       best.correlations.data(), pilot.entries() / entries_a_bounded_pair))
-      screen = Arithmetic::int16;
-  }
-
-  const auto candidates = [&](Tile tile) {
-    const Screened screened = correlations_in(first, second, tile, screen, team);
-    Values floors(&best.correlations[tile.units.begin], best.correlations.data() + tile.units.end);
-    // Bytes leave so many in doubt that it pays to know each unit's likeliest correlation first.
-    if (screen == Arithmetic::int8) {
-      const Values known = exact_correlations(first, second, tile, likeliest_in(screened.correlations), team);
-      std::ranges::transform(floors, known, floors.begin(), std::ranges::max);
-    }
-    return candidates_in(screened, &first.scales[tile.units.begin], floors.data(), tile.entries() / entries_a_pair);
-  };
-  const auto screens = [&](Tile tile) {
-    auto pairs = candidates(tile);
-    if (!pairs && screen == Arithmetic::int8) {
-      screen = Arithmetic::int16;
-      pairs = candidates(tile);
-    }
-    if (!pairs || pairs->empty()) return pairs.has_value();
-    const Values exact = exact_correlations(first, second, tile, *pairs, team);
-    for (std::size_t k = 0; k < exact.size(); ++k)
-      best.offer(tile.units.begin + (*pairs)[k][0], tile.partners.begin + (*pairs)[k][1], exact[k]);
+bool offer_tile(Units first, Units second, UnitTile tile, Arithmetic screen, BestMatches& best, Team team) {
+  if (screen == Arithmetic::int8 && !stand_out(first, second, tile, team)) return false;
+  const Screened screened = correlations_in(first, second, tile, screen, team);
+  if (screen == Arithmetic::float64) {
+    best.offer(screened.correlations, tile.units.begin, tile.partners.begin);
     return true;
-  };
-  const auto even_side = [side](Index count) { return padded(divide_up(count, divide_up(count, side))); };
-  for_each_piece({0, first.source.columns()}, even_side(first.source.columns()), [&](Range units) {
-    for_each_piece({0, second.source.columns()}, even_side(second.source.columns()), [&](Range partners) {
-      if (screen != Arithmetic::float64 && screens({units, partners})) return;
-      best.offer(correlations_in(first, second, {units, partners}, Arithmetic::float64, team).correlations, units.begin,
-                 partners.begin);
-    });
-  });
-  return best;
+  }
+  // True errors are far below their bounds. So the floors first count on that, and stand if each is then reached.
+  constexpr double usual_doubt = 0.125;
+  Values known(&best.correlations[tile.units.begin], best.correlations.data() + tile.units.end);
+  for (const double doubt : {usual_doubt, 1.}) {
+    const auto candidates = candidates_in(screened, &first.scales[tile.units.begin], known.data(), doubt, team);
+    if (!candidates) return false;
+    const auto& [pairs, floors] = *candidates;
+    const Values exact = exact_correlations(first, second, tile, pairs, team);
+    for (std::size_t k = 0; k < exact.size(); ++k) known[pairs[k][0]] = std::max(known[pairs[k][0]], exact[k]);
+    if (doubt < 1 && !std::ranges::equal(known, floors, std::greater_equal())) continue;
+    for (std::size_t k = 0; k < exact.size(); ++k)
+      best.offer(tile.units.begin + pairs[k][0], tile.partners.begin + pairs[k][1], exact[k]);
+    break;
+  }
+  return true;
 }
 
 }  // namespace layersim

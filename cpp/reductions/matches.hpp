@@ -31,7 +31,12 @@ struct Units {
   const Values& scales;
 };
 
-// The arithmetic only screens the pairs, and those that could be best are recomputed in float64.
-BestMatches best_matches(Units first, Units second, Arithmetic screen, Index side, Team team);
+struct UnitTile {
+  Range units, partners;
+};
+
+// Offers each unit the tile's partners that could be its best. The arithmetic only screens them, and they are
+// recomputed in float64. It offers none, and returns false, if so many are left that a finer screen would be quicker.
+bool offer_tile(Units first, Units second, UnitTile tile, Arithmetic screen, BestMatches& best, Team team);
 
 }  // namespace layersim

@@ -51,6 +51,23 @@ Summary from_moments(const MatchQuery& query, Comparison& comparison, Call call)
   });
 }
 
+BestMatches best_matches(Units first, Units second, Index side, Team team) {
+  const Index p = first.source.columns();
+  const Index q = second.source.columns();
+  const auto even_side = [side](Index count) { return padded(divide_up(count, divide_up(count, side))); };
+  BestMatches best(p);
+  Arithmetic screen = matching_rung(first.source.rows(), std::min(p, q));
+  for_each_piece({0, p}, even_side(p), [&](Range units) {
+    for_each_piece({0, q}, even_side(q), [&](Range partners) {
+      screen = climb(screen, [&](Arithmetic rung) {
+        insist(rung, offer_tile(first, second, {units, partners}, rung, best, team));
+        return rung;
+      });
+    });
+  });
+  return best;
+}
+
 Summary from_tiles(const Comparison& comparison, Call call) {
   // Larger tiles save little packing. A tile of totals is held beside about as much of packed rows.
   constexpr double usual_bytes = 160 * mebibyte, bytes_an_entry = 2 * double_bytes;
@@ -61,8 +78,7 @@ Summary from_tiles(const Comparison& comparison, Call call) {
   });
   const auto scales = each(layers, [&](const Layer& x) { return inverse_lengths(column_stats(x, call.team).squares); });
   return summary_of(comparison, scales, [&](Index i, Index j) {
-    const Arithmetic screen = matching_rung(comparison.n, std::min(layers[i].columns, layers[j].columns));
-    return cell_of(best_matches({layers[i].source, scales[i]}, {layers[j].source, scales[j]}, screen, side, call.team),
+    return cell_of(best_matches({layers[i].source, scales[i]}, {layers[j].source, scales[j]}, side, call.team),
                    scales[i]);
   });
 }
