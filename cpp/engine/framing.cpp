@@ -196,11 +196,12 @@ Frame centred_frame(const Extent& extent, Index rows) {
 }
 
 void note_heavy_columns(const Extent& extent, Index rows, Frame& frame) {
+  if (!may_hold_columns_apart(rows, extent.columns) || !frame.exponents.empty()) return;
   const Buffer<double> ranges(padded(extent.columns));
   const double scale = frame.wide.scale;
   extent.for_each(
       [&](Index j, Vec<double> low, Vec<double> high, Vec<double>) { store(&ranges[j], high * scale - low * scale); });
-  if (frame.exponents.empty()) frame.heavy = heavy_columns({ranges.data(), std::size_t(extent.columns)}, rows);
+  frame.heavy = heavy_columns({ranges.data(), std::size_t(extent.columns)});
 }
 
 // Attaches the frame, with its float version where that is safe.

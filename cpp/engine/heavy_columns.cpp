@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/largest.hpp"
+
 namespace layersim {
 
-std::vector<Index> heavy_columns(std::span<const double> ranges, Index rows) {
-  // With fewer rows or columns, a second product would cost more than it saves.
-  constexpr Index fewest_rows = 256, fewest_columns = 128;
+std::vector<Index> heavy_columns(std::span<const double> ranges) {
   constexpr Index columns_a_heavy_one = 32, most_columns = 64;
   constexpr double least_share = 1. / 32;  // of the light columns' squares
   const Index p = std::ssize(ranges);
-  if (rows < fewest_rows || p < fewest_columns) return {};
   const Index most = std::min(p / columns_a_heavy_one, most_columns);
   const double all = std::inner_product(ranges.begin(), ranges.end(), ranges.begin(), 0.);
   const auto squared = [&](Index j) { return ranges[j] * ranges[j]; };
@@ -19,10 +18,7 @@ std::vector<Index> heavy_columns(std::span<const double> ranges, Index rows) {
     return std::transform_reduce(some.begin(), some.end(), 0., std::plus(), squared);
   };
 
-  std::vector<Index> heavy(p);
-  std::iota(heavy.begin(), heavy.end(), 0);  // NOLINT(modernize-use-ranges): for clang 14
-  std::ranges::nth_element(heavy, heavy.begin() + most, {}, [&](Index j) { return std::pair(-ranges[j], j); });
-  heavy.resize(most);
+  std::vector<Index> heavy = places_of_largest(ranges, most);
   std::erase_if(heavy, [&, least = least_share * (all - total(heavy))](Index j) { return !(squared(j) > least); });
   std::ranges::sort(heavy);
   return 2 * total(heavy) > all ? heavy : std::vector<Index>();

@@ -10,8 +10,14 @@
 
 namespace layersim {
 
+// With fewer rows or columns, a second product would cost more than it saves.
+constexpr bool may_hold_columns_apart(Index rows, Index columns) {
+  constexpr Index fewest_rows = 256, fewest_columns = 128;
+  return rows >= fewest_rows && columns >= fewest_columns;
+}
+
 // In order, given each column's range. The choice affects only the time.
-std::vector<Index> heavy_columns(std::span<const double> ranges, Index rows);
+std::vector<Index> heavy_columns(std::span<const double> ranges);
 
 // Of a source whose frame lists some.
 struct ColumnSplit {

@@ -33,7 +33,6 @@ void put_in_heavy(Layers whole, Layers heavy, Moments& moments, Team team) {
       }
     }
   }
-  moments.layers.assign(exact.layers.begin(), exact.layers.begin() + std::ssize(whole));
 }
 
 }  // namespace

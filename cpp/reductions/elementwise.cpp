@@ -228,16 +228,6 @@ void fill_lower_triangle(double* matrix, Index side, Team team) {
   });
 }
 
-std::vector<Index> places_of_largest(std::span<const double> values, Index count) {
-  std::vector<Index> places(values.size());
-  std::iota(places.begin(), places.end(), 0);  // NOLINT(modernize-use-ranges): for clang 14
-  if (count >= std::ssize(places)) return places;
-  const auto key = [&](Index i) { return std::pair(std::isnan(values[i]) ? -HUGE_VAL : -values[i], i); };
-  std::ranges::nth_element(places, places.begin() + count, {}, key);
-  places.resize(count);
-  return places;
-}
-
 double total(std::span<const double> values) { return total_of(values.data(), std::ssize(values)); }
 
 double inner(std::span<const double> a, std::span<const double> b) {

@@ -39,9 +39,6 @@ double inner(std::span<const double> a, std::span<const double> b);
 // The value with `rank` others before it in sorted order, and the one after it. The values are left as they were.
 std::array<double, 2> ranked_values(Values& values, Index rank);
 
-// Where up to so many of the largest values are, in no fixed order. Ties go to the lower place.
-std::vector<Index> places_of_largest(std::span<const double> values, Index count);
-
 // A binary floating-point type so coarse that its rounding could pass for a direction of the data.
 struct CoarseFloat {
   const char* name;

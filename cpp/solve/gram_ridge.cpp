@@ -148,8 +148,9 @@ bool probing_pays(Index n, std::span<const GramTarget> targets, Index alphas) {
   constexpr Index alphas_a_survivor = 5;
   Index columns = 0;
   for (const GramTarget& target : targets) columns += target.centred.columns();
-  const Index count = std::ssize(targets);
-  return probes_pay(columns / count, alphas) && (columns - count * probe_count) * rows_a_column * alphas_a_survivor > n;
+  const auto has_many = [alphas](const GramTarget& target) { return probes_pay(target.centred.columns(), alphas); };
+  return std::ranges::all_of(targets, has_many) &&
+         (columns - std::ssize(targets) * probe_count) * rows_a_column * alphas_a_survivor > n;
 }
 
 void probe(Candidates& candidates, Inverse& inverse, std::span<const std::vector<Index>> folds,

@@ -2,6 +2,8 @@
 
 #include "reductions/elementwise.hpp"
 
+#include "engine/largest.hpp"
+
 namespace layersim {
 namespace {
 

@@ -7,6 +7,8 @@
 #include "summaries/histogram.hpp"
 #include "summaries/row_blocks.hpp"
 
+#include "engine/largest.hpp"
+
 namespace layersim {
 namespace {
 

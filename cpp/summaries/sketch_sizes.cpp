@@ -3,6 +3,8 @@
 #include "plan/random.hpp"
 #include "plan/routes.hpp"
 
+#include "engine/largest.hpp"
+
 namespace layersim {
 namespace {
 
