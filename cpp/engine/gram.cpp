@@ -6,22 +6,6 @@
 #include "engine/panel.hpp"
 
 namespace layersim {
-namespace {
-
-// A sum that keeps what each addition rounds away (Knuth's two-sum), so that the order of its terms does not show.
-template <class T>
-struct ExactSum {
-  T rounded{}, lost{};
-
-  void add(T term) {
-    const T next = rounded + term;
-    const T taken = next - rounded;
-    lost += (rounded - (next - taken)) + (term - taken);
-    rounded = next;
-  }
-};
-
-}  // namespace
 
 Gram::Gram(Source source, Mode mode, Recipe recipe, bool heavy_apart)
     : source_(std::move(source)),
@@ -29,7 +13,8 @@ Gram::Gram(Source source, Mode mode, Recipe recipe, bool heavy_apart)
       mode_(mode),
       recipe_(recipe.suited_to(source_.columns(), source_.rows() / 2)),
       squares_(padded(source_.rows())),
-      slips_(squares_.size()) {
+      slips_(squares_.size()),
+      units_(squares_.size()) {
   if (heavy_apart && recipe.arithmetic != Arithmetic::float64 && source_.frame && !source_.frame->heavy.empty()) {
     heavy_ = std::make_unique<Gram>(split_.emplace(source_).heavy, Mode::packed, Recipe{});
     rounded_squares_.resize(squares_.size());
@@ -54,8 +39,8 @@ void Gram::record(const Tally& tally, Range samples) {
     squares_[i] = tally.squares[k] + (heavy_ ? heavy_->squares_[i] : 0);
     if (heavy_) rounded_squares_[i] = tally.squares[k] + double_share * heavy_->squares_[i];
     slips_[i] = std::sqrt(tally.slack[k]);
+    units_[i] = tally.units[k];
   }
-  unit_ = std::max(unit_, tally.unit());
 }
 
 void Gram::pack(std::unique_ptr<Panel>& panel, Range samples, Team team) {
@@ -117,65 +102,6 @@ Gram::Tile Gram::tile(Range rows, Range columns, double* scratch, Team team) con
     read(source_, Lanes::features, columns, rows, Target<double>::row_major(scratch, tile_side));
   }
   return {scratch, tile_side};
-}
-
-template <class Visit>
-void Gram::Ruler::walk(Index sample, Index next, Visit visit) {
-  constexpr Index n = width<double>;
-  const Source& source = gram_.uncentred_;
-  const View& view = source.view;
-  const Range all{0, source.columns()};
-  if (values_.data() == nullptr) {
-    values_ = Buffer<double>(padded(all.size()));
-    read_row(source, origin_, all, values_.data());
-  }
-  const bool in_place = !source.frame && view.holds<float>() && view.columns.contiguous(sizeof(float));
-  alignas(64) double piece[piece_length];
-  for_each_piece(all, piece_length, [&](Range columns) {
-    const double* origin = &values_[columns.begin];
-    if (!in_place || columns.size() % n != 0) {
-      read_row(source, sample, columns, piece);
-      visit([&](Index k) { return load<double>(piece + k * n) - load<double>(origin + k * n); }, columns.pieces(n));
-      return;
-    }
-    const auto start_of = [&](Index row) { return view.data + view.rows.at(row) + view.columns.at(columns.begin); };
-    const auto visit_framed = [&, row = start_of(sample), ahead = start_of(next < 0 ? sample : next)](auto framed) {
-      constexpr Index step = n * sizeof(float);
-      const auto difference = [=](Index k) {
-        __builtin_prefetch(ahead + k * step);
-        return framed(convert<double>(load<float, n>(row + k * step))) - load<double>(origin + k * n);
-      };
-      visit(difference, columns.size() / n);
-    };
-    source.row_frame ? visit_framed(source.row_frame->of_row(sample)) : visit_framed(std::identity());
-  });
-}
-
-double Gram::Ruler::to(Index sample, Index next) {
-  Vec<double> total{};
-  walk(sample, next, [&](auto difference, Index count) {
-    total += sum_of(count, [=](Index k) {
-      const Vec<double> gap = difference(k);
-      return gap * gap;
-    });
-  });
-  return sum(total) * gram_.ruler_scale_;
-}
-
-double Gram::Ruler::exactly_to(Index sample) {
-  ExactSum<Vec<double>> lanes;
-  walk(sample, -1, [&](auto difference, Index count) {
-    // The squares go through memory, so that none is fused with its addition.
-    Vec<double> terms[piece_length / width<double>];
-    for (Index k = 0; k < count; ++k) terms[k] = difference(k) * difference(k);
-    ExactSum<Vec<double>> running = lanes;  // a copy stays in registers
-    for (Index k = 0; k < count; ++k) running.add(terms[k]);
-    lanes = running;
-  });
-  ExactSum<double> total{.lost = sum(lanes.lost)};
-  for (Index lane = 0; lane < std::min<Index>(width<double>, gram_.source_.columns()); ++lane)
-    total.add(lanes.rounded[lane]);
-  return (total.rounded + total.lost) * gram_.ruler_scale_;
 }
 
 void for_each_round(std::span<Gram* const> layers, Tiling tiling, Team team,

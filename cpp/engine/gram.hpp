@@ -38,38 +38,22 @@ class Gram {
   // The tile may be written to `scratch`. Its rows can be read up to a whole vector.
   [[nodiscard]] Tile tile(Range rows, Range columns, double* scratch, Team team) const;
 
-  // Squared distances from one sample, by differences in float64.
-  class Ruler {
-   public:
-    static constexpr Index piece_length = 1024;
-
-    Ruler(const Gram& gram, Index origin) : gram_(gram), origin_(origin) {}
-    // It fetches the row of the `next` sample meanwhile, if one is given.
-    [[nodiscard]] double to(Index sample, Index next = -1);
-    // The squares are summed exactly, so that their order cannot part a tie.
-    [[nodiscard]] double exactly_to(Index sample);
-
-   private:
-    // Calls visit(difference, count) for each piece of the sample's row, where difference(k) is its k-th vector.
-    template <class Visit>
-    void walk(Index sample, Index next, Visit visit);
-
-    const Gram& gram_;
-    Index origin_;
-    Buffer<double> values_;  // the origin's, once they are needed
-  };
-
   [[nodiscard]] const Source& source() const { return source_; }
   [[nodiscard]] const Recipe& recipe() const { return recipe_; }
+  // For rulers: the source without its centre, and the factor that squared distances in that still lack.
+  [[nodiscard]] const Source& ruled() const { return uncentred_; }
+  [[nodiscard]] double ruler_scale() const { return ruler_scale_; }
   // Mixing spreads the samples over the padding too.
   [[nodiscard]] Index size() const { return recipe_.mixed ? padded(source_.rows()) : source_.rows(); }
   // Each sample's squared length, known once its band has been loaded.
   [[nodiscard]] const std::vector<double>& squares() const { return squares_; }
   // The same as far as rounding goes, in which heavy columns that are held apart count for little.
   [[nodiscard]] const std::vector<double>& rounded_squares() const { return heavy_ ? rounded_squares_ : squares_; }
-  // The most that rounding to integers has moved each sample, and the coarsest unit.
+  // The most that rounding to integers has moved each sample, and the coarsest unit of each.
   [[nodiscard]] const std::vector<double>& slips() const { return slips_; }
-  [[nodiscard]] double unit() const { return unit_; }
+  [[nodiscard]] const std::vector<double>& units() const { return units_; }
+  // What a length of 1 reads as, if the rows were scaled to that, and otherwise 0.
+  [[nodiscard]] double unit_length() const { return source_.row_frame ? std::ldexp(1., -source_.frame->exponent) : 0; }
 
  private:
   [[nodiscard]] Operand band(Range samples) const;
@@ -79,7 +63,7 @@ class Gram {
   void multiply(Range rows, Range columns, double* out, Index stride, bool add) const;
 
   Source source_, uncentred_;
-  double ruler_scale_ = 1;  // what squared distances in `uncentred_` still lack
+  double ruler_scale_ = 1;
   Mode mode_;
   Recipe recipe_;
   Range row_band_, column_band_;
@@ -87,8 +71,7 @@ class Gram {
   Matrix stored_;
   std::optional<ColumnSplit> split_;
   std::unique_ptr<Gram> heavy_;
-  std::vector<double> squares_, rounded_squares_, slips_;
-  double unit_ = 0;
+  std::vector<double> squares_, rounded_squares_, slips_, units_;
 };
 
 // Which tiles to visit. Each figure is a multiple of the tile's side.

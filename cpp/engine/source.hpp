@@ -43,6 +43,11 @@ struct RowFrame {
   [[nodiscard]] auto of_row(Index i) const {
     return [s = scale[i], t = shift[i], r = residual[i], g = gain[i]](auto x) { return ((x * s - t) - r) * g + 0.; };
   }
+  // The same bits in fewer steps, as for a cosine of floats.
+  [[nodiscard]] bool has_only_gain(Index i) const { return scale[i] == 1 && shift[i] == 0 && residual[i] == 0; }
+  [[nodiscard]] auto gain_of_row(Index i) const {
+    return [g = gain[i]](auto x) { return x * g + 0.; };
+  }
 };
 
 struct Source {

@@ -36,7 +36,8 @@ class Grams {
   // As in `Gram`. They are known after the first pass.
   [[nodiscard]] virtual std::span<const double> squares(Index layer) const = 0;
   [[nodiscard]] virtual std::span<const double> rounded_squares(Index layer) const { return squares(layer); }
-  [[nodiscard]] virtual double unit(Index /*layer*/) const { return 0; }
+  [[nodiscard]] virtual std::span<const double> units(Index /*layer*/) const { return {}; }
+  [[nodiscard]] double unit(Index layer) const { return units(layer).empty() ? 0 : std::ranges::max(units(layer)); }
   // The bytes for what a pass collects, wherever it runs.
   [[nodiscard]] virtual double buffer(double wanted, Call call) const { return call.budget.buffer(wanted); }
 
@@ -59,7 +60,7 @@ class LocalGrams final : public Grams {
   [[nodiscard]] std::span<const double> rounded_squares(Index layer) const override {
     return std::span(grams_[layer].rounded_squares()).first(n);
   }
-  [[nodiscard]] double unit(Index layer) const override { return grams_[layer].unit(); }
+  [[nodiscard]] std::span<const double> units(Index layer) const override { return grams_[layer].units(); }
   [[nodiscard]] Gram& gram(Index layer) { return grams_[layer]; }
   [[nodiscard]] Index band() const { return band_; }
 

@@ -77,7 +77,7 @@ struct Layer {
   // Of a framed layer's unit.
   [[nodiscard]] int exponent() const { return transform ? transform->centre.exponent : source.frame->exponent; }
 
-  // Neither copies any values. The layer must not be framed yet.
+  // Neither copies any values. The rows must not have been scaled to unit length.
   [[nodiscard]] Layer take(std::vector<Index> some) const;
   [[nodiscard]] Layer slice(Range some) const;
 

@@ -3,41 +3,11 @@
 #include "passes/copies.hpp"
 #include "passes/grams.hpp"
 #include "plan/ladder.hpp"
-#include "reductions/neighbors.hpp"
 
 namespace layersim {
 namespace {
 
 bool all_zero(std::span<const double> values) { return std::ranges::max(values) == 0; }
-
-// The i-th row of the Gram matrix is the sample with index order[i].
-void order_by_distance(NeighborLists& lists, const Gram& gram, const std::vector<Index>& order, Team team) {
-  const Index n = lists.size();
-  const Index k = lists.k;
-  // Rows of unit length have a scale that means something.
-  const int exponent = gram.source().row_frame ? 2 * gram.source().frame->exponent : 0;
-  std::vector<Index> row_of(n);
-  for (Index row = 0; row < n; ++row) row_of[order[row]] = row;
-  lists.squares.resize(n * k);
-  for_each_sample(n, as_real(k) * distance_cycles(gram.source().columns()), team, [&](Index i) {
-    TiedDistances from(gram, row_of[i]);
-    const std::span<const std::int32_t> list = lists.of(i);
-    auto nearest = each_below(k, [&](Index place) {
-      const auto [tied, plain] = from.tied_and_plain(row_of[list[place]], row_of[list[std::min(place + 1, k - 1)]]);
-      return std::tuple(tied, list[place], plain);
-    });
-    std::ranges::sort(nearest);
-    // Small cosines need the digits beyond those that decide a tie, so a tie takes the distance of its first member.
-    double last_tied = 0;
-    double last_square = 0;
-    for (Index place = 0; place < k; ++place) {
-      const auto [tied, j, plain] = nearest[place];
-      if (std::exchange(last_tied, tied) != tied) last_square = std::ldexp(plain, exponent);
-      lists.squares[i * k + place] = last_square;
-      lists.of(i)[place] = j;
-    }
-  });
-}
 
 std::vector<Index> search_order(const Layer& layer) {
   // In random order, few of a sample's candidates are later displaced, however the data was sorted.
@@ -53,17 +23,21 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
   const Index listed = queries > 0 ? queries : n;
   reserve_search(listed, k, call.budget);
   const auto list_bytes = [&](Arithmetic rung) { return as_real(listed, search_bytes(listed, k, rung)); };
-  const bool in_bytes = bytes_may_screen(n, layer.columns, k) && call.budget.fits_buffer(list_bytes(Arithmetic::int8));
+  Arithmetic first_rung = screening_rung(n, layer.columns, k);
+  if (!call.budget.fits_buffer(list_bytes(first_rung)))
+    first_rung = std::max(first_rung, screening_rung(n, layer.columns));
   const std::vector<std::int32_t> indices(order.begin(), order.end());
   const Layer rows = by_rows(layer, call);
   const Layer points = framed_here(std::ranges::is_sorted(order) ? rows : rows.take(order), geometry, call.team);
 
-  return climb(in_bytes ? Arithmetic::int8 : screening_rung(n, layer.columns), [&](Arithmetic rung) {
+  return climb(first_rung, [&](Arithmetic rung) {
     LocalGrams grams({&points, 1}, rung, {.screens = true, .extra_bytes = list_bytes(rung)}, call);
-    NeighborLists lists{k, std::vector<std::int32_t>(listed * k), 0, queries > 0 ? n : 0};
+    NeighborLists lists{k, std::vector<std::int32_t>(listed * k), 0, queries > 0 ? n : 0,
+                        Values(ordered ? listed * k : 0)};
     const Progress progress(call.budget, as_real(listed, n - listed / 2, layer.columns), "neighbours");
     tiling.band = grams.band();
-    const auto ties = nearest_neighbors(grams.gram(0), tiling, indices.data(), k, lists.indices.data(), call.team);
+    const Found out{lists.indices.data(), ordered ? lists.squares.data() : nullptr};
+    const auto ties = nearest_neighbors(grams.gram(0), tiling, indices.data(), k, out, call.team);
     if (!ties) throw TooCoarse();
     lists.ties = *ties;
     // Rows that all have one direction need not be the same.
@@ -71,7 +45,10 @@ NeighborLists search(const Layer& layer, Index k, Geometry geometry, const std::
         all_zero(column_stats(framed_here(layer, Geometry::euclidean, call.team), call.team).squares)) {
       throw Undefined(layer.number, "no_neighbors");
     }
-    if (ordered) order_by_distance(lists, grams.gram(0), order, call.team);
+    // Rows of unit length have a scale that means something.
+    if (const double length = grams.gram(0).unit_length(); length > 0) {
+      for (double& distance : lists.squares) distance /= square(length);
+    }
     return lists;
   });
 }

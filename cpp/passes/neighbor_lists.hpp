@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/layer.hpp"
+#include "reductions/neighbors.hpp"
 
 namespace layersim {
 
@@ -66,12 +67,6 @@ void for_each_sample(Index n, double cycles, Team team, Visit visit) {
     const Range samples = all.piece(task, samples_a_task);
     for (Index i = samples.begin; i < samples.end; ++i) visit(i);
   });
-}
-
-// About how many cycles one tied distance takes.
-inline double distance_cycles(Index width) {
-  constexpr double fixed_cycles = 100;
-  return fixed_cycles + as_real(width);
 }
 
 }  // namespace layersim

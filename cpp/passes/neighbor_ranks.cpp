@@ -30,8 +30,7 @@ std::vector<std::int32_t> nearer_here(const Layer& framed, std::span<const std::
   const Index n = framed.rows;
   const GramOptions options{.screens = true, .extra_bytes = bytes_a_target * as_real(n, targets.count)};
   constexpr Index least_usual_rank = 4;
-  const bool in_bytes = bytes_may_screen(n, framed.columns, least_usual_rank * targets.count);
-  return climb(in_bytes ? Arithmetic::int8 : screening_rung(n, framed.columns), [&](Arithmetic rung) {
+  return climb(screening_rung(n, framed.columns, least_usual_rank * targets.count), [&](Arithmetic rung) {
     LocalGrams grams({&framed, 1}, rung, options, call);
     const Progress progress(call.budget, as_real(n, n, framed.columns) / 2, "ranks");
     auto counts =

@@ -41,6 +41,15 @@ bool quiet_pair(Quantised first, Quantised second, double product, bool debiased
   return 2 * std::sqrt(geometry) * std::hypot(noise(first), noise(second)) <= deviation_limit;
 }
 
+bool quiet_distances(NoisyKernel first, NoisyKernel second, double product, Index n, bool rooted) {
+  if (first.squared_norm <= 0 || second.squared_norm <= 0) return false;
+  const double score = std::min(1., std::abs(product) / std::sqrt(first.squared_norm) / std::sqrt(second.squared_norm));
+  const double variance = square(first.noise) / first.squared_norm + square(second.noise) / second.squared_norm;
+  // The errors also add their own squares to each norm.
+  const double error = std::sqrt(variance * (least_geometry + 1 - square(score))) + as_real(n) * variance / 2;
+  return error <= deviation_limit * (rooted ? 2 * std::sqrt(score) : 1);
+}
+
 double debiased_unit(Quantised layer, double quartic) {
   // The errors go with the whole kernel, diagonal and all. Where that is mostly diagonal, their squares add up too.
   constexpr double most_diagonal = 16;

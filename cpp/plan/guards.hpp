@@ -33,6 +33,13 @@ bool quiet(Quantised layer, double sensitivity);
 // Whether this one CKA is. One near 1 feels the noise less, as does a biased one near 0.
 bool quiet_pair(Quantised first, Quantised second, double product, bool debiased);
 
+// A kernel of distances that were found in int16: its noise, as in `KernelSums`, and its centred squared norm.
+struct NoisyKernel {
+  double noise, squared_norm;
+};
+// Whether the CKA of two such kernels of n samples is exact enough or, if it is `rooted`, its square root.
+bool quiet_distances(NoisyKernel first, NoisyKernel second, double product, Index n, bool rooted);
+
 // The unit that would disturb a biased score as much, given Σ‖x̄‖⁴ and the U-centred kernel's squared norm.
 double debiased_unit(Quantised layer, double quartic);
 

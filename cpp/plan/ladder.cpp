@@ -23,7 +23,9 @@ Arithmetic distance_rung(bool in_double, Index n, Index widest) {
   return float_rung(in_double || widest <= few_features || n <= few_samples);
 }
 
-Arithmetic screening_rung(Index n, Index width) {
+Arithmetic screening_rung(Index n, Index width, std::optional<Index> k) {
+  constexpr Index fewest_candidates = 8;  // beside twice k, as in a language model's middle layers
+  if (k && affordable_candidates(n, width) >= as_real(2 * *k + fewest_candidates)) return Arithmetic::int8;
   // With few features, neighbours lie too close together for a coarse screen. With many, distances can crowd as the
   // root of their number, and a few samples' products are too cheap to pay for recomputing those.
   constexpr Index few_for_int16 = 32, few_for_float32 = 2;
@@ -31,11 +33,6 @@ Arithmetic screening_rung(Index n, Index width) {
   if (int16_pays() && width > few_for_int16 && as_real(width) < square(as_real(n) / samples_a_root_feature))
     return Arithmetic::int16;
   return float_rung(width <= few_for_float32);
-}
-
-bool bytes_may_screen(Index n, Index width, Index k) {
-  constexpr Index fewest_candidates = 8;  // beside twice k, as in a language model's middle layers
-  return affordable_candidates(n, width) >= as_real(2 * k + fewest_candidates);
 }
 
 Arithmetic matching_rung(Index n, Index units) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 
 #include "engine/recipe.hpp"
 
@@ -42,10 +43,8 @@ Arithmetic linear_rung(bool in_double, Index depth, Index lanes, double sensitiv
 // For functions of the distances between n samples.
 Arithmetic distance_rung(bool in_double, Index n, Index widest);
 
-// For screening neighbours, which gives the exact lists on any rung.
-Arithmetic screening_rung(Index n, Index width);
-// Whether a search for k of them should try int8 first.
-bool bytes_may_screen(Index n, Index width, Index k);
+// For screening neighbours, which gives the exact lists on any rung. Bytes serve only where their number is given.
+Arithmetic screening_rung(Index n, Index width, std::optional<Index> k = {});
 
 // For screening the correlations of units.
 Arithmetic matching_rung(Index n, Index units);

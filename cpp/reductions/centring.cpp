@@ -21,6 +21,7 @@ double size_before_offset(const Kernel& kernel) {
 Centred::Centred(KernelSums sums, std::span<const Kernel> kernels, std::span<const Pair> pairs, bool debiased)
     : rows_(std::move(sums.row_sums)),
       diagonals_(std::move(sums.diagonals)),
+      noise_(std::move(sums.noise)),
       debiased_(debiased),
       n_(rows_.columns),
       centring_(n_, debiased) {

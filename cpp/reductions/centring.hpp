@@ -41,6 +41,8 @@ class Centred {
   [[nodiscard]] double uncentred(Index a, Index b) const;
   [[nodiscard]] double product(Index a, Index b) const;
   [[nodiscard]] double trace(Index line) const;
+  // Of the kernel with this number, as in `KernelSums`.
+  [[nodiscard]] double noise(Index kernel) const { return noise_.empty() ? 0 : noise_[kernel]; }
 
   // The squared norm that float64's rounding alone could give a kernel's first line.
   [[nodiscard]] double rounding(Index line) const {
@@ -61,6 +63,7 @@ class Centred {
   };
 
   Matrix rows_, diagonals_;
+  std::vector<double> noise_;
   std::vector<std::pair<Pair, double>> above_;  // sorted
   std::vector<Line> lines_;
   bool debiased_;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "engine/ruler.hpp"
 #include "kernels/exp.hpp"
 
 namespace layersim {
@@ -55,6 +56,7 @@ class Effects {
 struct Shared {
   const KernelJob& job;
   Index lines = 0;
+  Index slope_lines = 0;  // in int16, one more for each kernel, which shows how far rounding moves it
   std::vector<bool> needs_distances;
   std::vector<std::atomic<Index>> collected;
   std::atomic<Index> repairs = 0;
@@ -66,10 +68,14 @@ struct Shared {
       lines += std::ssize(kernel.offsets);
       if (kernel.kind >= Kind::squared_distance) needs_distances[kernel.layer] = true;
     }
+    const bool any_distances = std::ranges::count(needs_distances, true) > 0;
+    if (is_integer(job.layers[0]->recipe().arithmetic) && any_distances && job.with_row_sums)
+      slope_lines = std::ssize(job.kernels);
     const Index n = job.layers[0]->size();
     constexpr Index entries_a_repair = 100;  // with more repairs, a pass in float64 would be quicker
     if (!precise()) repair_limit = std::ssize(job.layers) * (n * n / entries_a_repair + n);
   }
+  [[nodiscard]] Index all_lines() const { return lines + slope_lines; }
   [[nodiscard]] bool precise() const { return job.layers[0]->recipe().arithmetic == Arithmetic::float64; }
   [[nodiscard]] bool hopeless() const { return repairs > repair_limit; }
 };
@@ -91,13 +97,13 @@ class RunReducer {
         diagonals_(diagonals),
         tiles_(job_.layers.size()),
         distances_(std::ssize(job_.layers) * tile_side),
-        lines_(shared.lines * tile_side),
+        lines_(shared.all_lines() * tile_side),
         products_(std::ssize(job_.pairs)) {
     partial.products.resize(job_.pairs.size());
     partial.counts.resize(job_.layers.size());
     if (!job_.with_row_sums) return;
-    partial.row_sums = Matrix::zeros(shared.lines, run.rows.size());
-    partial.column_sums = Matrix::zeros(shared.lines, run.columns.size());
+    partial.row_sums = Matrix::zeros(shared.all_lines(), run.rows.size());
+    partial.column_sums = Matrix::zeros(shared.all_lines(), run.columns.size());
   }
 
   void reduce_tile(Range columns, double* scratch, Team team) {
@@ -141,11 +147,13 @@ class RunReducer {
       if (shared_.needs_distances[l]) find_distances(l, segment);
     }
     Index first_line = 0;
-    for (const Kernel& kernel : job_.kernels) {
+    for (Index k = 0; k < std::ssize(job_.kernels); ++k) {
+      const Kernel& kernel = job_.kernels[k];
       evaluate(kernel, segment, line(first_line));
+      if (k < shared_.slope_lines) find_slopes(kernel, segment, line(first_line), line(shared_.lines + k));
       first_line += std::ssize(kernel.offsets);
     }
-    for (Index i = 0; i < shared_.lines; ++i) {
+    for (Index i = 0; i < shared_.all_lines(); ++i) {
       segment.fill_margins(line(i), 0);
       if (job_.with_row_sums) add_to_sums(i, segment);
     }
@@ -167,6 +175,10 @@ class RunReducer {
     const Index count = segment.whole.size();
     const double reliable = filter.reliable;
     const double* next = products + lead(layer);
+    // Between rows that are nearly parallel, their rounding to unit length shows in the digits of a float64 score.
+    constexpr double nearly_parallel = 1e-10;
+    const double floor = shared_.precise() ? nearly_parallel * source.unit_length() * source.unit_length() : 0;
+    const double slack = filter.slack - floor;
 
     Vec<double> deficit = splat(-1.);
     for (Index k = 0; k < count; k += lanes) {
@@ -175,55 +187,42 @@ class RunReducer {
       store(out + k, d);
       deficit = larger(reliable * (own_rounded + load<double>(rounded + k)) - d, deficit);
     }
-    if (greatest(deficit) >= filter.slack) {
-      Gram::Ruler from(source, segment.row);
+    if (greatest(deficit) >= slack) {
+      Ruler from(source, segment.row);
       for (Index j = segment.valid.begin, k = j - segment.whole.begin; j < segment.valid.end; ++j, ++k) {
-        if (reliable * (own_rounded + rounded[k]) - out[k] < filter.slack) continue;
+        if (reliable * (own_rounded + rounded[k]) - out[k] < slack) continue;
         out[k] = from.to(j);
+        if (out[k] > 0 && out[k] < floor) out[k] = from.exactly_to(j, true);
         ++repairs_;
       }
     }
     segment.fill_margins(out, std::numeric_limits<double>::quiet_NaN());  // fails every comparison of the count
-    count_distances(out, count, filter, partial_.counts[layer]);
+    partial_.counts[layer].take(out, segment.row, segment.whole, filter);
   }
 
-  static void count_distances(const double* distances, Index count, const DistanceFilter& filter,
-                              DistanceCounts& counts) {
-    Vec<double> least[2] = {splat(counts.least), splat(counts.least)};
-    for (Index k = 0; k < count; k += lanes)
-      least[1] = std::exchange(least[0], smaller(load<double>(distances + k), least[1]));
-    counts.least = -greatest(-smaller(least[0], least[1]));
-    if (filter.high < 0) return;
-
-    const Vec<double> low = splat(filter.low);
-    const Vec<double> high = splat(filter.high);
-    Index below = 0;
-    for_each_piece({0, count}, 64, [&](Range word) {
-      std::uint64_t from_low = 0;
-      std::uint64_t to_high = 0;
-      for (Index k = word.begin; k < word.end; k += lanes) {
+  // The square of the kernel's slope in d², times both samples' squared lengths. A recomputed distance has no error to
+  // pass on.
+  void find_slopes(const Kernel& kernel, const Segment& segment, const double* values, double* out) const {
+    const std::vector<double>& squares = job_.layers[kernel.layer]->rounded_squares();
+    const auto fill = [&, own = squares[segment.row], others = &squares[segment.whole.begin],
+                       distances = &distances_[kernel.layer * tile_side],
+                       filter = job_.filters[kernel.layer]](auto squared_slope) {
+      for (Index k = 0; k < segment.whole.size(); k += lanes) {
         const Vec<double> d = load<double>(distances + k);
-        from_low |= std::uint64_t{isa::at_most(low, d)} << (k - word.begin);
-        to_high |= std::uint64_t{isa::at_most(d, high)} << (k - word.begin);
+        const Vec<double> other = load<double>(others + k);
+        const auto is_rounded = filter.reliable * (own + other) - d < filter.slack;
+        store(out + k, is_rounded ? squared_slope(k, d) * (own * other) : Vec<double>{});
       }
-      below += std::popcount(to_high & ~from_low);
-      for (std::uint64_t within = from_low & to_high; within != 0; within &= within - 1) {
-        collect(distances[word.begin + std::countr_zero(within)], filter, counts);
-      }
-    });
-    counts.below += below;
-  }
-
-  static void collect(double distance, const DistanceFilter& filter, DistanceCounts& counts) {
-    if (distance == filter.low) {
-      ++counts.at_low;
-    } else if (distance == filter.high) {
-      ++counts.at_high;
+    };
+    if (kernel.kind == Kind::gaussian) {
+      fill([=, effects = Effects(kernel, segment), offset = kernel.offsets[0], rate = kernel.rate](Index k, auto) {
+        const Vec<double> slope = rate * (load<double>(values + k) + offset + effects.at(k));
+        return slope * slope;
+      });
+    } else if (kernel.kind == Kind::distance) {
+      fill([](Index, Vec<double> d) { return 0.25 / d; });
     } else {
-      if (counts.between++ == counts.next_kept) {
-        counts.values.push_back(distance);
-        counts.next_kept += filter.thinning;
-      }
+      fill([](Index, auto) { return splat(1.); });
     }
   }
 
@@ -313,9 +312,9 @@ class RunReducer {
     shared_.repairs += std::exchange(repairs_, 0);
     counted_.resize(tiles_.size());
     for (std::size_t l = 0; l < tiles_.size(); ++l) {
-      std::vector<double>& values = partial_.counts[l].values;
+      const std::vector<double>& values = partial_.counts[l].values;
       shared_.collected[l] += std::ssize(values) - counted_[l];
-      if (shared_.collected[l] > job_.filters[l].capacity) values = std::vector<double>();
+      if (shared_.collected[l] > job_.filters[l].capacity) partial_.counts[l].drop_values();
       counted_[l] = std::ssize(values);
     }
   }
@@ -345,27 +344,21 @@ void merge(Partial& partial, Run run, const KernelJob& job, KernelSums& result) 
   partial = {};
 }
 
-}  // namespace
-
-void DistanceCounts::join(const DistanceCounts& other, Index capacity) {
-  // Values that lack one part's share would be a biased sample.
-  const auto has_values = [](const DistanceCounts& part) { return part.between == 0 || !part.values.empty(); };
-  if (has_values(*this) && has_values(other) && std::ssize(values) + std::ssize(other.values) <= capacity) {
-    values.insert(values.end(), other.values.begin(), other.values.end());
-  } else {
-    values = std::vector<double>();
+// As in `KernelSums`, from the row sums of a kernel's slopes.
+double noise_of(const Gram& gram, std::span<const double> slopes) {
+  double most = 0;
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    if (slopes[i] > 0) most = std::max(most, gram.units()[i] * gram.units()[i] * slopes[i] / gram.rounded_squares()[i]);
   }
-  below += other.below;
-  at_low += other.at_low;
-  between += other.between;
-  at_high += other.at_high;
-  least = std::min(least, other.least);
+  return 2 * std::sqrt(most);
 }
+
+}  // namespace
 
 std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
   Shared shared(job);
   const Index n = job.layers[0]->size();
-  KernelSums result{std::vector<double>(job.pairs.size()), Matrix::zeros(shared.lines, n),
+  KernelSums result{std::vector<double>(job.pairs.size()), Matrix::zeros(shared.all_lines(), n),
                     Matrix::zeros(shared.lines, n), std::vector<DistanceCounts>(job.layers.size())};
   const Team reducers = team.sized_for(static_cast<double>(n * n * (shared.lines + std::ssize(job.layers))));
   const PerThread<double> scratch(reducers, std::ssize(job.layers) * Gram::scratch_size);
@@ -384,6 +377,14 @@ std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team) {
   });
 
   if (shared.hopeless()) return std::nullopt;
+  for (std::size_t l = 0; l < job.layers.size(); ++l) {
+    const DistanceFilter& filter = job.filters[l];
+    const Index most = shared.repair_limit / std::ssize(job.layers);
+    if (filter.settled_rank >= 0 && !result.counts[l].settle(*job.layers[l], filter, most, team)) return std::nullopt;
+  }
+  for (Index k = 0; k < shared.slope_lines; ++k)
+    result.noise.push_back(noise_of(*job.layers[job.kernels[k].layer], result.row_sums[shared.lines + k]));
+  result.row_sums.rows = shared.lines;
   return result;
 }
 

@@ -1,11 +1,10 @@
 // Sums over pairs of samples, of kernels and of products of kernels, with no n × n array.
 #pragma once
 
-#include <limits>
 #include <optional>
 #include <vector>
 
-#include "engine/gram.hpp"
+#include "reductions/distance_counts.hpp"
 
 namespace layersim {
 
@@ -29,35 +28,6 @@ struct Kernel {
   Index out_stride = 0;         // or, if this is set too, in place in a square matrix
 };
 
-// What to learn about one layer's squared distances, and how exact they must be.
-struct DistanceFilter {
-  // A distance that cancellation has spoilt is recomputed, unless the error is small beside this.
-  double slack = 0;
-  // Distances strictly between the bounds are collected: one in `thinning`, and none if that makes over `capacity`.
-  double low = -1, high = -1;
-  Index thinning = 1, capacity = 0;
-  // Cancellation has spoilt a distance that is under this share of its samples' squared lengths.
-  double reliable = 0;
-};
-
-// The usual share.
-constexpr double reliable_share(Arithmetic arithmetic) {
-  if (is_integer(arithmetic)) return 1;
-  // Five of a float's bits may cancel, and fourteen of a double's.
-  constexpr double float32_share = 0x1p-5, float64_share = 0x1p-14;
-  return arithmetic == Arithmetic::float32 ? float32_share : float64_share;
-}
-
-struct DistanceCounts {
-  Index below = 0, at_low = 0, between = 0, at_high = 0;
-  double least = std::numeric_limits<double>::infinity();
-  std::vector<double> values;
-  Index next_kept = 0;  // of those between
-
-  // Takes in the counts of other pairs. The values go if they exceed the capacity, or if either lacks its own.
-  void join(const DistanceCounts& other, Index capacity);
-};
-
 struct KernelJob {
   std::vector<Gram*> layers;
   std::vector<DistanceFilter> filters;  // one for each layer
@@ -71,9 +41,12 @@ struct KernelSums {
   std::vector<double> products;  // for each pair, over the entries above the diagonal
   Matrix row_sums, diagonals;    // line × sample; a row's sum leaves out the diagonal
   std::vector<DistanceCounts> counts;
+  // In int16, for each kernel of distances: the most that the standard deviation of its first line's inner product with
+  // a matrix of unit norm can be. docs/accuracy.md derives it.
+  std::vector<double> noise;
 };
 
-// Gives up if so many distances need recomputing that float64 would be quicker.
+// Gives up if so many distances need recomputing that a finer arithmetic would be quicker.
 std::optional<KernelSums> kernel_sums(const KernelJob& job, Team team);
 
 }  // namespace layersim

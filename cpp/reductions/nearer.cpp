@@ -229,7 +229,7 @@ std::optional<std::vector<std::int32_t>> count_nearer(Gram& gram, Tiling tiling,
     const auto farthest = [&](Index i, std::span<const double>) {
       return std::ranges::max(targets.squares.subspan(i * targets.count, targets.count));
     };
-    if (caution * usual_candidates(gram, tiling, 0, farthest, team) >
+    if (caution * try_screen(gram, tiling, 0, farthest, team).candidates >
         affordable_candidates(gram.size(), gram.source().columns()))
       return std::nullopt;
   }

@@ -1,10 +1,14 @@
 // Each estimate of a distance has a proven error bound. A sample keeps every candidate whose lower bound is within its
 // k-th smallest upper bound, and only those that the bounds cannot place are recomputed in float64.
+//
+// True errors are far below their bounds, and in int8 the difference is worth having. So while the tiles go by, upper
+// bounds count only a share of the error. The limits that they set are checked against the k-th distance at the end.
 #include "reductions/neighbors.hpp"
 
 #include <atomic>
 #include <limits>
 #include <mutex>
+#include <tuple>
 
 #include "kernels/select.hpp"
 #include "reductions/screening.hpp"
@@ -19,15 +23,21 @@ struct Candidate {
   float spread;  // 0 once it is exact
   std::int32_t row;
 
-  [[nodiscard]] double upper() const { return lower + spread; }
+  [[nodiscard]] double upper(double doubt = 1) const { return lower + (1 + doubt) / 2 * spread; }
 };
 
-struct Offer {
-  std::int32_t to;
-  Candidate candidate;
-};
+// A distance as it is compared, the sample's index, and the distance with all its digits.
+using Measured = std::tuple<double, std::int32_t, double>;
 
-constexpr Index offer_capacity = 2 * (tile_side * tile_side + 1);
+// For each sample of one side of a tile, a bit for each sample of the other side that may be its neighbour.
+constexpr Index word_bits = 64, words_a_side = tile_side / word_bits;
+using Offers = std::array<std::array<std::uint64_t, tile_side>, words_a_side>;
+
+// The bits of the w-th word that stand for samples before this one.
+std::uint64_t bits_before(Index sample, Index w) {
+  const Index count = std::clamp<Index>(sample - w * word_bits, 0, word_bits);
+  return count == 0 ? 0 : ~std::uint64_t{0} >> (word_bits - count);
+}
 
 Index list_capacity(Index n, Index k, Arithmetic screen) {
   constexpr Index least_room = 32;  // so that even a short list is seldom pruned
@@ -45,13 +55,14 @@ Index spare_candidates(Index k) {
 
 class Search {
  public:
-  Search(const Gram& gram, Screening& screening, const std::int32_t* order, Index k, Index queries)
+  Search(const Gram& gram, Screening& screening, const std::int32_t* order, Index k, Index queries, double doubt)
       : gram_(gram),
         screening_(screening),
         order_(order),
         k_(k),
         spare_(spare_candidates(k)),
         capacity_(list_capacity(gram.size(), k, gram.recipe().arithmetic)),
+        doubt_(doubt),
         candidates_(queries * capacity_),
         counts_(queries),
         limits_(padded(gram.size()), infinity),
@@ -61,63 +72,70 @@ class Search {
   }
 
   // The tile offers its columns to its rows, and its rows to its columns.
-  void take_tile(Range rows, Range columns, Gram::Tile tile, Offer* scratch) {
+  void take_tile(Range rows, Range columns, Gram::Tile tile) {
     Limited across(*this, rows);
     Limited down(*this, columns);
-    Offer* const to_rows = scratch;
-    Offer* const to_columns = scratch + offer_capacity / 2;
-    Index row_offers = 0;
-    Index column_offers = 0;
-    alignas(64) double lower[tile_side];
-    alignas(64) double errors[tile_side];
-    if (rows != columns) {
-      seed(across, down, [&](Index i, Index j) { return tile.row(i)[j]; });
-      seed(down, across, [&](Index j, Index i) { return tile.row(i)[j]; });
-    } else {
-      seed(across, down,
-           [&](Index i, Index j) { return i == j ? -infinity : tile.row(std::min(i, j))[std::max(i, j)]; });
+    const auto by_row = [tile](Index i, Index j) { return tile.row(i)[j]; };
+    const auto by_column = [tile](Index j, Index i) { return tile.row(i)[j]; };
+    const bool diagonal = rows == columns;
+    if (diagonal) {
+      seed(across, down, [&](Index i, Index j) { return i == j ? -infinity : by_row(std::min(i, j), std::max(i, j)); });
       std::copy_n(across.limits, rows.size(), down.limits);
+    } else {
+      seed(across, down, by_row);
+      seed(down, across, by_column);
     }
 
+    alignas(64) Offers to_rows{};
+    alignas(64) Offers to_columns{};
     for (Index i = 0; i < rows.size(); ++i) {
-      const Index first = rows == columns ? i + 1 : 0;
+      using Bits = Vec<std::uint64_t>;
       const Vec<double> limit = splat(across.limits[i]);
-      for_each_piece({first / 64 * 64, columns.size()}, 64, [&](Range word) {
+      const Bits row_bit = splat(std::uint64_t{1} << (i % word_bits));
+      std::uint64_t* const marks = to_columns[i / word_bits].data();
+      for (Index w = diagonal ? i / word_bits : 0; w * word_bits < columns.size(); ++w) {
+        const Range word = Range{0, columns.size()}.piece(w, word_bits);
         std::uint64_t near = 0;
         for_each_estimate(across, i, down, word, tile.row(i), [&](Index j, auto estimate, auto error) {
-          const Vec<double> bound = estimate - error;
-          store(lower + j, bound);
-          store(errors + j, error);
-          near |= std::uint64_t{isa::at_most(bound, larger(limit, load<double>(down.limits + j)))} << (j - word.begin);
+          const Vec<double> lower = estimate - error;
+          near |= std::uint64_t{isa::at_most(lower, limit)} << (j - word.begin);
+          store(marks + j, load<std::uint64_t>(marks + j) | (row_bit & Bits(lower <= load<double>(down.limits + j))));
         });
-        near &= ~std::uint64_t{0} >> (64 - word.size());
-        if (first > word.begin) near &= ~std::uint64_t{0} << (first - word.begin);
-
-        for (; near != 0; near &= near - 1) {
-          const Index j = word.begin + std::countr_zero(near);
-          constexpr double both_sides = 2.001;  // with a margin for the rounding to float
-          const float spread = static_cast<float>(both_sides * errors[j]) + std::numeric_limits<float>::min();
-          const auto row = static_cast<std::int32_t>(rows.begin + i);
-          const auto column = static_cast<std::int32_t>(columns.begin + j);
-          // Written in any case and kept if wanted, since a branch could not be predicted.
-          to_rows[row_offers] = {row, {lower[j], spread, column}};
-          row_offers += lower[j] <= across.limits[i] ? 1 : 0;
-          to_columns[column_offers] = {column, {lower[j], spread, row}};
-          column_offers += lower[j] <= down.limits[j] ? 1 : 0;
-        }
-      });
+        to_rows[w][i] = near & bits_before(columns.size(), w) & ~bits_before(diagonal ? i + 1 : 0, w);
+      }
     }
-    accept(rows, across, {to_rows, to_rows + row_offers});
-    accept(columns, down, {to_columns, to_columns + column_offers});
+    for (Index j = 0; j < columns.size() && diagonal; ++j)
+      to_columns[j / word_bits][j] &= bits_before(j, j / word_bits);
+    accept(across, down, to_rows, by_row);
+    accept(down, across, to_columns, by_column);
   }
 
   // Writes the sample's neighbours, and tells whether the k-th place is tied.
   bool finish(Index i, std::int32_t* out) {
     const bool tied = resolve(i);
-    const std::span<const Candidate> found = list(i);
-    std::ranges::transform(found, out, [&](const Candidate& c) { return order_[c.row]; });
+    std::ranges::transform(list(i), out, [&](const Candidate& c) { return order_[c.row]; });
     return tied;
   }
+
+  // The same, nearest first and with their distances.
+  bool finish_in_order(Index i, std::int32_t* out, double* squares) {
+    thread_local std::vector<Measured> measured;
+    measured.clear();
+    if (!has_enough(i)) return false;
+    const bool tied = conclude(i, keep_best(i, list(i), &measured));
+    std::ranges::sort(measured);
+    for (Index place = 0; place < k_; ++place) {
+      const auto [distance, index, plain] = measured[place];
+      out[place] = index;
+      // Small cosines need the digits beyond those that decide a tie, so a tie takes the distance of its first member.
+      const bool repeats = place > 0 && distance == std::get<0>(measured[place - 1]);
+      squares[place] = repeats ? squares[place - 1] : distance == 0 ? 0 : plain;
+    }
+    return tied;
+  }
+
+  // Whether the finished samples can have lost no neighbour to a limit that was too low.
+  [[nodiscard]] bool limits_held() const { return limits_held_; }
 
  private:
   // The limits only ever fall, so a stale copy is safe.
@@ -139,8 +157,9 @@ class Search {
     for (Index i = 0; i < side.count && others.count > k_ + 1; ++i) {
       if (side.limits[i] < infinity) continue;
       for (Index j = 0; j < others.count; ++j) line[j] = product(i, j);
-      for_each_estimate(side, i, others, {0, others.count}, line,
-                        [&](Index j, auto estimate, auto error) { store(line + j, estimate + margin * error); });
+      for_each_estimate(side, i, others, {0, others.count}, line, [&](Index j, auto estimate, auto error) {
+        store(line + j, estimate + margin * doubt_ * error);
+      });
       std::fill_n(line + others.count, padding, infinity);
       side.limits[i] = limit_for(line, others.count, k_, spare_);
     }
@@ -150,21 +169,54 @@ class Search {
     return {&candidates_[i * capacity_], std::size_t(counts_[i])};
   }
 
-  void accept(Range samples, const Limited& side, std::span<const Offer> offers) {
-    const std::scoped_lock lock(locks_[samples.begin / tile_side]);
-    for (Index i = samples.begin; i < samples.end; ++i)
-      limits_[i] = std::min(limits_[i], side.limits[i - samples.begin]);
-    constexpr std::size_t most_prefetched = 512;  // cache lines, which fill a first-level cache
-    for (const Offer& offer : offers.first(std::min(offers.size(), most_prefetched))) {
-      __builtin_prefetch(&candidates_[offer.to * capacity_ + counts_[offer.to]], 1);
+  template <class Entry>
+  void accept(const Limited& side, const Side& others, const Offers& offers, Entry product) {
+    constexpr double both_sides = 2.001;  // with a margin for the rounding to float
+    const std::scoped_lock lock(locks_[side.first / tile_side]);
+    // The lists have left the near caches since the last tile.
+    Index wanted[tile_side];
+    Index count = 0;
+    for (Index i = 0; i < side.count; ++i) {
+      limits_[side.first + i] = std::min(limits_[side.first + i], side.limits[i]);
+      std::uint64_t any = 0;
+      for (const auto& words : offers) any |= words[i];
+      wanted[count] = i;
+      count += any != 0 ? 1 : 0;
     }
-    for (const auto& [i, candidate] : offers) {
-      if (candidate.lower > limits_[i]) continue;
-      candidates_[i * capacity_ + counts_[i]++] = candidate;
-      if (counts_[i] < capacity_) continue;
-      prune(i, spare_);
-      if (counts_[i] > most_in_doubt(k_, capacity_)) resolve_all(i);
+    for (const Index i : std::span(wanted, count)) {
+      const Candidate* end = std::to_address(list(side.first + i).end());
+      __builtin_prefetch(end, 1);
+      __builtin_prefetch(reinterpret_cast<const char*>(end) + cache_line, 1);
     }
+
+    for (const Index i : std::span(wanted, count)) {
+      const Index sample = side.first + i;
+      const Figures<double> own = side.at(i);
+      Candidate* const all = list(sample).data();
+      Index size = counts_[sample];
+      double limit = limits_[sample];
+      for (Index w = 0; w < words_a_side; ++w) {
+        for (std::uint64_t bits = offers[w][i]; bits != 0; bits &= bits - 1) {
+          const Index j = w * word_bits + std::countr_zero(bits);
+          const auto [estimate, error] = estimate_of(own, others.at(j), product(i, j));
+          if (estimate - error > limit) continue;
+          all[size++] = {estimate - error, static_cast<float>(both_sides * error) + std::numeric_limits<float>::min(),
+                         static_cast<std::int32_t>(others.first + j)};
+          if (size < capacity_) continue;
+          make_room(sample);
+          size = counts_[sample];
+          limit = limits_[sample];
+        }
+      }
+      counts_[sample] = static_cast<std::int32_t>(size);
+    }
+  }
+
+  // In a list that is full.
+  void make_room(Index i) {
+    counts_[i] = static_cast<std::int32_t>(capacity_);
+    prune(i, spare_, doubt_);
+    if (counts_[i] > most_in_doubt(k_, capacity_)) limits_[i] = std::min(limits_[i], keep_best(i, list(i)));
   }
 
   // `limit_for` one bound of the sample's candidates.
@@ -178,8 +230,8 @@ class Search {
   }
 
   // Lowers the sample's limit to about its k-th upper bound, and drops the candidates beyond it.
-  void prune(Index i, Index spare) {
-    const auto upper = [](const Candidate& c) { return c.upper(); };
+  void prune(Index i, Index spare, double doubt) {
+    const auto upper = [doubt](const Candidate& c) { return c.upper(doubt); };
     const double limit = limits_[i] = std::min(limits_[i], limit_of(i, upper, k_, spare));
     const std::span<Candidate> all = list(i);
     std::int32_t kept = 0;
@@ -190,25 +242,41 @@ class Search {
     counts_[i] = kept;
   }
 
-  // Cuts the list to k, recomputing only the candidates that the bounds do not place among the k.
-  bool resolve(Index i) {
-    prune(i, 0);
-    const std::span<Candidate> all = list(i);
-    if (std::ssize(all) == k_)
-      return tied_at_[i] >= 0 && std::ranges::max(all, {}, &Candidate::upper).upper() == tied_at_[i];
-    const double rival = limit_of(i, [](const Candidate& c) { return c.lower; }, k_ + 1, 0);
-    // NOLINTNEXTLINE(modernize-use-ranges): clang 14 cannot instantiate the subrange that libstdc++'s version returns.
-    const auto doubtful = std::partition(all.begin(), all.end(), [&](const Candidate& c) { return c.upper() < rival; });
-    return keep_best(i, {doubtful, all.end()}) == tied_at_[i];
+  // Prunes the list for the last time.
+  bool has_enough(Index i) {
+    prune(i, 0, 1);
+    if (counts_[i] < k_) limits_held_ = false;
+    return counts_[i] >= k_;
   }
 
-  void resolve_all(Index i) { limits_[i] = std::min(limits_[i], keep_best(i, list(i))); }
+  // Cuts the list to k, recomputing only the candidates that the bounds do not place among the k.
+  bool resolve(Index i) {
+    if (!has_enough(i)) return false;
+    const std::span<Candidate> all = list(i);
+    if (std::ssize(all) == k_) {
+      const double farthest = std::ranges::max(all, {}, [](const Candidate& c) { return c.upper(); }).upper();
+      if (farthest <= limits_[i]) return farthest == tied_at_[i];
+    }
+    // No other sample can be nearer than this, since those that were dropped lie beyond the limit.
+    double rival = limits_[i];
+    if (std::ssize(all) > k_) rival = limit_of(i, [](const Candidate& c) { return c.lower; }, k_ + 1, 0);
+    // NOLINTNEXTLINE(modernize-use-ranges): clang 14 cannot instantiate the subrange that libstdc++'s version returns.
+    const auto doubtful = std::partition(all.begin(), all.end(), [&](const Candidate& c) { return c.upper() < rival; });
+    return conclude(i, keep_best(i, {doubtful, all.end()}));
+  }
 
-  // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance.
-  double keep_best(Index i, std::span<Candidate> last) {
+  // Tells whether the k-th place is tied.
+  bool conclude(Index i, double kth) {
+    if (kth > limits_[i]) limits_held_ = false;
+    return kth == tied_at_[i];
+  }
+
+  // Keeps as many of the list's last candidates as make k in all, by exact distance. Returns the k-th distance,
+  // if it keeps any. If there is a `record`, each distance that it looks at goes there.
+  double keep_best(Index i, std::span<Candidate> last, std::vector<Measured>* record = nullptr) {
     const Index places = k_ - (counts_[i] - std::ssize(last));
     counts_[i] = static_cast<std::int32_t>(k_);
-    if (places == 0) return infinity;
+    if (places == 0) return -infinity;
 
     // The likeliest go first, since their exact distances rule out more of the others than their bounds did.
     std::ranges::sort(last, {}, &Candidate::lower);
@@ -218,8 +286,11 @@ class Search {
     Index known = 0;  // these are exact, and in order
     for (; known < std::ssize(last) && (known < places || last[known].lower <= last[places - 1].lower); ++known) {
       Candidate candidate = last[known];
-      if (candidate.spread != 0) {
-        candidate = {from.to(candidate.row, known + 1 < std::ssize(last) ? last[known + 1].row : -1), 0, candidate.row};
+      if (candidate.spread != 0 || record != nullptr) {
+        const Index next = known + 1 < std::ssize(last) ? last[known + 1].row : -1;
+        const auto [tied, plain] = from.tied_and_plain(candidate.row, next);
+        if (record != nullptr) record->emplace_back(tied, order_[candidate.row], plain);
+        candidate = {tied, 0, candidate.row};
         ++recomputed;
       }
       const auto place = std::ranges::upper_bound(last.first(known), key(candidate), {}, key);
@@ -240,6 +311,8 @@ class Search {
   Screening& screening_;
   const std::int32_t* order_;
   Index k_, spare_, capacity_;
+  double doubt_;  // the share of its bound that an error is taken to stay under
+  std::atomic<bool> limits_held_ = true;
   Buffer<Candidate> candidates_;
   std::vector<std::int32_t> counts_;
   std::vector<double> limits_, tied_at_;
@@ -250,14 +323,15 @@ class Search {
 
 double TiedDistances::least_distance(const Gram& gram) {
   constexpr double same_direction = 1e-28;
-  return gram.source().row_frame ? std::ldexp(same_direction, -2 * gram.source().frame->exponent) : 0;
+  return same_direction * gram.unit_length() * gram.unit_length();
 }
 
-TiedDistances::TiedDistances(const Gram& gram, Index origin) : ruler_(gram, origin), zero_(least_distance(gram)) {
-  // The ruler sums pieces of a row in at least 8 chains, and then adds up the pieces.
-  constexpr Index piece = Gram::Ruler::piece_length, fewest_chains = 8, other_roundings = 16;
+TiedDistances::TiedDistances(const Gram& gram, Index origin)
+    : ruler_(gram, origin), zero_(least_distance(gram)), slip_(unit_row_slip * gram.unit_length()) {
+  // The ruler sums pieces of a row in four chains of vectors, and then adds up the pieces.
+  constexpr Index piece = Ruler::piece_length, chains = Index{4} * width<double>, other_roundings = 16;
   const Index p = gram.source().columns();
-  const Index roundings = std::min(p, piece) / fewest_chains + p / piece + other_roundings;
+  const Index roundings = std::min(p, piece) / chains + p / piece + other_roundings;
   plain_error_ = static_cast<double>(roundings) * double_unit;
 }
 
@@ -270,44 +344,52 @@ std::pair<double, double> TiedDistances::tied_and_plain(Index sample, Index next
   // A plain sum nearly always rounds as the exact one does, unless its terms underflow.
   constexpr double least_plain = 0x1p-600;
   const double plain = ruler_.to(sample, next);
-  const double low = tied(plain * (1 - plain_error_));
-  const bool is_settled = low == tied(plain * (1 + plain_error_)) && (plain == 0 || plain > least_plain);
-  return {is_settled ? low : tied(ruler_.exactly_to(sample)), plain};
+  const double slip_error = 3 * slip_ * std::sqrt(plain);
+  const auto is_settled = [&](double value, double error) { return tied(value - error) == tied(value + error); };
+  if (is_settled(plain, plain * plain_error_ + slip_error) && (plain == 0 || plain > least_plain))
+    return {tied(plain), plain};
+  double exact = ruler_.exactly_to(sample, false);
+  if (!is_settled(exact, slip_error)) exact = ruler_.exactly_to(sample, true);
+  return {tied(exact), exact};
 }
 
 Index search_bytes(Index n, Index k, Arithmetic screen) {
   return Index{sizeof(Candidate)} * list_capacity(n, k, screen) + Index{sizeof(std::int32_t)} * k;
 }
 
-std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
+std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, Found out,
                                        Team team) {
   constexpr Index samples_a_task = 16;
+  constexpr double deviations = 8, least_doubt = 0.125;
+  double doubt = 1;
   if (gram.recipe().arithmetic == Arithmetic::int8) {
-    const auto kth = [k](Index, std::span<const double> uppers) {
-      return limit_for(uppers.data(), std::ssize(uppers), k, 0);
+    const auto kth = [k](Index, std::span<const double> estimates) {
+      return limit_for(estimates.data(), std::ssize(estimates), k, 0);
     };
     const auto room = static_cast<double>(most_in_doubt(k, list_capacity(gram.size(), k, Arithmetic::int8)));
     const double most = std::min(room, affordable_candidates(gram.size(), gram.source().columns()));
-    if (usual_candidates(gram, tiling, k, kth, team) > most) return std::nullopt;
+    const Trial trial = try_screen(gram, tiling, k, kth, team);
+    if (trial.candidates > most) return std::nullopt;
+    doubt = std::clamp(deviations * trial.errors, least_doubt, 1.);
   }
 
   const Range all{0, tiling.queries > 0 ? tiling.queries : gram.size()};
   Screening screening(gram, tiling, team);
-  Search search(gram, screening, order, k, all.size());
-  const Team searchers = screening.workers();
-  const PerThread<Offer> offers(searchers, offer_capacity);
-  if (!screening.run(
-          [&](Range rows, Range columns, auto tile) { search.take_tile(rows, columns, tile, offers.mine()); }))
-    return std::nullopt;
+  Search search(gram, screening, order, k, all.size(), doubt);
+  if (!screening.run(std::bind_front(&Search::take_tile, &search))) return std::nullopt;
 
   std::atomic<Index> ties = 0;
+  const Team searchers = team.sized_for(static_cast<double>(all.size() * k) * distance_cycles(gram.source().columns()));
   searchers.for_each(all.pieces(samples_a_task), [&](Index task) {
     const Range samples = all.piece(task, samples_a_task);
     for (Index i = samples.begin; i < samples.end; ++i) {
-      if (search.finish(i, out + (tiling.queries > 0 ? i : order[i]) * k)) ++ties;
+      const Index start = (tiling.queries > 0 ? i : order[i]) * k;
+      if (out.squares == nullptr ? search.finish(i, out.indices + start)
+                                 : search.finish_in_order(i, out.indices + start, out.squares + start))
+        ++ties;
     }
   });
-  return ties;
+  return search.limits_held() ? std::optional<Index>(ties) : std::nullopt;
 }
 
 void shared_neighbors(const std::int32_t* first, const std::int32_t* second, Index n, Index first_k, Index second_k,

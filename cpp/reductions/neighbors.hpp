@@ -6,17 +6,23 @@
 #include <optional>
 #include <span>
 
-#include "engine/gram.hpp"
+#include "engine/ruler.hpp"
 
 namespace layersim {
 
-// Writes each sample's k neighbours, in no fixed order, to its row of `out`. The i-th row of the Gram
-// matrix is the sample with index order[i]. Ties, at 40 significant bits of the squared distance, go to the lower
-// index. If the tiling has `queries`, only those samples get lists, in the Gram matrix's order.
+// Where a search writes k entries for each sample.
+struct Found {
+  std::int32_t* indices;
+  double* squares = nullptr;  // if set, the neighbours come nearest first, and this gets their squared distances
+};
+
+// Finds each sample's k neighbours. The i-th row of the Gram matrix is the sample with index order[i]. Ties, at 40
+// significant bits of the squared distance, go to the lower index. If the tiling has `queries`, only those samples get
+// lists, in the Gram matrix's order.
 //
 // Returns how many samples have a tie at the k-th place, or nothing if, in less than float64, the screen lets so many
 // candidates through that a finer one would be quicker.
-std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, std::int32_t* out,
+std::optional<Index> nearest_neighbors(Gram& gram, Tiling tiling, const std::int32_t* order, Index k, Found out,
                                        Team team);
 
 // The squared distances from one sample, as they are compared: exact, and then rounded so that ties are equal.
@@ -32,9 +38,15 @@ class TiedDistances {
   static double least_distance(const Gram& gram);
 
  private:
-  Gram::Ruler ruler_;
-  double zero_, plain_error_;
+  Ruler ruler_;
+  double zero_, plain_error_, slip_;
 };
+
+// About how many cycles one tied distance takes.
+inline double distance_cycles(Index width) {
+  constexpr double fixed_cycles = 100;
+  return fixed_cycles + static_cast<double>(width);
+}
 
 // The bytes that a search takes for each sample.
 Index search_bytes(Index n, Index k, Arithmetic screen = Arithmetic::int16);

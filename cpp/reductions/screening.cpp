@@ -28,16 +28,20 @@ Index queries_of(const Gram& gram, Tiling tiling) { return tiling.queries > 0 ? 
 
 }  // namespace
 
-Side::Side(const Gram& gram, Range samples)
-    : first(samples.begin), count(samples.size()), squares(&gram.squares()[first]), slips(&gram.slips()[first]) {
+Side::Side(const Gram& gram, Range samples) : first(samples.begin), count(samples.size()) {
   constexpr double safety = 1.001;  // for the rounding of the lengths and slips themselves
   const auto [share, underflow] = float_errors(gram);
   const double floor = underflow + TiedDistances::least_distance(gram);
   const double* rounded = &gram.rounded_squares()[first];
+  std::copy_n(&gram.squares()[first], padded(count), squares);
+  std::copy_n(&gram.slips()[first], padded(count), slips);
   for (Index i = 0; i < padded(count); ++i) {
     margins[i] = share * rounded[i] + floor;
     reaches[i] = safety * (2 * std::sqrt(rounded[i]) + slips[i]);
   }
+  // The product is of unit rows as they were rounded, and a distance is at most the sum of its samples' lengths.
+  const double slip = safety * unit_row_slip * gram.unit_length();
+  for (Index i = 0; i < padded(count) && slip > 0; ++i) margins[i] += 2 * slip * std::sqrt(squares[i]);
 }
 
 Screening::Screening(Gram& gram, Tiling tiling, Team team)
@@ -72,17 +76,17 @@ double affordable_candidates(Index n, Index width) {
   return saved * p * static_cast<double>(n) / 2 / (cycles_a_candidate + cycles_a_feature * p);
 }
 
-double usual_candidates(Gram& gram, Tiling tiling, Index fewest,
-                        const std::function<double(Index, std::span<const double>)>& limit, Team team) {
+Trial try_screen(Gram& gram, Tiling tiling, Index fewest,
+                 const std::function<double(Index, std::span<const double>)>& limit, Team team) {
   constexpr Index most_others = 128 * tile_side;  // beyond which the count changes little
   constexpr Range asked{0, 2 * padding};
   const Range band{0, std::min(tiling.band, gram.size())};
   const Range others{tile_side, std::min(band.end, most_others)};
-  if (others.size() <= fewest) return HUGE_VAL;
+  if (others.size() <= fewest) return {HUGE_VAL, 1};
   gram.hold(band, band, team);
 
   const Matrix lower(asked.size(), others.size());
-  const Matrix upper(asked.size(), others.size());
+  const Matrix estimates(asked.size(), others.size());
   const Side across(gram, asked);
   const PerThread<double> scratch(team, Gram::scratch_size);
   team.for_each(others.pieces(tile_side), [&](Index task) {
@@ -92,16 +96,21 @@ double usual_candidates(Gram& gram, Tiling tiling, Index fewest,
     for (Index i = 0; i < asked.size(); ++i) {
       for_each_estimate(across, i, down, {0, down.count}, tile.row(i), [&](Index j, auto estimate, auto error) {
         store(&lower(i, task * tile_side + j), estimate - error);
-        store(&upper(i, task * tile_side + j), estimate + error);
+        store(&estimates(i, task * tile_side + j), estimate);
       });
     }
   });
   Index count = 0;
+  double squares = 0;
   for (Index i = 0; i < asked.size(); ++i) {
-    std::fill(&upper(i, upper.columns), &upper(i, padded(upper.columns)), HUGE_VAL);
-    count += std::ranges::count_if(lower[i], [most = limit(i, upper[i])](double bound) { return bound <= most; });
+    std::fill(&estimates(i, estimates.columns), &estimates(i, padded(estimates.columns)), HUGE_VAL);
+    count += std::ranges::count_if(lower[i], [most = limit(i, estimates[i])](double bound) { return bound <= most; });
+    const Index j = std::ranges::min_element(estimates[i]) - estimates[i].begin();
+    const double share = (Ruler(gram, i).to(others.begin + j) - estimates(i, j)) / (estimates(i, j) - lower(i, j));
+    squares += share * share;
   }
-  return static_cast<double>(count) / static_cast<double>(asked.size());
+  const auto samples = static_cast<double>(asked.size());
+  return {static_cast<double>(count) / samples, std::sqrt(squares / samples)};
 }
 
 }  // namespace layersim

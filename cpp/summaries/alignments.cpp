@@ -32,7 +32,7 @@ Alignments of_one_kernel(const AlignmentQuery& query, Comparison& comparison, Ca
     case Kind::precomputed:
       return precomputed_alignments(comparison, query.debiased, call);
     case Kind::distance:
-      return distance_alignments(comparison, call);
+      return distance_alignments(comparison, query, call);
     case Kind::gradient:
       return gradient_alignments(comparison, query.debiased, call);
     case Kind::features:
@@ -142,7 +142,7 @@ std::vector<Summary> summarise(const AlignmentQuery& query, Comparison& comparis
   if (const auto estimates = estimated(query, comparison, call)) return each(*estimates, cells);
   std::vector<Alignments> found;
   if (query.kind == Kind::rbf) {
-    found = gaussian_alignments(comparison, query.bandwidths, query.debiased, call);
+    found = gaussian_alignments(comparison, query, call);
   } else {
     found.push_back(of_one_kernel(query, comparison, call));
   }

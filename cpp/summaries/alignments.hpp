@@ -11,6 +11,7 @@ struct Alignments {
     double trace = 0;      // tr(HKH), unless it is debiased
     double quartic = 0;    // Σ‖x̄‖⁴, for the linear kernel
     double log_scale = 0;  // the true kernel is 2 to this power times the one described
+    double noise = 0;      // as in `KernelSums`
   };
 
   Blocks blocks;
@@ -46,6 +47,14 @@ Alignments from_moments(const Moments& moments, Team team);
 // ⟨X, Y⟩, not centred.
 Alignments feature_alignments(Comparison& comparison, Call call);
 
+// distance_rungs.cpp
+
+// What attempt(layers, rung) gives on the lowest rung that keeps the promise for the query's kernels of distances. The
+// layers are framed, and it may be tried on a few of their rows first.
+using DistanceAttempt = std::function<std::vector<Alignments>(Layers, Arithmetic)>;
+std::vector<Alignments> on_distance_rungs(Layers layers, const Comparison& comparison, const AlignmentQuery& query,
+                                          const DistanceAttempt& attempt);
+
 // kernels.cpp
 
 // A pass whose lines are centred, twice if that cancelled.
@@ -61,13 +70,12 @@ struct CentredPass {
 CentredPass centred_pass(Grams& grams, KernelJob job, Index accurate, bool debiased, double tolerance, Call call);
 
 Alignments precomputed_alignments(const Comparison& comparison, bool debiased, Call call);
-Alignments distance_alignments(Comparison& comparison, Call call);
+Alignments distance_alignments(Comparison& comparison, const AlignmentQuery& query, Call call);
 Alignments gradient_alignments(const Comparison& comparison, bool debiased, Call call);
 
 // gaussian.cpp
 
-std::vector<Alignments> gaussian_alignments(const Comparison& comparison, const Bandwidths& bandwidths, bool debiased,
-                                            Call call);
+std::vector<Alignments> gaussian_alignments(const Comparison& comparison, const AlignmentQuery& query, Call call);
 // 1 / 2σ², in the units of a layer with this exponent.
 double gaussian_rate(double bandwidth, bool relative, double median, int exponent);
 // Throws Undefined if the median sets no scale.

@@ -24,7 +24,7 @@ double estimated_dimension(Layer layer, Index count, Index n, Call call) {
         each_below(count, [&](Index i) { return scattered(i, {i * rows / count, (i + 1) * rows / count}); }));
   }
   const Alignments own = rough_linear_alignment(layer, call);
-  const auto [trace, quartic, log_scale] = own.kernels[0];
+  const auto [trace, quartic, log_scale, noise] = own.kernels[0];
   if (trace <= 0 || own.products[0] <= 0) return 1;
   // The diagonal's share of ‖K‖² / tr(K)² falls as 1 / n, and the rest stays.
   const double unseen = 1 - as_real(layer.rows) / as_real(n);

@@ -32,6 +32,8 @@ class GaussianJob {
 
   std::vector<Alignments> run() {
     if (bandwidths_.relative) {
+      for (Index i = 0; i < count_ && is_integer(grams_.arithmetic); ++i)
+        insist(grams_.arithmetic, medians_[i].settle_in_int16(grams_.units(i), grams_.rounded_squares(i)));
       if (const Index terms = terms_needed(); terms > 0) {
         if (auto found = in_one_pass(terms)) return std::move(*found);
       }
@@ -129,6 +131,7 @@ class GaussianJob {
         });
       }
       for (Index i = 0; i < count_; ++i) {
+        found.kernels[i].noise = lines.noise(first + i);
         for (Index m = 0; m < terms; ++m)
           found.kernels[i].trace += series(first + i, m) * lines.trace((first + i) * terms + m);
       }
@@ -226,8 +229,7 @@ void require_scale(const Layer& layer, double median, std::span<const double> ro
   if (median == 0 && std::ranges::max(row_squares) > 0) throw Undefined(layer.number, "zero_median");
 }
 
-std::vector<Alignments> gaussian_alignments(const Comparison& comparison, const Bandwidths& bandwidths, bool debiased,
-                                            Call call) {
+std::vector<Alignments> gaussian_alignments(const Comparison& comparison, const AlignmentQuery& query, Call call) {
   const Index widest = std::ranges::max(widths_of(comparison.layers));
   std::vector<Layer> layers = each(comparison.layers, [&](const Layer& x) { return call.passes.resident(x); });
   if (shuffling_pays(comparison.n, all_in_memory(layers) ? widest : 0)) {
@@ -235,9 +237,10 @@ std::vector<Alignments> gaussian_alignments(const Comparison& comparison, const 
     for (Layer& layer : layers) layer = layer.take(order);
   }
   layers = framed(layers, Geometry::euclidean, call);
-  return climb(distance_rung(comparison.in_double, comparison.n, widest), [&](Arithmetic rung) {
+  return on_distance_rungs(layers, comparison, query, [&](Layers rows, Arithmetic rung) {
     const GramOptions options{.distances = true, .revisited = true, .divisible = comparison.blocks.divisible()};
-    return GaussianJob(*call.passes.grams(layers, rung, options, call), comparison, bandwidths, debiased, call).run();
+    const auto grams = call.passes.grams(rows, rung, options, call);
+    return GaussianJob(*grams, comparison, query.bandwidths, query.debiased, call).run();
   });
 }
 

@@ -40,7 +40,9 @@ bool plainly_cancels(Layers layers, const std::vector<Kernel>& kernels, bool deb
 
 Alignments CentredPass::alignments(const Blocks& blocks, Index count, Index first) const {
   Alignments found{blocks, each(blocks.list(), [&](Pair b) { return lines.product(first + b[0], first + b[1]); }),
-                   each_below(count, [&](Index i) { return Alignments::OfKernel{lines.trace(first + i)}; })};
+                   each_below(count, [&](Index i) {
+                     return Alignments::OfKernel{.trace = lines.trace(first + i), .noise = lines.noise(first + i)};
+                   })};
   for (Index i = 0; i < count; ++i) {
     if (vanishing[first + i] != 0) found.clear(i);
   }
@@ -78,7 +80,7 @@ Alignments precomputed_alignments(const Comparison& comparison, bool debiased, C
   return found;
 }
 
-Alignments distance_alignments(Comparison& comparison, Call call) {
+Alignments distance_alignments(Comparison& comparison, const AlignmentQuery& query, Call call) {
   const Index count = comparison.size();
   const Index widest = std::ranges::max(widths_of(comparison.layers));
   const std::vector<Layer> layers = framed(comparison.layers, Geometry::euclidean, call);
@@ -88,15 +90,18 @@ Alignments distance_alignments(Comparison& comparison, Call call) {
     job.kernels.push_back({.kind = Kind::linear, .layer = i});
     job.pairs.push_back({count + i, count + i});
   }
-  const CentredPass pass = climb(distance_rung(comparison.in_double, comparison.n, widest), [&](Arithmetic rung) {
-    const auto grams =
-        call.passes.grams(layers, rung, {.distances = true, .divisible = comparison.blocks.divisible()}, call);
-    return centred_pass(*grams, job, count, false, comparison.tolerance(), call);
-  });
-  for (Index line = count; line < std::ssize(job.kernels); ++line)
-    comparison.note_dimension(line - count,
-                              effective_dimension(pass.lines.trace(line), pass.lines.product(line, line)));
-  Alignments found = pass.alignments(comparison.blocks, count);
+  Values dimensions;
+  const auto attempt = [&](Layers rows, Arithmetic rung) {
+    const GramOptions options{.distances = true, .divisible = comparison.blocks.divisible()};
+    const CentredPass pass =
+        centred_pass(*call.passes.grams(rows, rung, options, call), job, count, false, comparison.tolerance(), call);
+    dimensions = each_below(std::ssize(job.kernels) - count, [&](Index i) {
+      return effective_dimension(pass.lines.trace(count + i), pass.lines.product(count + i, count + i));
+    });
+    return std::vector{pass.alignments(comparison.blocks, count)};
+  };
+  Alignments found = std::move(on_distance_rungs(layers, comparison, query, attempt).front());
+  for (Index i = 0; i < std::ssize(dimensions); ++i) comparison.note_dimension(i, dimensions[i]);
   for (Index i = 0; i < count; ++i) found.kernels[i].log_scale = layers[i].exponent();
   return found;
 }

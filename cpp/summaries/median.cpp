@@ -136,6 +136,16 @@ void MedianSearch::learn(DistanceCounts& counts, const DistanceFilter& used) {
   if (const auto [lower, upper] = found_; lower && upper) value = estimate = *lower / 2 + *upper / 2;
 }
 
+bool MedianSearch::settle_in_int16(std::span<const double> units, std::span<const double> squares) {
+  constexpr double errors_a_bracket = 4;  // two for those at the median, and as many for the estimate's own
+  if (value) return true;
+  const Values errors = each_below(std::ssize(squares), [&](Index i) {
+    return int16_distance_error({units[i], units[i]}, {squares[i], squares[i]});
+  });
+  filter.settled_rank = ranks_[0];
+  return filter.thinning == 1 && filter.high - filter.low > errors_a_bracket * total(errors) / as_real(errors.size());
+}
+
 std::vector<MedianSearch> MedianSearch::start(Grams& grams, Call call) {
   // A value is held by its task, by the total, and by that as it grows.
   constexpr double collected_bytes = 200 * mebibyte, bytes_a_value = 3 * double_bytes;
@@ -145,8 +155,8 @@ std::vector<MedianSearch> MedianSearch::start(Grams& grams, Call call) {
   const double layers = as_real(grams.size());
   const bool whole =
       n <= tile_side || (n <= few_samples && call.budget.fits_buffer(double_bytes * as_real(n, n) * layers));
-  const double capacity =
-      whole ? 0 : std::max(grams.buffer(collected_bytes, call) / bytes_a_value / layers, least_capacity);
+  const double bytes = bytes_a_value * layers * (is_integer(grams.arithmetic) ? 2 : 1);  // with its pair of samples
+  const double capacity = whole ? 0 : std::max(grams.buffer(collected_bytes, call) / bytes, least_capacity);
 
   Groups groups = Groups::of_about(tile_side, n);
   KernelJob job{.filters = std::vector<DistanceFilter>(grams.size(), {.slack = HUGE_VAL}), .with_row_sums = false};

@@ -17,6 +17,9 @@ class MedianSearch {
   static void finish(std::span<MedianSearch> searches, Grams& grams, Call call);
 
   void learn(DistanceCounts& counts, const DistanceFilter& used);
+  // Asks for the distances at the median to be exact, though the pass is in int16. It returns false if the bracket
+  // could not hold all those that rounding may put there.
+  [[nodiscard]] bool settle_in_int16(std::span<const double> units, std::span<const double> squares);
 
   std::optional<double> value;
   double estimate = 0;

@@ -5,7 +5,9 @@ import random
 
 import numpy as np
 import pytest
-from differential import Case, Layer, draw_case, evaluate, excuses, too_many_excuses
+from accuracy_limits import excuses
+from differential import evaluate, too_many_excuses
+from drawn_cases import Case, Layer, draw_case
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 from support import Measure
@@ -16,7 +18,9 @@ from layersim import reference
 SOURCES = st.randoms(use_true_random=False)
 
 
-@pytest.mark.parametrize(("size", "cases"), [("small", 300), ("tall", 20), ("wide", 10), ("square", 4), ("deep", 6)])
+@pytest.mark.parametrize(
+    ("size", "cases"), [("small", 300), ("tall", 20), ("wide", 10), ("square", 4), ("deep", 6), ("integer", 10)]
+)
 def test_scores_keep_their_promise(size, cases):
     @settings(max_examples=cases)
     @given(SOURCES)

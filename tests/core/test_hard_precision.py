@@ -1,5 +1,8 @@
 """Values on which careless arithmetic loses digits, each through the pair call, the grid and the stream."""
 
+import itertools
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from support import (
@@ -193,6 +196,34 @@ def test_correlations_between_rows_whose_mean_is_far_above_their_spread(method, 
 def test_rounding_does_not_part_tied_distances_of_close_rows(rng):
     x = rng.integers(0, 30, 300) + 4321 * rng.integers(0, 7, 300) ** 2
     check_everywhere(Measure("rsa", {"metric": "euclidean"}), x, x + rng.integers(0, 9, 300))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("offset", [1000, 1_000_000])
+def test_cosines_of_nearly_parallel_rows_tie_as_fractions_do(rng, offset, dtype):
+    whole = offset + rng.integers(0, 2, (40, 6))
+    products = (whole @ whole.T).tolist()
+
+    def nearest(i):
+        others = [j for j in range(40) if j != i]
+        return sorted(sorted(others, key=lambda j: -Fraction(products[i][j] ** 2, products[j][j]))[:7])
+
+    for library in (ls, ls.reference):
+        found = library.neighbors(whole.astype(dtype), k=7, metric="cosine")
+        assert found.tolist() == [nearest(i) for i in range(40)]
+
+
+def test_the_cosines_of_nearly_parallel_rows_keep_their_digits(rng):
+    x, y = 10**8 + rng.integers(0, 50, (2, 5, 2))
+
+    def gaps(layer):
+        """1 − cos θ is sin² θ / 2 to 12 digits here, and the sine has a numerator of integers."""
+        pairs = itertools.combinations(layer.tolist(), 2)
+        return [(a * d - b * c) ** 2 / ((a * a + b * b) * (c * c + d * d)) for (a, b), (c, d) in pairs]
+
+    for library in (ls, ls.reference):
+        found = library.rsa(x, y, method="pearson", metric="cosine")
+        assert found == pytest.approx(np.corrcoef(gaps(x), gaps(y))[0, 1], abs=1e-10)
 
 
 @pytest.mark.parametrize("bandwidth", [0.1, 0.5])

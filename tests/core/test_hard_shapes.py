@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from differential import LAYOUTS
+from drawn_cases import LAYOUTS
 from support import (
     ALL_MEASURES,
     CCA,

@@ -100,6 +100,35 @@ def test_heavy_columns_held_apart(measure, change, shape):
     measure.check(x, y, measure.pair(x, y), measure.pair(np.asfortranarray(x), y), in_bands)
 
 
+@pytest.mark.parametrize(
+    "change", [np.copy, np.sign, with_massive_rows, with_repeated_rows, with_near_copies, with_one_sign]
+)
+@pytest.mark.parametrize(
+    "measure",
+    [RBF_CKA, Measure("cka", {"kernel": "rbf", "bandwidth": 0.3, "debiased": True}), Measure("distance_correlation")],
+    ids=str,
+)
+def test_distances_in_int16(measure, change):
+    x, y = map(change, related(700, (600, 515), factors=4))
+    with ls.config(memory="12MB"):
+        in_bands = measure.pair(x, y)
+    measure.check(x, y, measure.pair(x, y), in_bands)
+
+
+def test_a_median_that_most_distances_share_is_not_blurred_by_int16():
+    corners = np.eye(3, 400, dtype=np.float32)[np.arange(900) % 3] + np.linspace(0, 1, 400, dtype=np.float32)
+    y = corners + related(900, (400,))[0] * np.float32(0.005)
+    RBF_CKA.check(corners, y, RBF_CKA.pair(corners, y))
+
+
+def test_neighbors_of_rows_whose_rounding_errors_are_unlike_those_of_the_first_few():
+    """A row that repeats 16 values repeats their errors too, so these come near their bounds."""
+    x = related(3000, (768,), factors=6)[0].copy()
+    rare = np.arange(20, 3000, 70)[:, None] + np.arange(2)
+    x[rare.ravel()] = np.tile(x[rare.ravel(), :16] / 3 + 3 * x[0, :16], 48)
+    np.testing.assert_array_equal(ls.neighbors(x, k=3), reference.neighbors(x, k=3))
+
+
 @pytest.mark.parametrize("change", [np.copy, with_massive_rows, with_repeated_rows, with_one_sign])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_neighbors_screened_in_bytes(change, metric):

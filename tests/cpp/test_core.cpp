@@ -90,7 +90,7 @@ void test_sample_route(Index n, Index p, Gram::Mode mode, Level level, Team team
   std::vector<std::int32_t> order(n);
   std::iota(order.begin(), order.end(), 0);
   std::vector<std::int32_t> found(n * k);
-  bool right = nearest_neighbors(gram, tiling, order.data(), k, found.data(), team).has_value();
+  bool right = nearest_neighbors(gram, tiling, order.data(), k, {found.data()}, team).has_value();
   double expected = 0;
   for (Index i = 0; i < n; ++i) {
     std::vector<double> distances(n);
@@ -128,6 +128,46 @@ void test_screen(Index p, Arithmetic arithmetic, bool one_sign, Team team) {
     });
   }
   expect(bounded && widest < (arithmetic == Arithmetic::int8 ? 0.06 : 4e-4), "screen of " + std::to_string(p));
+}
+
+void test_median_in_int16(Team team) {
+  constexpr Index n = 200;
+  const Data data(n, 300);
+  Values distances;
+  for (Index k = 0; k < n * n; ++k) {
+    if (k / n < k % n) distances.push_back(data.distance(k / n, k % n));
+  }
+  std::ranges::sort(distances);
+  const Index middle = std::ssize(distances) / 2;
+  const DistanceFilter filter{HUGE_VAL, distances[middle - 500], distances[middle + 500], 1, n * n, 0, middle};
+  Gram gram(centred(data.source(), team), Gram::Mode::packed, recipe_for(Arithmetic::int16));
+  DistanceCounts counts = kernel_sums({{&gram}, {filter}, {}, {}, {tile_side}}, team).value().counts[0];
+  const auto found = ranked_values(counts.values, middle - counts.below - counts.at_low);
+  expect(std::abs(found[0] - distances[middle]) + std::abs(found[1] - distances[middle + 1]) < 1e-10,
+         "the median of distances in int16 is exact");
+}
+
+// The bound is nearly reached where the rows lie along one line, and the other kernel follows their signs.
+void test_noise_in_int16(Team team) {
+  constexpr Index n = 32, p = 256, seeds = 100;
+  Data data(n, p);
+  Data signs(n, 1);
+  for (Index i = 0; i < n; ++i) signs.values[i] = i % 2 == 0 ? 1 : -1;
+  for (Index k = 0; k < n * p; ++k) data.values[k] += signs.values[k / p] * static_cast<float>(9 * uniform(1 + k % p));
+  const auto inner_product = [&](Recipe recipe) {
+    Gram distances(centred(data.source(), team), Gram::Mode::packed, recipe);
+    Gram linear(signs.source(), Gram::Mode::packed, {});
+    const std::vector<Kernel> kernels{{Kernel::Kind::squared_distance}, {Kernel::Kind::linear, 1}};
+    return kernel_sums({{&distances, &linear}, {{HUGE_VAL}, {}}, kernels, {Pair{0, 1}}, {tile_side}}, team).value();
+  };
+  const double exact = inner_product({}).products[0];
+  double variance = 0;
+  for (std::uint64_t seed = 0; seed < seeds; ++seed) {
+    const KernelSums sums = inner_product(recipe_for(Arithmetic::int16, false, seed));
+    variance += square(2 * (sums.products[0] - exact) / sums.noise[0]) / as_real(n, n - 1, seeds);
+  }
+  expect(variance > 0.3 && variance < 1,
+         "the noise of distances in int16 is " + std::to_string(variance) + " of its bound");
 }
 
 void test_exponential() {
@@ -272,6 +312,16 @@ void test_plans(Team team) {
            "only the pairs that int16 was too coarse for are done again");
   }
 
+  for (const auto kind : {AlignmentQuery::Kind::rbf, AlignmentQuery::Kind::distance}) {
+    for (const Index unrelated : {0, 1}) {
+      RecordedPasses passes;
+      const AlignmentQuery query{.kind = kind, .debiased = kind == AlignmentQuery::Kind::rbf, .bandwidths = {{0.5}}};
+      ask(layers_with_factors(2, unrelated, 600, 400), {{0, 1}}, {{query}}, passes);
+      const Arithmetic last = int16_pays() && unrelated == 0 ? Arithmetic::int16 : Arithmetic::float32;
+      expect(passes.made.back().first == last && passes.made.size() <= 2, "a few rows choose the rung for distances");
+    }
+  }
+
   const Reduction span{Reduction::Kind::span};
   RecordedPasses shared;
   ask(layers_with_factors(2, 0, 900, 30), {{0, 1}},
@@ -372,6 +422,8 @@ void test_all() {
         for (const bool one_sign : {false, true}) test_screen(p, arithmetic, one_sign, team);
       }
     }
+    test_median_in_int16(team);
+    test_noise_in_int16(team);
     test_solvers(team);
     test_svds(team);
     test_plans(team);

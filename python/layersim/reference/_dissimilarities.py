@@ -17,12 +17,10 @@ from layersim.reference._arrays import (
     matrices,
     real_array,
     rescaled,
-    rescaled_columns,
     rescaled_variation,
-    unit_columns,
 )
 from layersim.reference._centering import kernel_products
-from layersim.reference._distances import squared_distances
+from layersim.reference._distances import Points, squared_distances, unit_rows
 
 # Gaps this small come from the order of summation, which must not break a true tie.
 _RELATIVE_TIE = 1e-12
@@ -86,7 +84,7 @@ def _as_square(layer: Any, name: str, metric: str) -> Any:
 
 
 def _euclidean(x: Array) -> Array:
-    return np.sqrt(squared_distances(rescaled_variation(x)[0]))
+    return np.sqrt(squared_distances(Points(rescaled_variation(x)[0])))
 
 
 def _dissimilarities(x: Array, name: str, metric: str) -> Array:
@@ -96,12 +94,11 @@ def _dissimilarities(x: Array, name: str, metric: str) -> Array:
         return rescaled(x)[0]
     if metric == "euclidean":
         return _euclidean(x)
-    samples = rescaled_columns(x.T)[0]
-    samples = centered(samples) if metric == "correlation" else samples
-    if not samples.any(axis=0).all():
-        raise ValueError(f"row {samples.any(axis=0).argmin()} of {name} is constant, so its {metric}s are undefined")
+    varies = (x != (x[:, :1] if metric == "correlation" else 0)).any(axis=1)
+    if not varies.all():
+        raise ValueError(f"row {varies.argmin()} of {name} is constant, so its {metric}s are undefined")
     # 1 less a cosine is half the squared distance of the unit rows, and that form stays accurate near 0.
-    return squared_distances(unit_columns(samples).T) / 2
+    return squared_distances(unit_rows(x, remove_mean=metric == "correlation")) / 2
 
 
 def _centered_triangle(x: Array, name: str, method: str, metric: str) -> Array:

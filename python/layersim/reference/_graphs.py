@@ -13,9 +13,14 @@ from layersim.reference._arrays import (
     matrices,
     matrix,
     rescaled_variation,
-    unit_columns,
 )
-from layersim.reference._distances import direct_squared_distances, squared_distance_rows
+from layersim.reference._distances import (
+    Points,
+    differences,
+    direct_squared_distances,
+    squared_distance_rows,
+    unit_rows,
+)
 
 # Distances are compared at this precision, so that the rounding of their terms cannot break a true tie.
 _SIGNIFICANT_BITS = 40
@@ -87,33 +92,33 @@ def _neighbors(x: Array, name: str, k: int, metric: str) -> NDArray[np.intp]:
 def nearest_first(x: Array, name: str, k: int, metric: str) -> NDArray[np.intp]:
     if not 1 <= k < len(x):
         raise ValueError(f"k must be at least 1 and below the {len(x)} rows of {name}, not {k}")
-    x, negligible = points_of(x, name, metric)
+    points, negligible = points_of(x, name, metric)
     found = np.empty((len(x), k), dtype=np.intp)
-    for row, distances in enumerate(squared_distance_rows(x)):
+    for row, distances in enumerate(squared_distance_rows(points)):
         distances[row] = np.inf
         reach = np.partition(distances, k - 1)[k - 1] * (1 + 1e-9) + negligible
         candidates = np.flatnonzero(distances <= reach)
-        found[row] = candidates[np.argsort(tied_distances(x, row, candidates, negligible), kind="stable")[:k]]
+        found[row] = candidates[np.argsort(tied_distances(points, row, candidates, negligible), kind="stable")[:k]]
     return found
 
 
-def points_of(x: Array, name: str, metric: str) -> tuple[Array, float]:
+def points_of(x: Array, name: str, metric: str) -> tuple[Points, float]:
     """Rows whose Euclidean distances rank as the metric does, and the squared distance below which two are the same."""
     check_choice("metric", metric, ("euclidean", "cosine"))
     check_varies(**{name: x})
     if metric == "euclidean":
-        return rescaled_variation(x)[0], 0.0
+        return Points(rescaled_variation(x)[0]), 0.0
     if not x.any(axis=1).all():
         raise ValueError(f"row {x.any(axis=1).argmin()} of {name} is zero, so its cosines are undefined")
-    return np.ascontiguousarray(unit_columns(x.T).T), _SAME_DIRECTION
+    return unit_rows(x), _SAME_DIRECTION
 
 
-def tied_distances(x: Array, row: int, others: NDArray[np.intp], negligible: float = 0.0) -> Array:
+def tied_distances(points: Points, row: int, others: NDArray[np.intp], negligible: float = 0.0) -> Array:
     """Squared distances, rounded so that those which tie are equal."""
-    exact = direct_squared_distances(x, row, others)
+    exact = direct_squared_distances(points, row, others)
     # Where the order of summation would decide which way a distance rounds, sum it exactly.
     for i in np.flatnonzero(_rounded(exact * (1 - 2e-14)) != _rounded(exact * (1 + 2e-14))):
-        exact[i] = math.fsum(np.square(x[others[i]] - x[row]).tolist())
+        exact[i] = math.fsum(np.square(differences(points, row, others[i])).tolist())
     exact[exact < negligible] = 0
     return _rounded(exact)
 

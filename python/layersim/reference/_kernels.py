@@ -20,7 +20,7 @@ from layersim.reference._arrays import (
     restored,
 )
 from layersim.reference._centering import KernelProducts, double_centered, kernel_products, linear_products
-from layersim.reference._distances import squared_distances
+from layersim.reference._distances import Points, squared_distances
 
 Widths = Sequence[float] | Array
 
@@ -219,7 +219,7 @@ def _rbf_exponents(x: Array, name: str, bandwidth: float | None, sigma: float | 
     if is_constant(x):
         return np.zeros((len(x), len(x)))
     x, exponent = rescaled_variation(x)
-    distances = squared_distances(x)
+    distances = squared_distances(Points(x))
     if bandwidth is None:
         scaled_sigma = max(restored(sigma, -exponent), 1e-150)  # Any narrower kernel is the identity too.
     else:

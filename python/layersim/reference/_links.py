@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layersim.reference._arrays import Array, check_varies, inner, matrices, matrix, rescaled_variation
-from layersim.reference._distances import direct_squared_distances, squared_distance_rows
+from layersim.reference._distances import Points, direct_squared_distances, squared_distance_rows
 from layersim.reference._graphs import nearest_first, points_of, tied_distances
 
 type _Sparse = dict[tuple[int, int], float]
@@ -65,7 +65,7 @@ def intrinsic_dimension(x: Any, *, outliers: str | None = None) -> Any:
     (x,) = matrices(x=x, outliers=outliers)
     check_varies(x=x)
     x = matrix(np.unique(rescaled_variation(x)[0], axis=0), "x without its repeated rows", min_rows=3)
-    nearest = np.array([np.sqrt(np.partition(each, (1, 2))[1:3]) for each in squared_distance_rows(x)])
+    nearest = np.array([np.sqrt(np.partition(each, (1, 2))[1:3]) for each in squared_distance_rows(Points(x))])
     logs = np.sort(np.log(nearest[:, 1] / nearest[:, 0]))[: len(x) * 9 // 10]
     if logs.max() <= 1e-9:
         raise ValueError("x has two equally near neighbours for nearly every sample, so it has no dimension")
@@ -83,7 +83,7 @@ def _linked_cosines(x: Array, name: str, k: int) -> tuple[_Sparse, float]:
     n, lists = len(x), nearest_first(x, name, k, "cosine")
     points, negligible = points_of(x, name, "cosine")
     if k < n - 1:
-        weights = np.array([points[others] @ points[row] for row, others in enumerate(lists)])
+        weights = np.array([points.rows[others] @ points.rows[row] for row, others in enumerate(lists)])
         scale = float(n * k)
     else:
         # With every pair linked, U-centring changes no product, and keeps the digits of cosines that are all near 1.
