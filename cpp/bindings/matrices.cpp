@@ -59,6 +59,10 @@ void bind_matrices(py::module_& module) {
       return gram_matrix(x[0], {bandwidths, relative}, centred, call);
     }));
   });
+  module.def("narrowed_rows", [](const py::sequence& objects, py::handle passes, const py::tuple& settings) {
+    Matrix rows = with_layers(objects, passes, settings, [](Layers x, Call call) { return narrowed_rows(x[0], call); });
+    return rows.empty() ? py::object(py::none()) : py::object(to_numpy(std::move(rows)));
+  });
   module.def("neighbor_lists",
              [](const py::sequence& objects, const Query& query, py::handle passes, const py::tuple& settings) {
                const auto& asked = std::get<NeighborQuery>(query.summary);

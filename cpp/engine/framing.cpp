@@ -328,6 +328,13 @@ Source about(const Source& source, std::span<const double> centre, int exponent)
   return framed({source.view}, std::move(frame));
 }
 
+Source about_first_row(const Source& source) {
+  Frame frame{.narrow = {.shift = std::vector<float>(source.columns() + padding)}};
+  read({source.view}, Lanes::features, {0, source.columns()}, {0, 1},
+       Target<float>::row_major(frame.narrow.shift.data(), 0));
+  return {source.view, std::make_shared<const Frame>(std::move(frame))};
+}
+
 Source uncentred(Source source) {
   if (!source.frame) return source;
   const Frame& old = *source.frame;

@@ -32,6 +32,10 @@ Source scaled(Source source, Team team);
 // In units of 2^exponent, and less a centre that is given in those.
 Source about(const Source& source, std::span<const double> centre, int exponent);
 
+// Less its first row and not scaled, to be read only as floats, which must hold its values. This takes no pass over the
+// data, so ask `suits` afterwards.
+Source about_first_row(const Source& source);
+
 // With its scale but not its centre, so that differences between rows are exact.
 Source uncentred(Source source);
 

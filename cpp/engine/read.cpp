@@ -8,6 +8,8 @@ namespace layersim {
 namespace {
 
 constexpr Index patch_lines = 16, patch_length = 256;
+// Lines that lie a multiple of this many bytes apart share the same few places in a cache, so each is copied in turn.
+constexpr Index cache_way = 4096;
 
 // Frames vectors of N values, which are either consecutive columns or all from one column.
 template <class Real, int N>
@@ -52,7 +54,7 @@ class Lines {
         along_(are_rows ? source.view.columns : source.view.rows),
         are_rows_(are_rows),
         contiguous_(along_.contiguous(source.view.item_size)),
-        in_place_(contiguous_ && !source.row_frame && source.view.holds<Held>()) {}
+        in_place_(contiguous_ && !source.row_frame && source.view.holds<Held>() && across_.stride % cache_way != 0) {}
 
   void fetch(Range lines, Range range) {
     const View& view = source_.view;
@@ -65,7 +67,9 @@ class Lines {
     if (across_.offsets == nullptr) {
       const char* line = view.data + lines.begin * across_.stride + first;
       last = line + std::max<Index>(0, (lines.size() - 1) * across_.stride);
-      const Index jump = lines.begin + lines.size() + ahead <= across_.size ? ahead * across_.stride : 0;
+      // After the last lines come the first again, further along.
+      const Index back = contiguous_ ? overread - lines.begin * across_.stride : 0;
+      const Index jump = lines.begin + lines.size() + ahead <= across_.size ? ahead * across_.stride : back;
       for (Index l = 0; l < lines.size(); ++l, line += across_.stride) {
         line_[l] = line;
         next_[l] = line + jump;

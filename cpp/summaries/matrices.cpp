@@ -5,6 +5,9 @@
 #include "plan/routes.hpp"
 #include "summaries/alignments.hpp"
 
+#include "plan/guards.hpp"
+#include "solve/symmetric.hpp"
+
 namespace layersim {
 namespace {
 
@@ -114,6 +117,34 @@ Matrix gram_matrix(const Layer& layer, const Bandwidths& bandwidths, bool centre
   const std::vector<int> exponents(layer.rows, points.exponent());
   compact(values, 1, exponents, exponents, "the Gram matrix");
   return values;
+}
+
+Matrix narrowed_rows(const Layer& layer, Call call) {
+  if (!layer.in_memory() || needs_double({&layer, 1}, call)) return {};
+  const Index n = layer.rows;
+  // U-centring ignores the origin, and among so few rows, finding the mean would take as long as the product.
+  const Source points = about_first_row(layer.source);
+  const Operand samples = Operand::whole(points, Lanes::samples);
+  Block block{0, 0, Matrix(n, n)};
+  const Tally tally = accumulate({&samples, 1}, {&block, 1}, recipe_for(Arithmetic::float32), call.team)[0];
+  if (!tally.finite() || !suits(*points.frame, tally.peaks)) return {};
+  mirror(block.totals, {0, n}, {0, n});
+  const Matrix products = Matrix::contiguous(n, n);
+  for (Index i = 0; i < n; ++i) std::ranges::copy(block.totals[i], products.row(i));
+  centre_matrix(products.row(0), n, true, call.team);
+  if (!entries_survive_debiasing(tally.squares, layer.columns, squared_norm(view_of(products), call.team))) return {};
+
+  const Spectrum spectrum(std::move(block.totals), call.team);
+  // A constant on the diagonal changes no debiased score, and lifts any eigenvalue that rounding took below zero.
+  const Values& values = spectrum.values();
+  const double lift = std::max(0., -values.back());
+  const Matrix vectors = spectrum.all_vectors(call.team);
+  Matrix rows = Matrix::contiguous(n, n);
+  for (Index k = 0; k < n; ++k) {
+    const double length = std::sqrt(values[k] + lift);
+    for (Index i = 0; i < n; ++i) rows(i, k) = length * vectors(i, k);
+  }
+  return rows;
 }
 
 Matrix covariance(Layers layers, double divisor, Call call) {

@@ -36,6 +36,10 @@ KernelMatrix kernel_matrix(const AlignmentQuery& query, const Layer& layer, cons
 // With the linear kernel if there is no bandwidth.
 Matrix gram_matrix(const Layer& layer, const Bandwidths& bandwidths, bool centred, Call call);
 
+// Rows of as many columns as there are samples, which stand for a wide layer's in any debiased linear score. It is
+// empty if float32 would not keep the promise, or a value is not finite.
+Matrix narrowed_rows(const Layer& layer, Call call);
+
 // Of the first layer with the last.
 Matrix covariance(Layers layers, double divisor, Call call);
 

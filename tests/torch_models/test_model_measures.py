@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from tiny_models import IMAGES, LABELS, PAIRS, X, by_hand, check_grid, convnet, cross_entropy, mlp, untouched
+from tiny_models import IMAGES, LABELS, PAIRS, Calls, X, by_hand, check_grid, convnet, cross_entropy, mlp, untouched
 from torch import nn
 
 import layersim as ls
@@ -42,6 +42,49 @@ def test_minibatch_cka(batch_size, groups):
     grids = compare_models(a, b, X.split(batch_size), measure=["minibatch_cka", "cka"])
     assert_allclose(grids["minibatch_cka"].values, expected, atol=5e-6)
     check_grid(grids["cka"], by_hand(a, X), by_hand(b, X), debiased=False)
+
+
+class Wide(nn.Module):
+    """A layer that is wide enough to be narrowed in its hook, and then overwritten."""
+
+    def __init__(self, seed, change=torch.clone):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.spread, self.wide, self.last = (
+            nn.Linear(X.shape[1], 9000),
+            Calls(lambda _, x: change(x)),
+            nn.Linear(9000, 5),
+        )
+        self.passes = 0
+
+    def forward(self, x):
+        self.passes += 1
+        return self.last(self.wide(self.spread(x) + 100).float().sub_(100).relu_())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [torch.clone, torch.Tensor.bfloat16, torch.Tensor.double, lambda x: x * 1e-25, lambda x: x.cumprod(0).clamp(0, 1e9)],
+    ids=["float32", "bfloat16", "float64", "tiny", "unequal rows"],
+)
+@pytest.mark.parametrize(("sizes", "passes"), [([20, 20, 10], 3), ([24, 24, 2], 4), ([20, 3, 17, 10], 5)])
+def test_wide_layers_are_narrowed_unless_their_batch_is_joined(sizes, passes, change):
+    def loader():
+        buffer = torch.empty_like(X)
+        return (buffer[: len(batch)].copy_(batch) for batch in X.split(sizes))
+
+    a, b, layers = Wide(0, change), Wide(1), ["wide", "last"]
+    found = compare_models(a, b, loader(), measure="minibatch_cka", layers=layers)
+    assert b.passes == passes
+    whole = compare_models(a, b, loader(), measure=["minibatch_cka", "cka"], layers=layers)["minibatch_cka"]
+    assert_allclose(found.values, whole.values, atol=5e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("change", "cause"), [(torch.zeros_like, "constant"), (lambda x: x / 0, "inf")])
+def test_a_wide_layer_without_a_minibatch_score_is_named(change, cause):
+    with pytest.warns(ls.UndefinedScoreWarning, match=f"'wide'.*{cause}"):
+        grid = compare_models(Wide(0, change), Wide(1), X.split(25), measure="minibatch_cka", layers=["spread", "wide"])
+    assert_array_equal(np.isnan(grid.values), [[False, False], [True, True]])
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -201,6 +201,7 @@ def covariance(layers: Sequence[Any], divisor: float, passes: Any, settings: _Se
 def joint_moments(
     layers: Sequence[Any], passes: Any, settings: _Settings, /
 ) -> tuple[_Floats, NDArray[np.intc], _Floats]: ...
+def narrowed_rows(layers: Sequence[Any], passes: Any, settings: _Settings, /) -> _Floats | None: ...
 def gram(
     layers: Sequence[Any],
     bandwidths: Sequence[float],

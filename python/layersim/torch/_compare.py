@@ -18,7 +18,7 @@ from layersim._measures.options import Tolerance
 from layersim._measures.scorer import Scorer, UnknownOption, scorers_for
 from layersim._measures.table import GRADIENTS, MEASURES
 from layersim._progress import BatchBar
-from layersim.torch import _batches, _minibatch, _running
+from layersim.torch import _batches, _minibatch, _narrowing, _running
 from layersim.torch._choices import Choices, Loss, OfBatch
 from layersim.torch._exact import ExactScores, Numbered, Plan, title
 from layersim.torch._layers import Layers, could_mean_both
@@ -136,7 +136,8 @@ def compare_models(
         bar = cleanup.enter_context(closing(BatchBar(_batches.count_of(batches))))
         layout = exact = minibatch = None
         dropped, pooled = 0, np.zeros(2, int)
-        for sides, batches_ahead in _batches.results(run, batches, bar):
+        results = _batches.results(run, batches, bar) if scorers else _narrowing.results(run, recorders, batches, bar)
+        for sides, batches_ahead in results:
             if layout is None:
                 layout = lay_out(sides[0], None if model_b is None else sides[1], pairs)
                 judged = any(rows.outliers is not None for side in sides for rows in side.values())

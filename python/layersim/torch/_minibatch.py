@@ -14,7 +14,7 @@ from layersim.torch._store import MemoryStore, joined
 
 NAME = "minibatch_cka"
 _HSIC = scorer_for("hsic", debiased=True)
-_LEAST_ROWS = 4  # of a debiased HSIC
+LEAST_ROWS = 4  # of a debiased HSIC
 
 
 class MinibatchCKA:
@@ -36,10 +36,10 @@ class MinibatchCKA:
     def add(self, layers: Numbered) -> None:
         rows = len(next(iter(layers.values())))
         self._n += rows
-        if self._short_rows or rows < _LEAST_ROWS:
+        if self._short_rows or rows < LEAST_ROWS:
             self._short.append(layers)
             self._short_rows += rows
-            if self._short_rows < _LEAST_ROWS:
+            if self._short_rows < LEAST_ROWS:
                 return
             layers, self._short_rows = self._short.finish(), 0
         self._count(self._latest)
@@ -57,8 +57,8 @@ class MinibatchCKA:
                 self._totals[i, j] += grid[str(i), str(j)]
 
     def grid(self) -> Grid:
-        if self._n < _LEAST_ROWS:
-            raise ValueError(f"{NAME} needs at least {_LEAST_ROWS} rows, but the batches gave {self._n}")
+        if self._n < LEAST_ROWS:
+            raise ValueError(f"{NAME} needs at least {LEAST_ROWS} rows, but the batches gave {self._n}")
         rest = self._short.finish()
         self._count({i: joined([rows, rest[i]]) for i, rows in self._latest.items()} if rest else self._latest)
 

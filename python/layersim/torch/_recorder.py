@@ -47,6 +47,7 @@ class Recorder:
         self._padding_checked = 0
         self._lone_tokens = LoneTokens(label)
         self._reducers: dict[str, Reducer] = {}
+        self._other_reducer: Reducer | None = None
 
     @property
     def name(self) -> str:
@@ -54,12 +55,13 @@ class Recorder:
         name = str(getattr(getattr(self.model, "config", None), "name_or_path", ""))
         return (Path(name).name if Path(name).exists() else name) or type(self.model).__name__
 
-    def reduce_with(self, reducers: Mapping[str, Reducer]) -> None:
+    def reduce_with(self, reducers: Mapping[str, Reducer], others: Reducer | None = None) -> None:
         """From the next batch on, only what these make of their layers' rows leaves the model's device.
 
         A reducer sees the rows after masking and pooling, with the outliers among them. Gradients are not reduced.
+        `others` is for the layers that are not named.
         """
-        self._reducers = dict(reducers)
+        self._reducers, self._other_reducer = dict(reducers), others
 
     def record(self, batch: Any) -> Record | None:
         """The outputs of every chosen layer, or None for an empty batch, which few models accept."""
@@ -96,7 +98,7 @@ class Recorder:
 
     def _reducer_of(self, call: Call) -> Reducer | None:
         name = self._layer_name(call)
-        if (reducer := self._reducers.get(name)) is None:
+        if (reducer := self._reducers.get(name, self._other_reducer)) is None:
             return None
 
         def reduce(rows: torch.Tensor) -> torch.Tensor:

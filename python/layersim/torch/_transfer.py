@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-#: Turns a layer's rows, which it must not change, into a new float32 matrix of fewer columns on the same device.
+#: Turns a layer's rows, which it must not change, into a matrix of fewer columns, or returns them as they are.
 type Reducer = Callable[[torch.Tensor], torch.Tensor]
 
 #: NumPy has no bfloat16. Bits in a field of that name keep their meaning in a file, and cannot pass for integers.
