@@ -406,7 +406,8 @@ void test_default_threads() {
   expect(default_threads() == 2, "a quota never raises the default");
 }
 
-void test_all() {
+// With `only_kernels`, it leaves out the large cases, for an emulator that is slow at products.
+void test_all(bool only_kernels) {
   Interruption interruption;
   for (const int threads : {1, 3}) {
     const Team team(threads, interruption);
@@ -423,6 +424,7 @@ void test_all() {
       }
     }
     test_median_in_int16(team);
+    if (only_kernels) return;
     test_noise_in_int16(team);
     test_solvers(team);
     test_svds(team);
@@ -439,8 +441,8 @@ void test_all() {
 }  // namespace
 }  // namespace layersim
 
-int main() try {
-  layersim::test_all();
+int main(int count, char** arguments) try {
+  layersim::test_all(count > 1 && std::string(arguments[1]) == "--kernels");
   std::printf("%s: %d passed, %d failed\n", layersim::isa::name, layersim::passed, layersim::failed);
   return layersim::failed == 0 ? 0 : 1;
 } catch (const std::exception& error) {
