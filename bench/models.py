@@ -84,7 +84,7 @@ def _float64(a, b, minibatch: bool) -> np.ndarray:
     return first @ second.T
 
 
-def _row(key: str, what: str, inputs) -> Row:
+def _row(key: str, what: str, inputs, speedup: float) -> Row:
     contenders = [
         Contender(OURS, partial(_ours, "minibatch_cka")),
         Contender("layersim, exact", partial(_ours, "cka"), reference=partial(_float64, minibatch=False)),
@@ -92,10 +92,20 @@ def _row(key: str, what: str, inputs) -> Row:
         Contender("the replay", _forward_passes, reference=False),
     ]
     title, reference = f"compare_models, minibatch CKA, {what}", partial(_float64, minibatch=True)
-    return Row(key, title, inputs, contenders, reference, floor="the replay", rival="pytorch-cka", needs_models=True)
+    return Row(
+        key,
+        title,
+        inputs,
+        contenders,
+        reference,
+        floor="the replay",
+        speedup=speedup,
+        rival="pytorch-cka",
+        needs_models=True,
+    )
 
 
 ROWS = [
-    _row("distilgpt2", "6 × 6 blocks of DistilGPT2 and GPT-2 on 160 texts", _hidden_states),
-    _row("resnet-50", "5 × 5 stages of ResNet-50 on 128 images", _stages),
+    _row("distilgpt2", "6 × 6 blocks of DistilGPT2 and GPT-2 on 160 texts", _hidden_states, 2),
+    _row("resnet-50", "5 × 5 stages of ResNet-50 on 128 images", _stages, 1),
 ]
