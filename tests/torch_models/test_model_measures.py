@@ -64,7 +64,7 @@ class Wide(nn.Module):
 
 @pytest.mark.parametrize(
     "change",
-    [torch.clone, torch.Tensor.bfloat16, torch.Tensor.double, lambda x: x * 1e-25, lambda x: x.cumprod(0).clamp(0, 1e9)],
+    [torch.clone, torch.Tensor.bfloat16, torch.Tensor.double, lambda x: x * 1e-25, lambda x: x.cumprod(0).clip(0, 1e9)],
     ids=["float32", "bfloat16", "float64", "tiny", "unequal rows"],
 )
 @pytest.mark.parametrize(("sizes", "passes"), [([20, 20, 10], 3), ([24, 24, 2], 4), ([20, 3, 17, 10], 5)])
