@@ -53,7 +53,7 @@ Alignments feature_alignments(Comparison& comparison, Call call);
 // layers are framed, and it may be tried on a few of their rows first.
 using DistanceAttempt = std::function<std::vector<Alignments>(Layers, Arithmetic)>;
 std::vector<Alignments> on_distance_rungs(Layers layers, const Comparison& comparison, const AlignmentQuery& query,
-                                          const DistanceAttempt& attempt);
+                                          Call call, const DistanceAttempt& attempt);
 
 // kernels.cpp
 

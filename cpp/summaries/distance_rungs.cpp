@@ -2,6 +2,7 @@
 // foretell.
 #include "plan/guards.hpp"
 #include "plan/ladder.hpp"
+#include "plan/routes.hpp"
 #include "summaries/alignments.hpp"
 
 namespace layersim {
@@ -44,10 +45,18 @@ bool seems_quiet(Layers layers, const AlignmentQuery& query, const DistanceAttem
   }
 }
 
+// Whether every rung fits, in its narrowest bands. Otherwise a refusal could name a size that only a few rows need.
+bool has_room(Index n, std::span<const Index> widths, Call call) {
+  constexpr double band_bytes = 3 * mebibyte, bytes_a_value = 64;  // the second for each sample and each feature
+  const double scratch = double_bytes * as_real(tile_side, tile_side, call.team.size());
+  return call.budget.fits(as_real(widths.size()) * (band_bytes + scratch + bytes_a_value * as_real(n)) +
+                          bytes_a_value * as_real(std::reduce(widths.begin(), widths.end())));
+}
+
 }  // namespace
 
 std::vector<Alignments> on_distance_rungs(Layers layers, const Comparison& comparison, const AlignmentQuery& query,
-                                          const DistanceAttempt& attempt) {
+                                          Call call, const DistanceAttempt& attempt) {
   // With narrower layers, the products are too small a part of the time. Fewer samples keep all their distances.
   constexpr double least_width = 192;
   const Index n = comparison.n;
@@ -55,7 +64,7 @@ std::vector<Alignments> on_distance_rungs(Layers layers, const Comparison& compa
   const Arithmetic float_rung = distance_rung(comparison.in_double, n, std::ranges::max(widths));
   const bool may_pay = float_rung == Arithmetic::float32 && int16_pays() && query.normalised && n > few_samples &&
                        as_real(std::reduce(widths.begin(), widths.end())) >= least_width * as_real(widths.size()) &&
-                       all_in_memory(layers);
+                       all_in_memory(layers) && has_room(n, widths, call);
   const bool in_int16 = may_pay && seems_quiet(layers, query, attempt);
   return climb(in_int16 ? Arithmetic::int16 : float_rung, [&](Arithmetic rung) {
     std::vector<Alignments> found = attempt(layers, rung);

@@ -237,7 +237,7 @@ std::vector<Alignments> gaussian_alignments(const Comparison& comparison, const 
     for (Layer& layer : layers) layer = layer.take(order);
   }
   layers = framed(layers, Geometry::euclidean, call);
-  return on_distance_rungs(layers, comparison, query, [&](Layers rows, Arithmetic rung) {
+  return on_distance_rungs(layers, comparison, query, call, [&](Layers rows, Arithmetic rung) {
     const GramOptions options{.distances = true, .revisited = true, .divisible = comparison.blocks.divisible()};
     const auto grams = call.passes.grams(rows, rung, options, call);
     return GaussianJob(*grams, comparison, query.bandwidths, query.debiased, call).run();

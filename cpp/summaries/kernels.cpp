@@ -100,7 +100,7 @@ Alignments distance_alignments(Comparison& comparison, const AlignmentQuery& que
     });
     return std::vector{pass.alignments(comparison.blocks, count)};
   };
-  Alignments found = std::move(on_distance_rungs(layers, comparison, query, attempt).front());
+  Alignments found = std::move(on_distance_rungs(layers, comparison, query, call, attempt).front());
   for (Index i = 0; i < std::ssize(dimensions); ++i) comparison.note_dimension(i, dimensions[i]);
   for (Index i = 0; i < count; ++i) found.kernels[i].log_scale = layers[i].exponent();
   return found;
