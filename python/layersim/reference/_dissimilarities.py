@@ -107,8 +107,11 @@ def _centered_triangle(x: Array, name: str, method: str, metric: str) -> Array:
     ascending = values[order]
     if metric == "precomputed":  # sizes count from a typical magnitude below the least, so entries near 0 tie too
         ascending += np.sort(np.abs(values))[math.ceil(0.75 * (len(values) - 1))] - min(ascending[0], 0)
-    starts = _starts_of_ties(ascending, _CORRELATION_TIE if metric in ("correlation", "cosine") else 0.0)
-    if len(starts) == 1:
+    gap = _CORRELATION_TIE if metric in ("correlation", "cosine") else 0.0
+    starts = _starts_of_ties(ascending, gap)
+    # A long chain of ties is one rank, but its values can still vary.
+    varies = method == "pearson" and values.std() > max(_RELATIVE_TIE * np.abs(ascending).max(), gap)
+    if len(starts) == 1 and not varies:
         raise ValueError(f"the dissimilarities of {name} are all equal, so the score is undefined")
     if method != "pearson":
         sizes = np.diff(starts, append=len(values))

@@ -49,8 +49,12 @@ def shape_distance(x: Any, y: Any, *, outliers: str | None = None) -> float:
     x, y = _narrowed(deviations(x)), _narrowed(deviations(y))
     width = max(x.shape[1], y.shape[1])
     x, y = (np.pad(z / math.sqrt(inner(z, z)), [(0, 0), (0, width - z.shape[1])]) for z in (x, y))
-    left, _, right = np.linalg.svd(x.T @ y)
-    x, y = x @ left, y @ right.T
+    # The product squares the directions' sizes, so the weak ones are turned again among themselves.
+    start = 0
+    while start < width:
+        left, values, right = np.linalg.svd(x[:, start:].T @ y[:, start:])
+        x[:, start:], y[:, start:] = x[:, start:] @ left, y[:, start:] @ right.T
+        start += int(np.count_nonzero(values >= 1e-6 * values[0]))
     return min(math.pi / 2, 2 * math.atan2(np.linalg.norm(x - y), np.linalg.norm(x + y)))
 
 
